@@ -1,0 +1,25 @@
+"""The errors that a user can cause. Each message names the cause and, where it can, the cure."""
+
+
+class OnnxCShapError(Exception):
+    """Base of every error that onnxcshap raises on purpose."""
+
+
+class InputError(OnnxCShapError, ValueError):
+    """Data, a target, an option or a path is wrong."""
+
+
+class ModelError(OnnxCShapError, ValueError):
+    """The model cannot be read, is malformed, or is past a limit."""
+
+
+class UnsupportedError(ModelError):
+    """The model has nodes that no rule covers."""
+
+
+class DeviceError(OnnxCShapError, RuntimeError):
+    """The requested device cannot be used."""
+
+
+class LocalAccuracyError(OnnxCShapError, ArithmeticError):
+    """The contributions do not sum to the change in the output, even in float64."""
