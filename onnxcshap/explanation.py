@@ -1,0 +1,112 @@
+"""The result of explaining some samples, and its .npz file (see docs/formats.md)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onnxcshap.data.numpy_files import Array, Arrays, read_numpy
+from onnxcshap.errors import InputError
+from onnxcshap.files import StrPath, atomic_write
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Explanation:
+    """What each feature of each sample contributes to each explained output.
+
+    Attributes:
+        values: (samples, *features, targets), one value per complex feature. A dict by name
+            where the model has several separate inputs. Complex if the output is.
+        parts: by ONNX input name, the contributions of the real and imaginary parts, in the
+            slots where the model keeps those parts.
+        outputs: (samples, targets), f(x).
+        base_values: (samples, targets), the mean of f over the background.
+        targets: (samples, targets), the flat index explained: the first class of a
+            difference, and -1 for weights.
+        residual: (samples, targets), the sum of the values less (outputs - base_values).
+        data: the explained inputs as features: like `values`, without the target axis.
+        predictions: (samples,), the flat index of each sample's top output.
+        method: the attribution method.
+        device: where the values were computed, such as "cpu" or "cuda:0".
+    """
+
+    values: Arrays
+    parts: dict[str, Array]
+    outputs: Array
+    base_values: Array
+    targets: Array
+    residual: Array
+    data: Arrays
+    predictions: Array
+    method: str
+    device: str
+
+    def __repr__(self) -> str:
+        values = self.values
+        shape = (
+            {name: array.shape for name, array in values.items()}
+            if isinstance(values, dict)
+            else values.shape
+        )
+        return f"Explanation(values={shape}, method={self.method!r}, device={self.device!r})"
+
+    def save(self, path: StrPath) -> None:
+        """Write a .npz file to exactly `path`, atomically."""
+        arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, dict):
+                arrays |= {f"{field.name}/{name}": array for name, array in value.items()}
+            else:
+                arrays[field.name] = value
+        with atomic_write(path) as file:
+            np.savez(file, **arrays)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Explanation:
+        """Read a file that `save` wrote, in this version or an earlier one."""
+        stored: dict[str, Any] = {}
+        for key, array in _read_result_file(path).items():
+            field_name, slash, input_name = key.partition("/")
+            if slash:
+                stored.setdefault(field_name, {})[input_name] = array
+            else:
+                stored[key] = str(array) if array.dtype.kind == "U" else array
+        names = [field.name for field in fields(cls)]
+        if missing := [name for name in names if name not in stored]:
+            raise InputError(f"{path} is not a whole result file: it lacks {', '.join(missing)}")
+        return cls(**{name: stored[name] for name in names})
+
+    def plot(self, path: StrPath | None = None) -> Figure:
+        """Draw each input beside its signed contributions, and save that if `path` is given."""
+        from onnxcshap.plots.figure import draw, save  # matplotlib is slow to import
+
+        figure = draw(self)
+        if path is not None:
+            save(figure, path)
+        return figure
+
+
+def by_input(arrays: Arrays) -> dict[str, Array]:
+    """Give `values` or `data` as a dict in every case. A sole input has the name ""."""
+    return arrays if isinstance(arrays, dict) else {"": arrays}
+
+
+def _read_result_file(path: StrPath) -> dict[str, Array]:
+    arrays = by_input(read_numpy(path))
+    version = arrays.get("format_version")
+    if version is None or version.shape != () or version.dtype.kind not in "iu":
+        raise InputError(f"{path} is not an onnxcshap result file: it has no format_version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this onnxcshap reads up to "
+            f"{FORMAT_VERSION}; upgrade onnxcshap"
+        )
+    return arrays

@@ -1,0 +1,51 @@
+"""Writing files so that a reader sees the old contents or the new, and never a part."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
+    """Yield a binary file that takes the place of `path` if the block ends without an error."""
+    with _blaming(path):
+        destination = _destination(path)
+        # Not tempfile: it makes files that only their owner can read, whatever the umask.
+        temporary = destination.with_name(f".onnxcshap-{os.urandom(8).hex()}.tmp")
+        try:
+            with temporary.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(destination)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def check_writable(path: StrPath) -> None:
+    """Raise the OSError that `atomic_write(path)` would meet, without touching `path`."""
+    with _blaming(path):
+        tempfile.TemporaryFile(dir=_destination(path).parent).close()
+
+
+def _destination(path: StrPath) -> Path:
+    """Follow links, and refuse what a rename would destroy, such as /dev/null."""
+    destination = Path(os.path.realpath(path))
+    if destination.exists() and not destination.is_file():
+        raise OSError(errno.EINVAL, "Not a regular file")
+    return destination
+
+
+@contextmanager
+def _blaming(path: StrPath) -> Iterator[None]:
+    """Make an OSError name the caller's path, and not the temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
