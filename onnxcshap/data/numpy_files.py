@@ -40,8 +40,10 @@ def read_numpy(path: StrPath) -> Arrays:
             if start.startswith(_ZIP_MAGIC):
                 return _read_archive(file)
             raise InputError(_describe_foreign(start))
-    except (InputError, OSError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except (InputError, MemoryError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
     except _DAMAGE as error:
         raise InputError(f"cannot read {path}: it is truncated or damaged ({error})") from error
 

@@ -1,0 +1,58 @@
+"""Reading the `test_data_set_*/input_*.pb` files that the ONNX model zoo puts beside a model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from onnxcshap.data.numpy_files import Array
+from onnxcshap.errors import InputError
+
+
+def find_test_sets(model: Path) -> list[Path]:
+    """List the test folders beside `model` in their numerical order."""
+    return [path for path in _numbered(model.parent, "test_data_set_*") if path.is_dir()]
+
+
+def read_test_sets(folders: Sequence[Path], input_names: Sequence[str]) -> dict[str, Array]:
+    """Join the folders' tensors into one array of samples for each input."""
+    sets = [_read_test_set(folder, input_names) for folder in folders]
+    leading = [tensors[input_names[0]] for tensors in sets]
+    holds_batches = any(array.ndim > 1 and len(array) > 1 for array in leading)
+    join = np.concatenate if holds_batches else np.stack
+    try:
+        return {name: join([tensors[name] for tensors in sets]) for name in input_names}
+    except ValueError as error:
+        raise InputError(
+            f"the test_data_set_* folders in {folders[0].parent} differ in shape; give --input"
+        ) from error
+
+
+def _read_test_set(folder: Path, input_names: Sequence[str]) -> dict[str, Array]:
+    tensors = [_read_tensor(path) for path in _numbered(folder, "input_*.pb")]
+    if len(tensors) != len(input_names):
+        raise InputError(
+            f"{folder} has {len(tensors)} input_*.pb files, and the model takes {len(input_names)}"
+        )
+    named = dict(tensors)
+    if named.keys() == set(input_names):
+        return named
+    # Many of the zoo's tensors have no name, or one from before the export.
+    return {name: array for name, (_, array) in zip(input_names, tensors, strict=True)}
+
+
+def _read_tensor(path: Path) -> tuple[str, Array]:
+    try:
+        tensor = onnx.load_tensor(path)
+        if onnx.external_data_helper.uses_external_data(tensor):
+            raise ValueError("its data lies in another file")
+        return tensor.name, onnx.numpy_helper.to_array(tensor)
+    except (DecodeError, KeyError, OSError, TypeError, ValueError) as error:
+        raise InputError(f"cannot read {path} as an ONNX tensor: {error}") from error
+
+
+def _numbered(folder: Path, pattern: str) -> list[Path]:
+    """Shorter names come first, so that 2 precedes 10."""
+    return sorted(folder.glob(pattern), key=lambda path: (len(path.name), path.name))
