@@ -73,22 +73,34 @@ class Explanation:
     def load(cls, path: StrPath) -> Explanation:
         """Read a file that `save` wrote, in this version or an earlier one."""
         stored: dict[str, Any] = {}
+        dicts: dict[str, dict[str, Array]] = {}
         for key, array in _read_result_file(path).items():
             field_name, slash, input_name = key.partition("/")
             if slash:
-                stored.setdefault(field_name, {})[input_name] = array
+                dicts.setdefault(field_name, {})[input_name] = array
             else:
                 stored[key] = str(array) if array.dtype.kind == "U" else array
+        stored |= dicts
         names = [field.name for field in fields(cls)]
         if missing := [name for name in names if name not in stored]:
             raise InputError(f"{path} is not a whole result file: it lacks {', '.join(missing)}")
         return cls(**{name: stored[name] for name in names})
 
-    def plot(self, path: StrPath | None = None) -> Figure:
-        """Draw each input beside its signed contributions, and save that if `path` is given."""
+    def plot(
+        self,
+        path: StrPath | None = None,
+        *,
+        target_name: str | None = None,
+        note: str | None = None,
+    ) -> Figure:
+        """Draw each input beside its signed contributions, and save that if `path` is given.
+
+        `target_name` replaces the target's index in the titles, as a difference needs.
+        `note` is a further line under the heading.
+        """
         from onnxcshap.plots.figure import draw, save  # matplotlib is slow to import
 
-        figure = draw(self)
+        figure = draw(self, target_name, note)
         if path is not None:
             save(figure, path)
         return figure

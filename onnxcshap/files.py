@@ -48,4 +48,5 @@ def _blaming(path: StrPath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+        reason = f"cannot write {path}: {error.strerror or error}"
+        raise OSError(error.errno, reason) from error
