@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +25,21 @@ def kernel_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ONNXCSHAP_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture
+def linear_model(tmp_path: Path) -> tuple[Path, np.ndarray]:
+    """The file and the weights of y = x @ weights, whose contributions are (x - r) * weights."""
+    weights = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "weights"], ["y"])],
+        "linear",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["batch", 5])],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["batch", 4])],
+        [numpy_helper.from_array(weights, "weights")],
+    )
+    path = tmp_path / "model.onnx"
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), path
+    )
+    return path, weights

@@ -1,0 +1,5 @@
+"""`python -m onnxcshap`."""
+
+from onnxcshap.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,114 @@
+"""`onnxcshap explain`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnxcshap.cli.options import add_explainer_options, build_explainer
+from onnxcshap.cli.terminal import progress_bar, show
+from onnxcshap.errors import InputError
+from onnxcshap.labels import counted
+
+if TYPE_CHECKING:
+    from onnxcshap.data.numpy_files import Arrays
+    from onnxcshap.explainer import Explainer
+
+DRY_RUN = "Dry run on a seeded random probe, not on real data. Give --input to explain yours."
+
+
+def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
+    purpose = "find what each input feature contributes to a model's output"
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "explain", help=purpose, description=f"{purpose.capitalize()}."
+    )
+    parser.set_defaults(run=run)
+    parser.add_argument(
+        "--input",
+        type=Path,
+        metavar="X",
+        help="samples, .npy or .npz (default: the test_data_set_* folders beside the model, "
+        "else a dry run)",
+    )
+    parser.add_argument(
+        "--target",
+        metavar="T",
+        help="3, or 3,8, or all, or 8-3 for a difference, or a .npy file of one integer for each "
+        "sample or of float weights over the output (default: each sample's top output)",
+    )
+    add_explainer_options(parser)
+    add = parser.add_argument_group("what is written").add_argument
+    add("-o", "--output", type=Path, metavar="OUT.npz", help="save the explanation")
+    add("--plot", type=Path, metavar="P.png", help="draw it, as .png, .jpg, .pdf or .svg")
+    add("--json", action="store_true", help="print the summary as one JSON document")
+    add("--graph", action="store_true", help="also print the multiplier graph")
+    add("-q", "--quiet", action="store_true", help="no progress bar and no summary for people")
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from onnxcshap.cli.summary import Summary
+    from onnxcshap.cli.targets import parse_targets
+    from onnxcshap.data.readers import read_data
+
+    _check_destinations(arguments)
+    targets, target_name = parse_targets(arguments.target)
+    inputs = read_data(arguments.input) if arguments.input else None
+
+    start = time.perf_counter()
+    explainer = build_explainer(arguments)
+    note = None
+    if inputs is None:
+        inputs, note = _default_inputs(arguments.model, explainer)
+    with progress_bar(arguments.quiet) as progress:
+        explanation = explainer(inputs, targets=targets, progress=progress)
+    seconds = time.perf_counter() - start
+
+    # Files come before printing, so that a closed pipe cannot lose them.
+    if arguments.output:
+        explanation.save(arguments.output)
+    if arguments.plot:
+        explanation.plot(arguments.plot, target_name=target_name, note=note)
+
+    if note:
+        show([note], sys.stderr if arguments.json or arguments.quiet else sys.stdout)
+    summary = Summary(explanation, target_name, seconds, arguments.output, arguments.plot)
+    graph = explainer.multiplier_graph() if arguments.graph else None
+    if arguments.json:
+        show([summary.as_json(dry_run=note == DRY_RUN, graph=graph)], sys.stdout)
+        return 0
+    if graph:
+        show(graph.splitlines(), sys.stdout)
+    if not arguments.quiet:
+        show(summary.as_lines(), sys.stdout)
+    return 0
+
+
+def _default_inputs(model: Path, explainer: Explainer) -> tuple[Arrays, str]:
+    """Return what to explain without --input, and a sentence that says what it is."""
+    from onnxcshap.data.model_zoo import find_test_sets, read_test_sets
+
+    if folders := find_test_sets(model):
+        note = f"Inputs from {counted(len(folders), 'test_data_set_* folder')} beside the model."
+        return read_test_sets(folders, explainer.input_names), note
+    return explainer.probe(), DRY_RUN
+
+
+def _check_destinations(arguments: argparse.Namespace) -> None:
+    from onnxcshap.files import check_writable
+
+    for path in filter(None, (arguments.output, arguments.plot)):
+        check_writable(path)
+        for role in ("model", "input", "background"):
+            source = getattr(arguments, role)
+            if source and source.exists() and path.exists() and path.samefile(source):
+                raise InputError(f"{path} is the {role} file, and would be overwritten")
+    if arguments.output and arguments.output.suffix.lower() != ".npz":
+        raise InputError(f"cannot write {arguments.output}: the result's name must end in .npz")
+    if arguments.plot:
+        from onnxcshap.plots.figure import picture_format
+
+        picture_format(arguments.plot)

@@ -1,0 +1,71 @@
+"""The `onnxcshap` command: parse, run one command, and turn any failure into one message.
+
+A command is a module with `add_parser(commands)`. It imports NumPy and the engine only when it
+runs, so that `--help` is instant.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from onnxcshap.cli import explain
+from onnxcshap.cli.terminal import show
+from onnxcshap.errors import InputError, LocalAccuracyError, OnnxCShapError, UnsupportedError
+
+COMMANDS = (explain,)
+CHECK_FAILED = 1
+BAD_INPUT = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    try:
+        arguments = _parser().parse_args(argv)
+        status: int = arguments.run(arguments)
+    except SystemExit as stop:  # --help and --version
+        return int(stop.code or 0)
+    except LocalAccuracyError as error:
+        return _fail(CHECK_FAILED, str(error))
+    except UnsupportedError as error:  # the one message that lists, a node to a line
+        return _fail(BAD_INPUT, *str(error).split("\n"))
+    except OnnxCShapError as error:
+        return _fail(BAD_INPUT, str(error))
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(BAD_INPUT, f"{place}{error.strerror or error}")
+    except MemoryError:
+        return _fail(BAD_INPUT, "out of memory; lower --memory-limit, or give fewer samples")
+    except KeyboardInterrupt:
+        return _fail(BAD_INPUT, "interrupted")
+    return status
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version  # takes longer than all the rest of --help
+
+        show([f"onnxcshap {version('onnxcshap')}"], sys.stdout)
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="onnxcshap", description="Explain complex-valued ONNX networks with DeepCSHAP."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for each in (parser, *(command.add_parser(commands) for command in COMMANDS)):
+        each.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
+    return parser
+
+
+def _fail(status: int, message: str, *details: str) -> int:
+    with suppress(OSError):  # standard error may be the closed pipe
+        show([f"onnxcshap: error: {message}", *details], sys.stderr)
+    return status

@@ -1,0 +1,84 @@
+"""The options that set up an Explainer, for every command that needs one."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxcshap.explainer import Explainer
+
+_UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+def add_explainer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
+    add = parser.add_argument_group("what is explained").add_argument
+    add("--background", type=Path, metavar="B", help="references, .npy or .npz (default: zeros)")
+    add("--method", default="deepcshap", metavar="M", help="the method (default: %(default)s)")
+    add(
+        "--split",
+        choices=("real-first", "symmetric"),
+        default="real-first",
+        help="how an activation divides its change between the parts (default: %(default)s)",
+    )
+    add(
+        "--layout",
+        help="where the input keeps real and imaginary parts: real, inputs, inputs:RE,IM, axis:K, "
+        "halves:K or interleaved:K, with K an axis (default: found from the graph)",
+    )
+    add("--output-tensor", metavar="NAME", help="the tensor to explain (default: the first output)")
+    add(
+        "--fixed",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="hold this input at the sample's value; repeat for several",
+    )
+    add = parser.add_argument_group("how it runs").add_argument
+    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
+    add("--dtype", choices=("float32", "float64"), default="float32", help="default: %(default)s")
+    add(
+        "--memory-limit",
+        type=byte_size,
+        default="2G",
+        metavar="SIZE",
+        help="working memory, such as 512M or 4G (default: %(default)s)",
+    )
+    add("--threads", type=positive_integer, metavar="N", help="CPU threads (default: all cores)")
+
+
+def build_explainer(arguments: argparse.Namespace) -> Explainer:
+    from onnxcshap.data.readers import read_data
+    from onnxcshap.explainer import Explainer
+
+    return Explainer(
+        arguments.model,
+        read_data(arguments.background) if arguments.background else None,
+        method=arguments.method,
+        device=arguments.device,
+        dtype=arguments.dtype,
+        split=arguments.split,
+        layout=arguments.layout,
+        output=arguments.output_tensor,
+        fixed=arguments.fixed,
+        memory_limit=arguments.memory_limit,
+        threads=arguments.threads,
+    )
+
+
+def byte_size(text: str) -> int:
+    """Read 512M, 1.5G or 4GiB as bytes. Units are powers of 1024."""
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])I?)?B?", text.upper())
+    size = int(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
+    if size < 1:
+        raise argparse.ArgumentTypeError(f"expected a size such as 512M or 4G, not {text!r}")
+    return size
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, not {text!r}")
+    return int(text)

@@ -1,0 +1,119 @@
+"""What `onnxcshap explain` prints: a few lines for people, or everything as JSON."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.explanation import Explanation, by_input
+from onnxcshap.labels import counted, target_label
+
+SHOWN_SAMPLES = 3
+SHOWN_TARGETS = 3
+TOP_FEATURES = 3
+
+
+@dataclass(frozen=True)
+class Feature:
+    input: str
+    index: tuple[int, ...]
+    value: complex
+
+    def __str__(self) -> str:
+        return f"{self.input}[{','.join(map(str, self.index))}] {self.value:+.3g}"
+
+
+@dataclass(frozen=True)
+class Summary:
+    explanation: Explanation
+    target_name: str | None
+    seconds: float
+    output: Path | None
+    plot: Path | None
+
+    def as_lines(self) -> Iterator[str]:
+        e = self.explanation
+        samples, targets = e.outputs.shape
+        for sample in range(min(samples, SHOWN_SAMPLES)):
+            yield f"sample {sample}: prediction {e.predictions[sample]}"
+            for column in range(min(targets, SHOWN_TARGETS)):
+                at = sample, column
+                yield (
+                    f"  {target_label(e.targets[at], self.target_name)}: "
+                    f"output {e.outputs[at]:.4g}, base value {e.base_values[at]:.4g}, "
+                    f"residual {abs(e.residual[at]):.1e}"
+                )
+                features = ", ".join(map(str, top_features(e, sample, column)))
+                yield f"    top features: {features or 'none, every value is zero'}"
+            if targets > SHOWN_TARGETS:
+                yield f"  and {counted(targets - SHOWN_TARGETS, 'more target')}"
+        if samples > SHOWN_SAMPLES:
+            yield f"and {counted(samples - SHOWN_SAMPLES, 'more sample')}"
+        yield (
+            f"{e.method} on {e.device}: {counted(samples, 'sample')} in {self.seconds:.2f} s, "
+            f"largest residual {self._largest_residual():.1e}"
+        )
+        for path in filter(None, (self.output, self.plot)):
+            yield f"wrote {path}"
+
+    def as_json(self, dry_run: bool, graph: str | None) -> str:
+        e = self.explanation
+        samples = [
+            {
+                "prediction": int(prediction),
+                "targets": [self._target(sample, column) for column in range(e.outputs.shape[1])],
+            }
+            for sample, prediction in enumerate(e.predictions)
+        ]
+        document = {
+            "method": e.method,
+            "device": e.device,
+            "seconds": self.seconds,
+            "dry_run": dry_run,
+            "largest_residual": _json_number(self._largest_residual()),
+            "output": self.output and str(self.output),
+            "plot": self.plot and str(self.plot),
+            "graph": graph,
+            "samples": samples,
+        }
+        return json.dumps(document, allow_nan=False)
+
+    def _target(self, sample: int, column: int) -> dict[str, Any]:
+        e, at = self.explanation, (sample, column)
+        return {
+            "target": int(e.targets[at]),
+            "label": target_label(e.targets[at], self.target_name),
+            "output": _json_number(e.outputs[at].item()),
+            "base_value": _json_number(e.base_values[at].item()),
+            "residual": _json_number(e.residual[at].item()),
+            "top_features": [
+                {"input": f.input or None, "index": f.index, "value": _json_number(f.value)}
+                for f in top_features(e, sample, column)
+            ],
+        }
+
+    def _largest_residual(self) -> float:
+        return float(np.abs(self.explanation.residual).max(initial=0))
+
+
+def top_features(explanation: Explanation, sample: int, column: int) -> list[Feature]:
+    """The non-zero contributions of the largest magnitude, across all inputs."""
+    features = []
+    for name, array in by_input(explanation.values).items():
+        values = array[sample, ..., column]
+        for flat in np.argsort(-np.abs(values), axis=None, kind="stable")[:TOP_FEATURES]:
+            index = tuple(map(int, np.unravel_index(flat, values.shape)))
+            if values[index]:
+                features.append(Feature(name, index, values[index].item()))
+    return sorted(features, key=lambda feature: -abs(feature.value))[:TOP_FEATURES]
+
+
+def _json_number(number: complex) -> object:
+    """JSON has no complex numbers, no NaN and no infinity."""
+    if isinstance(number, int | float):
+        return number if math.isfinite(number) else None
+    return {"real": _json_number(number.real), "imag": _json_number(number.imag)}
