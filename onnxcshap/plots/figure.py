@@ -87,7 +87,7 @@ def _draw_row(
     panel.draw_input(axes[0], data.astype(float))
     _set_title(axes[0], heading, label, panel.remark)
 
-    arranged = [panel.arrange(np.asarray(values, float)) for _, values in maps]
+    arranged = np.stack([panel.arrange(np.asarray(values, float)) for _, values in maps])
     # Without a range, zeros would take the colour of the scale's lower end.
     limit = np.abs(arranged).max(where=np.isfinite(arranged), initial=0) or 1.0
     scale = ScalarMappable(Normalize(-limit, limit), COLOURS)
