@@ -1,6 +1,6 @@
 """Reading the `test_data_set_*/input_*.pb` files that the ONNX model zoo puts beside a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +21,10 @@ def read_test_sets(folders: Sequence[Path], input_names: Sequence[str]) -> dict[
     sets = [_read_test_set(folder, input_names) for folder in folders]
     leading = [tensors[input_names[0]] for tensors in sets]
     holds_batches = any(array.ndim > 1 and len(array) > 1 for array in leading)
-    join: Callable[[list[Array]], Array] = np.concatenate if holds_batches else np.stack
+    if not holds_batches:
+        sets = [{name: array[None] for name, array in tensors.items()} for tensors in sets]
     try:
-        return {name: join([tensors[name] for tensors in sets]) for name in input_names}
+        return {name: np.concatenate([tensors[name] for tensors in sets]) for name in input_names}
     except ValueError as error:
         raise InputError(
             f"the test_data_set_* folders in {folders[0].parent} differ in shape; give --input"
