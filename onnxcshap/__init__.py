@@ -1,0 +1,23 @@
+"""DeepCSHAP explanations for complex-valued networks in ONNX files."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from onnxcshap.errors import OnnxCShapError
+    from onnxcshap.explainer import Explainer
+    from onnxcshap.explanation import Explanation
+    from onnxcshap.targets import Difference, PerSample, Weights
+
+__all__ = ["Difference", "Explainer", "Explanation", "OnnxCShapError", "PerSample", "Weights"]
+
+_MODULES = {"Explainer": "explainer", "Explanation": "explanation", "OnnxCShapError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `onnxcshap --help` does not wait for NumPy and ONNX."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES.get(name, 'targets')}"), name)

@@ -1,0 +1,1 @@
+"""Finds the complex pairs, activations, pools and layers in a graph of primitives."""

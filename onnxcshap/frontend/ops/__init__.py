@@ -1,0 +1,1 @@
+"""The lowering of each ONNX operator, a file for each family."""

@@ -1,0 +1,1 @@
+"""The CPU back end: kernels printed as LLVM IR, with explicit vectors."""

@@ -1,0 +1,1 @@
+"""The CUDA back end: the same kernels printed as CUDA C, and cuBLAS, through CuPy."""

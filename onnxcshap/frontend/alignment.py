@@ -1,0 +1,124 @@
+"""Elementwise operations on addressed tensors.
+
+An operation on packed real and imaginary parts becomes one node for each part, and each node
+takes the order in which its first operand lies in memory. So the nodes of one activation line up
+element for element, whatever views stand between them in the file.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from onnxcshap.graph.index import Array, Index, inverse, positions
+from onnxcshap.graph.node import Node, ancestors, originating_in
+from onnxcshap.graph.primitives import take
+
+_Operand = tuple[Node, Array]  # a node, and the element of it at each position
+
+_restrictions: weakref.WeakKeyDictionary[Node, dict[Index, Node]] = weakref.WeakKeyDictionary()
+
+
+def restricted(node: Node, index: Index) -> Node:
+    """node[index], with the elementwise operations redone on those elements alone."""
+    if index.is_identity(node.size):
+        return node
+
+    def settled(part: Node) -> bool:
+        return not part.is_elementwise or index in _restrictions.get(part, ())
+
+    new: dict[Node, Node] = {}
+    for part in ancestors([node], settled):
+        if not part.is_elementwise:
+            new[part] = take(part, index)
+        elif settled(part):
+            new[part] = _restrictions[part][index]
+        else:
+            with originating_in(part.origin):
+                new[part] = Node.elementwise(part.op, [new[arg] for arg in part.args])
+            _restrictions.setdefault(part, {})[index] = new[part]
+    return new[node]
+
+
+def _operand_node(node: Node, elements: Array) -> Node:
+    if node.op == "literal":
+        return node
+    index = Index(elements)
+    is_share = node.size / 4 <= index.size < node.size and index.injective
+    return restricted(node, index) if is_share else take(node, index)
+
+
+def _by_source(
+    operands: Sequence[tuple[Sequence[Node], Array]], count: int
+) -> Iterator[tuple[Array, list[_Operand]]]:
+    """Groups the positions by which source each operand has there."""
+    kinds, starts, owners = np.zeros(1, np.int64), [], []
+    for sources, ids in operands:
+        starts.append(np.cumsum([0] + [max(source.size, 1) for source in sources]))
+        several = len(sources) > 1
+        owners.append(np.searchsorted(starts[-1], ids, side="right") - 1 if several else None)
+        if several:
+            kinds = kinds * len(sources) + owners[-1]
+    if all(owner is None for owner in owners):
+        yield positions(count), [(sources[0], ids) for sources, ids in operands]
+        return
+    for kind in np.flatnonzero(np.bincount(kinds)):
+        places = np.flatnonzero(kinds == kind)
+        group = []
+        for (sources, ids), start, owner in zip(operands, starts, owners, strict=True):
+            which = 0 if owner is None else owner[places[0]]
+            group.append((sources[which], ids[places] - np.int32(start[which])))
+        yield places, group
+
+
+def _first_of_two(elements: Array) -> Array:
+    """Where each element first appears, if each appears twice."""
+    first = np.empty(elements.max() + 1, np.int32)
+    first[elements[::-1]] = positions(elements.size)[::-1]
+    return np.asarray(first[elements] == positions(elements.size))
+
+
+def _arranged(places: Array, group: Sequence[_Operand]) -> Iterator[tuple[Array, list[_Operand]]]:
+    """Puts the positions in memory order, and parts the two sides of a pair axis."""
+    moving = [(node, ids, np.bincount(ids)) for node, ids in group if node.axes]
+    once = [(node, ids, counts) for node, ids, counts in moving if counts.max() == 1]
+    side = None
+    for _, ids, counts in moving:
+        if counts.max() == 2 and not (counts == 1).any():  # spread over both parts
+            side = _first_of_two(ids)
+    for node, ids in group:
+        if node.size == 2 and not node.axes and ids.size > 2 and ids.min() < ids.max():
+            side = ids == 0
+    if side is None and once:
+        node, ids, counts = once[0]
+        order = inverse(ids if node.size == ids.size else (np.cumsum(counts) - 1)[ids])
+        places, group = places[order], [(node, ids[order]) for node, ids in group]
+        here = positions(places.size)
+        for node, ids in group:
+            whole = node.axes and node.size == ids.size
+            if whole and (ids != here).all() and (ids[ids] == here).all():  # the parts swapped
+                side = here < ids
+    if side is None:
+        yield places, list(group)
+        return
+    for half in (side, ~side):
+        yield from _arranged(places[half], [(node, ids[half]) for node, ids in group])
+
+
+def aligned_operation(
+    op: str, operands: Sequence[tuple[Sequence[Node], Array]], shape: tuple[int, ...]
+) -> tuple[list[Node], Array]:
+    """The sources and addresses of an operation's result."""
+    count = int(np.prod(shape))
+    flat = [(sources, np.broadcast_to(ids, shape).reshape(count)) for sources, ids in operands]
+    starts: dict[Node, int] = {}
+    result, end = np.empty(count, np.int32), 0
+    for group in _by_source(flat, count):
+        for places, arranged in _arranged(*group):
+            node = Node.elementwise(op, [_operand_node(*operand) for operand in arranged])
+            if node not in starts:
+                starts[node], end = end, end + max(node.size, 1)
+            result[places] = starts[node] + (positions(node.size) if node.size else 0)
+    return list(starts), result.reshape(shape)

@@ -1,0 +1,33 @@
+"""Standard operators with no lowering, folded by ONNX's own evaluator where all is constant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx
+
+from onnxcshap.errors import UnsupportedError
+from onnxcshap.frontend.registry import OnnxNode
+from onnxcshap.frontend.tensor import Constant, Tensor
+
+
+def can_fold(domain: str, op_type: str, inputs: Sequence[Tensor | None]) -> bool:
+    return not domain and onnx.defs.has(op_type) and all(isinstance(t, Constant) for t in inputs)
+
+
+def fold(node: OnnxNode, *inputs: Tensor | None) -> list[Tensor]:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+    feeds = {f"x{i}": tensor.value for i, tensor in enumerate(inputs) if tensor is not None}
+    attrs = {
+        name: onnx.numpy_helper.from_array(value.value) if isinstance(value, Constant) else value
+        for name, value in node.attrs.items()
+    }
+    names = ["" if tensor is None else f"x{i}" for i, tensor in enumerate(inputs)]
+    outputs = [f"y{i}" for i in range(len(node.wanted))]
+    proto = onnx.helper.make_node(node.op_type, names, outputs, **attrs)
+    try:
+        values = ReferenceEvaluator(proto, opsets={"": node.opset}).run(None, feeds)
+    except (NotImplementedError, RuntimeError):
+        raise UnsupportedError("no rule for this operator") from None
+    return [Constant(value) for value in values]

@@ -1,0 +1,45 @@
+"""Operators whose results are known before the model runs."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from onnxcshap.errors import UnsupportedError
+from onnxcshap.frontend.limits import check_size
+from onnxcshap.frontend.registry import OnnxNode, op
+from onnxcshap.frontend.tensor import Constant, Tensor, full
+
+
+@op("Constant")
+def constant(node: OnnxNode) -> Tensor:
+    ((kind, value),) = node.attrs.items()
+    if isinstance(value, Constant):
+        return value
+    if "string" in kind:
+        raise UnsupportedError("strings have no rule")
+    return Constant(np.array(value, np.float32 if "float" in kind else np.int64))
+
+
+@op("ConstantOfShape")
+def constant_of_shape(node: OnnxNode, shape: Tensor) -> Tensor:
+    number = node.get("value", Constant(np.float32(0)))
+    return full(shape.value.tolist(), number.value.reshape(()), number.dtype)
+
+
+@op("Shape")
+def shape(node: OnnxNode, x: Tensor) -> Tensor:
+    return Constant(np.array(x.shape[node.get("start") : node.get("end")], np.int64))
+
+
+@op("Size")
+def size(node: OnnxNode, x: Tensor) -> Tensor:
+    return Constant(np.int64(x.size))
+
+
+@op("Range")
+def range_(node: OnnxNode, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    first, last, step = (tensor.value.item() for tensor in (start, limit, delta))
+    (count,) = check_size([max(math.ceil((last - first) / step), 0)])
+    return Constant((first + step * np.arange(count)).astype(start.dtype))

@@ -1,0 +1,28 @@
+"""Softmax, as one step that stays stable at saturation."""
+
+from __future__ import annotations
+
+import math
+
+from onnxcshap.frontend.registry import OnnxNode, op
+from onnxcshap.frontend.tensor import Tensor, flat_node, from_node
+from onnxcshap.graph.formula import exp
+from onnxcshap.structure.softmax import log_softmax_step
+
+
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    rows = x.moveaxis(axis, -1)
+    node = log_softmax_step(flat_node(rows), rows.shape[-1])
+    return from_node(node, rows.shape, x.dtype).moveaxis(-1, axis)
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    return exp(log_softmax(x, axis))
+
+
+@op("Softmax", "LogSoftmax")
+def softmax_(node: OnnxNode, x: Tensor) -> Tensor:
+    function = softmax if node.op_type == "Softmax" else log_softmax
+    if node.opset >= 13:
+        return function(x, node.get("axis", -1))
+    return function(x.reshape(math.prod(x.shape[: node.get("axis", 1)]), -1), 1).reshape(*x.shape)

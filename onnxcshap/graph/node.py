@@ -1,0 +1,169 @@
+"""The graph: immutable nodes, each a flat vector for one example."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import IntFlag
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.graph.formula import MEANINGS, Formula
+
+
+class Axes(IntFlag):
+    """The batch axes that a value has once it runs. A value with none is a constant."""
+
+    NONE = 0
+    SAMPLE = 1
+    REFERENCE = 2
+    TARGET = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    axes: int
+
+
+_origin: ContextVar[str] = ContextVar("origin", default="")
+_serials = itertools.count()
+_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+
+
+@contextmanager
+def originating_in(origin: str) -> Iterator[None]:
+    """Marks the nodes made inside as coming from this ONNX node."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+class Node(Formula):
+    """One operation. Equal operations on the same arguments are the same object."""
+
+    __slots__ = ("__weakref__", "args", "attr", "axes", "op", "origin", "serial", "size")
+    op: str
+    args: tuple[Node, ...]
+    attr: Any
+    size: int
+    axes: int
+    origin: str
+    serial: int
+
+    def __new__(cls, op: str, args: Sequence[Node], size: int, attr: Hashable = None) -> Node:
+        key = (op, tuple([arg.serial for arg in args]), size, attr)
+        node = _interned.get(key)
+        if node is None:
+            node = super().__new__(cls)
+            node.op, node.args, node.size, node.attr = op, tuple(args), size, attr
+            node.axes = int(attr.axes) if isinstance(attr, Variable) else 0
+            for arg in args:
+                node.axes |= arg.axes
+            node.origin, node.serial = _origin.get(), next(_serials)
+            _interned[key] = node
+        return node
+
+    def __repr__(self) -> str:
+        return f"<{self.op} of {self.size}>"
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.op in MEANINGS
+
+    def is_literal(self, value: float) -> bool:
+        return self.op == "literal" and self.attr == value
+
+    @classmethod
+    def elementwise(cls, op: str, operands: Sequence[Node | float]) -> Node:
+        args = [a if isinstance(a, Node) else literal(a) for a in operands]
+        size = max([arg.size for arg in args])
+        if size == 0:
+            with np.errstate(all="ignore"):
+                return literal(MEANINGS[op](*[np.float64(arg.attr) for arg in args]))
+        return _simplified(op, args) or Node(op, args, size)
+
+
+def _simplified(op: str, args: Sequence[Node]) -> Node | None:
+    """Drops products with a literal 0 or 1, with which exporters pack complex values."""
+    first, last = args[0], args[-1]
+    if op == "where":
+        if first.op == "literal":
+            return args[1] if first.attr else last
+        return last if args[1] is last else None
+    if op == "neg" and first.op == "neg":
+        return first.args[0]
+    if op == "sub" and first.is_literal(0):
+        return -last
+    if op == "div" and first.is_literal(0):
+        return first
+    for value, other in ((last, first), (first, last))[: 2 if op in ("add", "mul") else 1]:
+        if value.op != "literal":
+            continue
+        if (op, value.attr) in (("add", 0), ("sub", 0), ("mul", 1), ("div", 1), ("pow", 1)):
+            return other
+        if (op, value.attr) == ("mul", 0):
+            return value
+        if (op, value.attr) == ("pow", 2):
+            return other * other
+        if (op, value.attr) == ("pow", 3):
+            return other * other * other
+        if (op, value.attr) == ("pow", 0.5):
+            return other.apply("sqrt")
+    return None
+
+
+def literal(value: float) -> Node:
+    """A number, which stands for a vector of any size."""
+    return Node("literal", (), 0, float(value))
+
+
+ZERO = literal(0)
+
+
+def variable(name: str, size: int, axes: int = Axes.SAMPLE) -> Node:
+    """A new input."""
+    return Node("input", (), size, Variable(name, axes))
+
+
+def ancestors(outputs: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+    """The outputs and all that they need, arguments first. Does not look behind `stop`."""
+    seen = set(outputs)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        if stop is None or not stop(node):
+            for arg in node.args:
+                if arg not in seen:
+                    seen.add(arg)
+                    pending.append(arg)
+    return sorted(seen, key=lambda node: node.serial)
+
+
+def consumers(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for arg in dict.fromkeys(node.args):
+            users[arg].append(node)
+    return users
+
+
+def dependents(nodes: Iterable[Node], sources: Collection[Node]) -> set[Node]:
+    """The sources, and those of `nodes` (arguments first) that depend on them."""
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def total(terms: Iterable[Node]) -> Node:
+    return sum(terms, ZERO)

@@ -1,0 +1,37 @@
+"""A graph as text, a line for each node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from onnxcshap.graph.node import Axes, Node, ancestors
+
+
+def _detail(node: Node) -> str:
+    if node.op == "input":
+        return ascii(node.attr.name)
+    if node.op == "reduce":
+        return f"{node.attr.combine} of {node.attr.rows} rows"
+    return "" if node.op in ("constant", "pack") or node.attr is None else repr(node.attr)
+
+
+def _lines(outputs: Mapping[str, Node], indent: str) -> Iterator[str]:
+    names: dict[Node, str] = {}
+    for number, node in enumerate(ancestors(outputs.values())):
+        if node.op == "literal":
+            names[node] = f"{node.attr:g}"
+            continue
+        names[node] = f"%{number}"
+        shape = [str(axis.name).lower() for axis in Axes if axis & node.axes] + [str(node.size)]
+        operands = ", ".join(filter(None, [*[names[arg] for arg in node.args], _detail(node)]))
+        source = f"  # {ascii(node.origin)[1:-1]}" if node.origin else ""
+        yield f"{indent}{names[node]}[{', '.join(shape)}] = {node.op}({operands}){source}"
+        if node.op == "scan":
+            body = {f"result {i}": output for i, output in enumerate(node.attr.body.outputs)}
+            yield from _lines(body, indent + "    ")
+    for name, node in outputs.items():
+        yield f"{indent}return {name!a} = {names[node]}"
+
+
+def format_graph(outputs: Mapping[str, Node]) -> str:
+    return "\n".join(_lines(outputs, ""))

@@ -1,0 +1,113 @@
+"""Checks local accuracy, and finds the node to blame where it fails."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.errors import InputError, LocalAccuracyError, OnnxCShapError
+from onnxcshap.graph.evaluate import evaluate_all
+from onnxcshap.graph.index import Array
+from onnxcshap.graph.node import Node, ancestors, variable
+from onnxcshap.methods.engine import Attribution
+from onnxcshap.methods.linearise import linearise, recomputed
+from onnxcshap.methods.registry import Settings
+from onnxcshap.network import Network
+
+_OF_THE_DIFFERENCE = {4: 5e-5, 8: 1e-8}  # by the bytes of the number type
+_ROUNDINGS = 32  # of the output's scale
+
+
+def residual(found: Attribution) -> Array:
+    sums = found.contributions.sum(-1, found.outputs.dtype)
+    return np.asarray(sums - (found.outputs - found.base_values))
+
+
+def misses(found: Attribution, dtype: np.dtype[Any]) -> Array:
+    """For each sample, whether some target's contributions fail to sum to its difference.
+
+    A target that is small by cancellation is judged by the terms that cancel, but never by more
+    than the largest output.
+    """
+    with np.errstate(all="ignore"):
+        terms = np.minimum(abs(found.contributions).sum(-1), found.largest)
+        rounding = _ROUNDINGS * np.finfo(dtype).eps * np.maximum(found.scale, terms)
+        allowed = _OF_THE_DIFFERENCE[dtype.itemsize] * abs(found.outputs - found.base_values)
+        error = abs(residual(found))
+        holds = np.isfinite(error) & (error <= allowed + np.fmax(rounding, np.finfo(dtype).tiny))
+    return np.asarray(~holds.all(1))
+
+
+def _first_not_finite(output: Node, values: Mapping[Node, Any]) -> Node | None:
+    def is_bad(node: Node) -> bool:
+        arrays = values[node] if isinstance(values[node], list) else [values[node]]
+        return node.op != "literal" and not all(np.isfinite(array).all() for array in arrays)
+
+    node = output
+    while cause := next(filter(is_bad, node.args), None):
+        node = cause
+    return node if is_bad(output) else None
+
+
+def _first_loss(
+    network: Network, x: Mapping[Node, Array], r: Mapping[Node, Array], settings: Settings
+) -> Node | None:
+    """Runs the rules forwards, and compares each node's predicted difference with its true one."""
+    outputs = [network.output]
+    sides = [{node: variable("side", node.size) for node in x} for _ in (x, r)]
+    at_x, at_r = (recomputed(outputs, side) for side in sides)
+    differences = {node: at_x(node) - at_r(node) for node in network.explained.values()}
+    tangents = linearise(outputs, differences, at_x, at_r, settings)
+    nodes = [node for node in ancestors(outputs) if node in tangents]
+    given = {side[node]: rows[node] for side, rows in zip(sides, (x, r), strict=True) for node in x}
+    values = evaluate_all([f(n) for n in nodes for f in (tangents.__getitem__, at_x, at_r)], given)
+    for node in nodes:
+        end, start = values[at_x(node)], values[at_r(node)]
+        finite = np.isfinite(end) & np.isfinite(start)
+        with np.errstate(all="ignore"):
+            error = np.where(finite, abs(values[tangents[node]] - (end - start)), 0)
+        if not error.max() <= 1e-9 * np.where(finite, abs(end) + abs(start), 0).max():
+            return node
+    return None
+
+
+def diagnose(
+    network: Network,
+    number: int,
+    sample: Sequence[Array],
+    background: Sequence[Array],
+    settings: Settings,
+) -> OnnxCShapError:
+    """The error for a sample that misses in float64 too."""
+    inputs = [*network.explained.values(), *network.fixed.values()]
+    x = {node: row.astype(np.float64)[None] for node, row in zip(inputs, sample, strict=True)}
+    references = [
+        x
+        | {
+            node: rows[i : i + 1].astype(np.float64)
+            for node, rows in zip(inputs, background, strict=False)
+        }
+        for i in range(len(background[0]))
+    ]
+    for i, point in enumerate([x, *references], -1):
+        if node := _first_not_finite(network.output, evaluate_all([network.output], point)):
+            if i < 0:
+                return InputError(
+                    f"the model is not finite at sample {number}, from {node.origin} on"
+                )
+            return InputError(
+                f"the model is not finite at reference {i}, from {node.origin} on; give a background "
+                "of realistic samples (with none, the one reference is all zeros)"
+            )
+    losses = (_first_loss(network, x, r, settings) for r in references)
+    lost = next(filter(None, losses), None)
+    cause = (
+        f"the sum is first lost at {lost.origin}"
+        if lost
+        else "rounding adds up over the whole model"
+    )
+    return LocalAccuracyError(
+        f"the contributions of sample {number} do not sum to the change in the output, even in float64: {cause}"
+    )

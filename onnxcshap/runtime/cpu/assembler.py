@@ -1,0 +1,140 @@
+"""Writes a kernel's LLVM IR as text."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass
+class LoopState:
+    """The counter, and the values that a loop carries. The body sets `values` to the next ones."""
+
+    counter: str
+    values: list[str]
+
+
+class Assembler:
+    """The body of `void kernel(arguments, slots, turn, begin, end)`, on vectors of `lanes`."""
+
+    def __init__(self, dtype: np.dtype[Any], lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        self.scalar = "float" if dtype.itemsize == 4 else "double"
+        self.vector, self.mask, self.integers = (
+            f"<{lanes} x {t}>" for t in (self.scalar, "i1", "i32")
+        )
+        self.suffix = f"v{lanes}f{8 * dtype.itemsize}"
+        self.lines: list[str] = []
+        self.globals: dict[str, None] = {}
+        self.block = "entry"
+        self._names = itertools.count()
+
+    def name(self) -> str:
+        return f"v{next(self._names)}"
+
+    def let(self, instruction: str) -> str:
+        name = f"%{self.name()}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def int(self, op: str, a: object, b: object) -> str:
+        return self.let(f"{op} i64 {a}, {b}")
+
+    def smaller(self, a: object, b: object) -> str:
+        return self.let(f"select i1 {self.int('icmp slt', a, b)}, i64 {a}, i64 {b}")
+
+    def offset(self, kind: str, pointer: str, count: object) -> str:
+        return self.let(f"getelementptr {kind}, ptr {pointer}, i64 {count}")
+
+    def read(self, kind: str, pointer: str, position: object) -> str:
+        return self.let(f"load {kind}, ptr {self.offset(kind, pointer, position)}")
+
+    def argument(self, position: object, kind: str = "i64") -> str:
+        return self.read(kind, "%arguments", position)
+
+    def operand(self, position: object) -> str:
+        """The pointer that three arguments give: a slot, an offset, and a step for each turn."""
+        slot, offset, step = (self.argument(self.int("add", position, i)) for i in range(3))
+        base = self.int("add", self.read("i64", "%slots", slot), offset)
+        return self.let(
+            f"inttoptr i64 {self.int('add', base, self.int('mul', step, '%turn'))} to ptr"
+        )
+
+    def call(self, result: str, function: str, *args: tuple[str, object]) -> str:
+        self.globals[f"declare {result} @{function}({', '.join(kind for kind, _ in args)})"] = None
+        text = f"call {result} @{function}({', '.join(f'{kind} {value}' for kind, value in args)})"
+        if result != "void":
+            return self.let(text)
+        self.lines.append(text)
+        return ""
+
+    def number(self, value: float) -> str:
+        with np.errstate(over="ignore"):
+            bits = struct.pack(">d", self.dtype.type(value)).hex()
+        return f"splat ({self.scalar} 0x{bits})"
+
+    def splat(self, kind: str, value: str) -> str:
+        vector = f"<{self.lanes} x {kind}>"
+        first = self.let(f"insertelement {vector} poison, {kind} {value}, i32 0")
+        return self.let(
+            f"shufflevector {vector} {first}, {vector} poison, {self.integers} zeroinitializer"
+        )
+
+    def first_lanes(self, count: str) -> str:
+        """The mask of the lanes below a count."""
+        limit = self.splat("i32", self.let(f"trunc i64 {self.smaller(count, self.lanes)} to i32"))
+        lanes = ", ".join(f"i32 {lane}" for lane in range(self.lanes))
+        return self.let(f"icmp slt {self.integers} <{lanes}>, {limit}")
+
+    def load(self, pointer: str, mask: str | None = None, fill: str = "zeroinitializer") -> str:
+        if mask is None:
+            return self.let(f"load {self.vector}, ptr {pointer}, align 4")
+        args = ("ptr", pointer), ("i32", 4), (self.mask, mask), (self.vector, fill)
+        return self.call(self.vector, f"llvm.masked.load.{self.suffix}.p0", *args)
+
+    def store(self, value: str, pointer: str, mask: str | None = None) -> None:
+        if mask is None:
+            self.lines.append(f"store {self.vector} {value}, ptr {pointer}, align 4")
+        else:
+            args = (self.vector, value), ("ptr", pointer), ("i32", 4), (self.mask, mask)
+            self.call("void", f"llvm.masked.store.{self.suffix}.p0", *args)
+
+    def _enter(self, block: str) -> None:
+        self.lines += [f"br label %{block}", f"{block}:"]
+        self.block = block
+
+    @contextmanager
+    def loop(
+        self, start: object, end: object, step: object = 1, carried: Sequence[str] = ()
+    ) -> Iterator[LoopState]:
+        """A loop that runs at least once. The carried values are vectors."""
+        before, head, after = self.block, self.name(), self.name()
+        self._enter(head)
+        first_line = len(self.lines)
+        names = [self.let("") for _ in range(1 + len(carried))]
+        state = LoopState(names[0], names[1:])
+        yield state
+        following = self.int("add", names[0], step)
+        kinds = ["i64"] + [self.vector] * len(carried)
+        phis = zip(kinds, [start, *carried], [following, *state.values], strict=True)
+        for line, (kind, first, later) in enumerate(phis, first_line):
+            self.lines[line] += f"phi {kind} [{first}, %{before}], [{later}, %{self.block}]"
+        self.lines += [
+            f"br i1 {self.int('icmp slt', following, end)}, label %{head}, label %{after}",
+            f"{after}:",
+        ]
+        self.block = after
+
+    def source(self) -> str:
+        head = (
+            "define void @kernel(ptr %arguments, ptr %slots, i64 %turn, i64 %begin, i64 %end) #0 {"
+        )
+        bits = 8 * self.dtype.itemsize * self.lanes
+        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+        return "\n".join([*self.globals, head, "entry:", *self.lines, "ret void", "}", attributes])

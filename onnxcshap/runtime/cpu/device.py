@@ -1,0 +1,184 @@
+"""The CPU as a device. A whole stretch of kernels runs in one native call, outside the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.graph.layer import Layer
+from onnxcshap.graph.node import Node
+from onnxcshap.graph.primitives import linear
+from onnxcshap.runtime.cpu.compiler import host_compiler
+from onnxcshap.runtime.cpu.fused import fused_source
+from onnxcshap.runtime.cpu.layers import CompiledLayer
+from onnxcshap.runtime.cpu.memory import aligned_zeros
+from onnxcshap.runtime.device import Device, Launch, Stretch, T, U
+from onnxcshap.runtime.kernels import Code
+from onnxcshap.runtime.layer_forms import as_elementwise, as_scatter, is_depthwise
+
+_WORK_OF_A_PIECE = 2**20  # enough that claiming it costs little
+_WORK_TO_WAKE_FOR = 2**24
+
+# Every thread walks the list of launches. It claims pieces of one until none is left, and then
+# waits for the pieces that others still hold. A thread that wakes late just finds less to do.
+_WALK_LAUNCHES = """
+declare i32 @sched_yield()
+declare i64 @llvm.umin.i64(i64, i64)
+%Launch = type { ptr, ptr, i64, i64, i64 }  ; function, arguments, turn, units, units in a piece
+define void @kernel(ptr %launches, i64 %count, ptr %slots, ptr %counters) nounwind {
+entry:
+  br label %launch
+launch:
+  %i = phi i64 [0, %entry], [%following, %next]
+  %row = getelementptr %Launch, ptr %launches, i64 %i
+  %fields = load %Launch, ptr %row
+  %function = extractvalue %Launch %fields, 0
+  %arguments = extractvalue %Launch %fields, 1
+  %turn = extractvalue %Launch %fields, 2
+  %units = extractvalue %Launch %fields, 3
+  %piece = extractvalue %Launch %fields, 4
+  %claimed = getelementptr [2 x i64], ptr %counters, i64 %i, i64 0
+  %finished = getelementptr [2 x i64], ptr %counters, i64 %i, i64 1
+  %alone = icmp eq ptr %counters, null
+  br i1 %alone, label %whole, label %claim
+whole:
+  call void %function(ptr %arguments, ptr %slots, i64 %turn, i64 0, i64 %units)
+  br label %next
+claim:
+  %begin = atomicrmw add ptr %claimed, i64 %piece monotonic
+  %some = icmp ult i64 %begin, %units
+  br i1 %some, label %work, label %wait
+work:
+  %full = add i64 %begin, %piece
+  %end = call i64 @llvm.umin.i64(i64 %full, i64 %units)
+  call void %function(ptr %arguments, ptr %slots, i64 %turn, i64 %begin, i64 %end)
+  atomicrmw add ptr %finished, i64 %piece release
+  br label %claim
+wait:
+  %done = load atomic i64, ptr %finished acquire, align 8
+  %pending = icmp ult i64 %done, %units
+  br i1 %pending, label %rest, label %next
+rest:
+  call i32 @sched_yield()
+  br label %wait
+next:
+  %following = add i64 %i, 1
+  %more = icmp ult i64 %following, %count
+  br i1 %more, label %launch, label %return
+return:
+  ret void
+}
+"""
+_Walk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+
+
+@cache
+def _helpers(count: int, process: int) -> ThreadPoolExecutor:
+    """Threads do not survive a fork, so each process has its own."""
+    return ThreadPoolExecutor(count, "onnxcshap")
+
+
+class Cpu(Device):
+    name = "cpu"
+    xp = np
+    tile_bytes = 2**20
+    compiles_layers = True
+
+    def __init__(self, threads: int | None) -> None:
+        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+        self.threads = threads or (len(usable) if usable else os.cpu_count() or 1)
+        self.compiler = host_compiler()
+        self._walk = _Walk(self.compiler.address(_WALK_LAUNCHES))
+
+    def lanes(self, dtype: np.dtype[Any]) -> int:
+        return self.compiler.vector_bytes // dtype.itemsize
+
+    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any]) -> Node:
+        if is_depthwise(layer):
+            return as_elementwise(x, layer)
+        _, taps, fan_in, fan_out = layer.weights.shape
+        lanes = self.lanes(dtype)
+        if taps > 1 and fan_out < lanes:  # too few channels to fill a vector
+            reads = np.count_nonzero(layer.stencil.table >= 0)
+            wide = layer.stencil.inputs * fan_in * -(-taps * fan_out // lanes)
+            if wide + reads * 8 < reads * fan_in:
+                return as_scatter(x, layer)
+        return linear(x, layer)
+
+    def compile(self, code: Code, dtype: np.dtype[Any]) -> int:
+        return self.compiler.address(fused_source(code, dtype, self.lanes(dtype)))
+
+    def compile_layer(self, layer: Layer, dtype: np.dtype[Any]) -> CompiledLayer:
+        return CompiledLayer(layer, dtype, self.compiler)
+
+    def _piece(self, launch: Launch) -> int:
+        pieces = max(1, min(launch.work // _WORK_OF_A_PIECE, 16 * self.threads))
+        return -(-launch.units // pieces)
+
+    def stretch(self, launches: Sequence[tuple[Launch, int]]) -> Stretch:
+        rows = [
+            (k.function, k.arguments.ctypes.data, turn, k.units, self._piece(k))
+            for k, turn in launches
+        ]
+        table = np.array(rows, np.int64)
+        divisible = sum(k.work for k, _ in launches if self._piece(k) < k.units)
+        worth_sharing = self.threads > 1 and divisible > _WORK_TO_WAKE_FOR
+
+        def run(slots: Sequence[Any], shared: bool) -> None:
+            addresses = (ctypes.c_int64 * len(slots))(
+                *[0 if a is None else a.ctypes.data for a in slots]
+            )
+            counters = (
+                (ctypes.c_int64 * (2 * len(launches)))() if shared and worth_sharing else None
+            )
+
+            def walk() -> None:
+                self._walk(table.ctypes.data, len(launches), addresses, counters)
+
+            for _ in range(self.threads - 1 if counters else 0):
+                _helpers(self.threads - 1, os.getpid()).submit(walk)
+            walk()
+
+        return run
+
+    def empty(self, size: int, dtype: Any) -> Any:
+        return aligned_zeros([size], dtype)
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def map(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        waiting = list(enumerate(items))[::-1]
+        results: dict[int, U] = {}
+
+        def work() -> None:
+            try:
+                while waiting:
+                    for i, item in _popped(waiting):
+                        results[i] = function(item)
+            finally:
+                waiting.clear()  # after an error, the other threads stop too
+
+        count = min(self.threads, len(waiting)) - 1
+        futures = [_helpers(self.threads - 1, os.getpid()).submit(work) for _ in range(count)]
+        try:
+            work()
+        finally:
+            for future in futures:
+                if not future.cancel():
+                    future.result()
+        return [results[i] for i in range(len(results))]
+
+
+def _popped(items: list[T]) -> list[T]:
+    """The last item, unless another thread has just taken it."""
+    try:
+        return [items.pop()]
+    except IndexError:
+        return []

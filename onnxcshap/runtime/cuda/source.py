@@ -1,0 +1,116 @@
+"""Prints a fused kernel as CUDA C. A thread takes one element of one sample-reference pair."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.runtime.kernels import HEADER, Code, Instruction, argument_position
+from onnxcshap.runtime.memory import SLOTS
+
+# Contracted multiply-adds would round a pool's key differently from one kernel to the next.
+OPTIONS = ("--fmad=false",)
+
+_FORMS = {
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "div": "{} / {}",
+    "neg": "-{}",
+    "abs": "fabs({})",
+    "max": "{0} < {1} ? {1} : {0}",
+    "min": "{1} < {0} ? {1} : {0}",
+    "less": "{} < {}",
+    "less_equal": "{} <= {}",
+    "equal": "{} == {}",
+    "and": "{} != 0 && {} != 0",
+    "or": "{} != 0 || {} != 0",
+    "not": "{} == 0",
+    "where": "{} != 0 ? {} : {}",
+}
+
+
+def _number(value: float) -> str:
+    if math.isfinite(value):
+        return f"(real){value!r}"
+    bits = "0x7fc00000" if math.isnan(value) else "0x7f800000"
+    return f"{'-' * (value < 0)}(real)__int_as_float({bits})"
+
+
+def _field(access: int, field: str) -> str:
+    return f"arguments[{argument_position(access, field)}]"
+
+
+def _position(code: Code, access: int, row: str) -> str:
+    """The element that an access uses in this row, or a negative number for padding."""
+    table = f"((const int*){_field(access, 'table')})"
+    return {
+        "direct": f"{row} * length + column",
+        "each": f"{table}[{row} * length + column]",
+        "same": f"{table}[{row}]",
+        "run": f"{table}[{row}] < 0 ? -1 : {table}[{row}] + column",
+    }[code.patterns[access].mode]
+
+
+def _memory(code: Code, instruction: Instruction, name: str, target: str) -> Iterator[str]:
+    access = instruction.access
+    pattern = code.patterns[access]
+    counts = {
+        "step": "turn",
+        "by_sample": "sample",
+        "by_reference": "reference",
+        "by_target": target,
+    }
+    offsets = " + ".join(f"{_field(access, field)} * {count}" for field, count in counts.items())
+    yield f"real* {name}p = (real*)(slot({_field(access, 'slot')}) + {_field(access, 'offset')} + {offsets});"
+    present = "if (at >= 0) " * pattern.padded
+    if instruction.op == "store":
+        yield f"{{ int at = {_position(code, access, 'row')}; {present}{name}p[at] = v{instruction.operands[0]}; }}"
+        return
+    yield f"real {name} = {_number(-math.inf if pattern.combine == 'max' else 0)};"
+    if not pattern.combine:
+        yield f"{{ int at = {_position(code, access, 'row')}; {present}{name} = {name}p[at]; }}"
+        return
+    yield f"for (int term = row; term < {_field(access, 'terms')} * rows; term += rows) {{"
+    yield f"int at = {_position(code, access, 'term')};"
+    yield f"{present}{name} = {_FORMS[pattern.combine].format(name, name + 'p[at]')}; }}"
+
+
+def _statements(code: Code, numbers: range, target: str) -> Iterator[str]:
+    for number in numbers:
+        instruction, name = code.instructions[number], f"v{number}"
+        operands = [f"v{i}" for i in instruction.operands]
+        if instruction.op in ("load", "store"):
+            yield from _memory(code, instruction, name, target)
+        elif instruction.op == "literal":
+            yield f"const real {name} = {_number(instruction.number)};"
+        elif instruction.op in _FORMS:
+            yield f"const real {name} = {_FORMS[instruction.op].format(*operands)};"
+        else:
+            yield f"const real {name} = {instruction.op}({', '.join(operands)});"
+
+
+def cuda_source(code: Code, dtype: np.dtype[Any]) -> str:
+    slots = range(1, SLOTS)
+    lines = [
+        f"typedef {'float' if dtype.itemsize == 4 else 'double'} real;",
+        f"#define slot(i) ({''.join(f'i == {i} ? slot{i} : ' for i in slots)}0)",
+        'extern "C" __global__ void __launch_bounds__(128) fused(',
+        "const long long* __restrict__ arguments, long long turn, long long count,",
+        ", ".join(f"long long slot{i}" for i in slots) + ") {",
+        "const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;",
+        "if (thread >= count) return;",
+        *[f"const int {name} = (int)arguments[{i}];" for i, name in enumerate(HEADER)],
+        "const int pair = (int)(thread / (rows * length));",
+        "const int element = (int)(thread - (long long)pair * (rows * length));",
+        "const int row = element / length, column = element % length;",
+        "const int sample = pair / references, reference = pair % references;",
+        *_statements(code, range(code.shared), "0"),
+        "for (int target = 0; target < targets; ++target) {",
+        *_statements(code, range(code.shared, len(code.instructions)), "target"),
+        "}}",
+    ]
+    return "\n".join(lines)

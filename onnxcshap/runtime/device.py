@@ -1,0 +1,108 @@
+"""What a back end provides, and how one is chosen."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from onnxcshap.errors import DeviceError, InputError
+from onnxcshap.graph.index import Array
+from onnxcshap.graph.layer import Layer
+from onnxcshap.graph.node import Node
+from onnxcshap.runtime.kernels import Code
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# Runs a stretch of a program, given the array in each slot and whether threads may share it.
+Stretch = Callable[[Sequence[Any], bool], None]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A compiled function over `units` independent units of work."""
+
+    function: Any
+    arguments: Any  # int64, on the device
+    units: int
+    unit_size: int  # elements
+    work: int
+    tables: tuple[Any, ...] = ()  # what the arguments point to
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Where a layer's input or output is: its slot, offset and step in bytes; its stride in elements."""
+
+    slot: int
+    offset: int
+    step: int
+    stride: int
+
+
+class Device:
+    name: str
+    xp: Any  # NumPy, or CuPy
+    threads = 1
+    tile_bytes: int  # the working memory at which a tile runs best
+    compiles_layers = False
+
+    def lanes(self, dtype: np.dtype[Any]) -> int:
+        """How many consecutive elements a kernel likes to read at once."""
+        raise NotImplementedError
+
+    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any]) -> Node:
+        """The layer, in the form that this device runs best."""
+        raise NotImplementedError
+
+    def compile(self, code: Code, dtype: np.dtype[Any]) -> Any:
+        raise NotImplementedError
+
+    def compile_layer(
+        self, layer: Layer, dtype: np.dtype[Any]
+    ) -> Callable[[Operand, Operand, int], Launch]:
+        """Gives the launch for an input, an output and a number of examples."""
+        raise NotImplementedError
+
+    def stretch(self, launches: Sequence[tuple[Launch, int]]) -> Stretch:
+        """Runs these launches in order, each at its turn of a loop."""
+        raise NotImplementedError
+
+    def empty(self, size: int, dtype: Any) -> Any:
+        return self.xp.empty(size, dtype)
+
+    def address(self, array: Any) -> int:
+        raise NotImplementedError
+
+    def to_host(self, array: Any) -> Array:
+        return np.asarray(array)
+
+    def map(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        return [function(item) for item in items]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Wraps all work on the device."""
+        yield
+
+
+def open_device(name: str, threads: int | None) -> Device:
+    """The device of this name. "auto" is CUDA if it works, and else the CPU."""
+    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"unknown device {name!r}; use 'auto', 'cpu', 'cuda' or 'cuda:N'")
+    if name != "cpu":
+        from onnxcshap.runtime.cuda.device import open_cuda
+
+        try:
+            return open_cuda(int(name.partition(":")[2] or 0))
+        except DeviceError:
+            if name != "auto":
+                raise
+    from onnxcshap.runtime.cpu.device import Cpu
+
+    return Cpu(threads)

@@ -1,0 +1,84 @@
+"""Where values live, and how the temporary ones share one arena."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onnxcshap.graph.index import Array
+from onnxcshap.graph.node import Axes
+
+# A kernel finds an array through a slot. The caller fills the slots from FIRST_OPEN on.
+ABSOLUTE, ARENA, FIRST_OPEN, SLOTS = 0, 1, 2, 6
+
+ALIGNMENT = 16  # elements
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class Counts(NamedTuple):
+    """The length of each batch axis in one run."""
+
+    samples: int = 1
+    references: int = 1
+    targets: int = 1
+
+    def along(self, axes: int) -> Counts:
+        return Counts(
+            *[count if axis & axes else 1 for axis, count in zip(Axes, self, strict=True)]
+        )
+
+    @property
+    def total(self) -> int:
+        return self.samples * self.references * self.targets
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An array with one row of `size` elements for each combination of its batch axes."""
+
+    size: int
+    axes: int
+    slot: int = ARENA
+    data: Array | None = None  # of a constant
+
+    def strides(self, counts: Counts) -> tuple[int, int, int]:
+        _, references, targets = counts.along(self.axes)
+        steps = (references * targets * self.size, targets * self.size, self.size)
+        s, r, t = (step if axis & self.axes else 0 for axis, step in zip(Axes, steps, strict=True))
+        return s, r, t
+
+
+@dataclass(frozen=True)
+class Place:
+    """Part of each row of a buffer. Inside a loop it moves on by `step` with each turn."""
+
+    buffer: Buffer
+    offset: int = 0
+    step: int = 0
+
+
+def arena_offsets(
+    uses: Sequence[Iterable[Buffer]], counts: Counts
+) -> tuple[dict[Buffer, int], int]:
+    """Where each temporary buffer starts, and the arena's size, given each operation's buffers."""
+    temporary = [[buffer for buffer in used if buffer.slot == ARENA] for used in uses]
+    last_use = {buffer: i for i, used in enumerate(temporary) for buffer in used}
+    offsets: dict[Buffer, int] = {}
+    live: list[tuple[int, int, int]] = []  # start, end, last use
+    peak = 0
+    for i, used in enumerate(temporary):
+        live = [block for block in live if block[2] >= i]
+        for buffer in used:
+            if buffer not in offsets:
+                size, start = aligned(buffer.size * counts.along(buffer.axes).total), 0
+                for block_start, block_end, _ in sorted(live):
+                    if block_start - start >= size:
+                        break
+                    start = block_end
+                offsets[buffer], peak = start, max(peak, start + size)
+                live.append((start, start + size, last_use[buffer]))
+    return offsets, peak

@@ -1,0 +1,208 @@
+"""A planned graph on a device, ready to run on any number of examples."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.graph.index import Index
+from onnxcshap.graph.layer import Layer
+from onnxcshap.graph.node import Node
+from onnxcshap.runtime.device import Device, Launch, Operand, Stretch
+from onnxcshap.runtime.kernels import Kernel
+from onnxcshap.runtime.layer_forms import reform_layers
+from onnxcshap.runtime.memory import ARENA, Buffer, Counts, Place, arena_offsets
+from onnxcshap.runtime.plan import Call, Loop, Operation, plan
+
+_BINDINGS_KEPT = 12
+
+
+class Scratch:
+    """Lends out working memory and takes it back, so that steady work allocates nothing."""
+
+    def __init__(self, device: Device, dtype: np.dtype[Any]) -> None:
+        self.device, self.dtype = device, dtype
+        self._free: list[Any] = []
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def lend(self, size: int) -> Iterator[Any]:
+        with self._lock:
+            self._free.sort(key=len)
+            fitting = next((i for i, block in enumerate(self._free) if len(block) >= size), -1)
+            block = self._free.pop(fitting) if self._free else None
+        if block is None or len(block) < size:
+            del block  # first, so that both are never held
+            block = self.device.empty(max(size, 1), self.dtype)
+        yield block[:size]
+        with self._lock:
+            self._free.append(block)
+
+
+def _leaves(operations: Sequence[Operation]) -> Iterator[Kernel | Call]:
+    for operation in operations:
+        yield from _leaves(operation.body) if isinstance(operation, Loop) else [operation]
+
+
+def _library_layer(weights: Any, xp: Any, x: Any) -> Any:
+    """A pointwise layer with no bias, as one matrix product for each group."""
+    groups, fan_in, _ = weights.shape
+    products = xp.matmul(x.reshape(-1, groups, fan_in).swapaxes(0, 1), weights)
+    return products.swapaxes(0, 1).reshape(*x.shape[:-1], -1)
+
+
+class Resources:
+    """What an operation needs on the device, whatever the number of examples."""
+
+    def __init__(
+        self, device: Device, dtype: np.dtype[Any], operations: Sequence[Operation]
+    ) -> None:
+        self.device, self.dtype = device, dtype
+        self.constants: dict[Buffer, Any] = {}
+        self.tables: dict[tuple[Index, int], Any] = {}
+        self.functions: dict[Kernel | Call, Any] = {}
+        self.weight_bytes = 0
+        for operation in _leaves(operations):
+            for buffer in operation.buffers:
+                if buffer.data is not None and buffer not in self.constants:
+                    self.constants[buffer] = device.xp.asarray(buffer.data.astype(dtype))
+            self.functions[operation] = self._prepare(operation)
+
+    def _prepare(self, operation: Kernel | Call) -> Any:
+        device = self.device
+        if isinstance(operation, Kernel):
+            for key in filter(None, map(operation.table_of, operation.accesses)):
+                if key not in self.tables:
+                    self.tables[key] = device.xp.asarray(key[0].every(key[1]))
+            return device.compile(operation.code, self.dtype)
+        if not isinstance(operation.function, Layer):
+            return operation.function.run
+        self.weight_bytes += operation.function.weights.size * self.dtype.itemsize
+        if device.compiles_layers:
+            return device.compile_layer(operation.function, self.dtype)
+        weights = np.ascontiguousarray(operation.function.weights[:, 0], self.dtype)
+        return partial(_library_layer, device.xp.asarray(weights))
+
+
+@dataclass(frozen=True)
+class _Binder:
+    """Turns operations into launches for one set of counts."""
+
+    resources: Resources
+    counts: Counts
+    offsets: Mapping[Buffer, int]
+
+    def _operand(self, place: Place) -> Operand:
+        buffer, width = place.buffer, self.resources.dtype.itemsize
+        start = self.offsets.get(buffer, 0) * width
+        if buffer.data is not None:
+            start = self.resources.device.address(self.resources.constants[buffer])
+        return Operand(buffer.slot, start + place.offset * width, place.step * width, buffer.size)
+
+    def _kernel(self, kernel: Kernel) -> Launch:
+        device, width = self.resources.device, self.resources.dtype.itemsize
+        counts = self.counts.along(kernel.axes)
+        arguments = [kernel.rows, kernel.length, counts.references, counts.targets]
+        for access in kernel.accesses:
+            operand, key = self._operand(access.place), kernel.table_of(access)
+            arguments += [operand.slot, operand.offset, operand.step]
+            arguments += [stride * width for stride in access.place.buffer.strides(self.counts)]
+            arguments += [device.address(self.resources.tables[key]) if key else 0, access.terms]
+        units = counts.samples * counts.references * kernel.rows
+        on_device = device.xp.asarray(np.array(arguments, np.int64))
+        function = self.resources.functions[kernel]
+        return Launch(function, on_device, units, kernel.length, kernel.work * counts.total)
+
+    def _library(self, call: Call, turn: int) -> Stretch:
+        def view(slots: Sequence[Any], place: Place, size: int) -> Any:
+            buffer, shape = place.buffer, self.counts.along(place.buffer.axes)
+            array = slots[buffer.slot] if buffer.data is None else self.resources.constants[buffer]
+            rows = array[self.offsets.get(buffer, 0) :][: shape.total * buffer.size]
+            return rows.reshape(*shape, -1)[..., place.offset + turn * place.step :][..., :size]
+
+        def run(slots: Sequence[Any], shared: bool) -> None:
+            *args, result = (
+                view(slots, *pair) for pair in zip(call.places, call.sizes, strict=True)
+            )
+            with np.errstate(all="ignore"):
+                result[...] = self.resources.functions[call](self.resources.device.xp, *args)
+
+        return run
+
+    def _launch(self, operation: Operation) -> Launch | None:
+        if isinstance(operation, Kernel):
+            return self._kernel(operation)
+        if (
+            isinstance(operation, Call)
+            and isinstance(operation.function, Layer)
+            and self.resources.device.compiles_layers
+        ):
+            examples = self.counts.along(operation.places[0].buffer.axes).total
+            launch: Launch = self.resources.functions[operation](
+                *map(self._operand, operation.places), examples
+            )
+            return launch
+        return None
+
+    def unrolled(
+        self, operations: Sequence[Operation], turns: range = range(1)
+    ) -> Iterator[tuple[Launch, int] | Stretch]:
+        launches = [self._launch(operation) for operation in operations]
+        for turn in turns:
+            for operation, launch in zip(operations, launches, strict=True):
+                if launch is not None:
+                    yield launch, turn
+                elif isinstance(operation, Loop):
+                    yield from self.unrolled(operation.body, operation.turns)
+                elif isinstance(operation, Call):
+                    yield self._library(operation, turn)
+
+
+def _bind(
+    resources: Resources, operations: Sequence[Operation], counts: Counts
+) -> tuple[list[Stretch], int]:
+    offsets, size = arena_offsets([operation.buffers for operation in operations], counts)
+    stretches: list[Stretch] = []
+    items: Iterator[Any] = _Binder(resources, counts, offsets).unrolled(operations)
+    for is_library, run in itertools.groupby(items, callable):
+        stretches += run if is_library else [resources.device.stretch(list(run))]
+    return stretches, size
+
+
+class Program:
+    def __init__(
+        self,
+        inputs: Mapping[Node, Place],
+        outputs: Sequence[tuple[Node, Place, int]],
+        scratch: Scratch,
+    ) -> None:
+        device, dtype, self.scratch = scratch.device, scratch.dtype, scratch
+        nodes = reform_layers(
+            [node for node, _, _ in outputs], partial(device.layer_form, dtype=dtype)
+        )
+        outputs = [
+            (node, place, size) for node, (_, place, size) in zip(nodes, outputs, strict=True)
+        ]
+        self.operations = plan(inputs, outputs, device.lanes(dtype))
+        resources = Resources(device, dtype, self.operations)
+        self.weight_bytes = resources.weight_bytes
+        self._bound: Callable[[Counts], tuple[list[Stretch], int]]
+        self._bound = lru_cache(_BINDINGS_KEPT)(partial(_bind, resources, self.operations))
+
+    def arena_size(self, counts: Counts) -> int:
+        return arena_offsets([operation.buffers for operation in self.operations], counts)[1]
+
+    def run(self, counts: Counts, arrays: Sequence[Any], shared: bool) -> None:
+        """Runs on flat, contiguous arrays for the open slots. `shared` lets all threads help."""
+        stretches, size = self._bound(counts)
+        with self.scratch.lend(size) as arena:
+            slots = [None] * ARENA + [arena, *arrays]
+            for stretch in stretches:
+                stretch(slots, shared)

@@ -1,0 +1,52 @@
+"""Cuts the samples, references and targets into tiles that suit the device and the memory limit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnxcshap.runtime.device import Device
+from onnxcshap.runtime.memory import Counts
+
+_SHARED_WEIGHTS = 2**23  # bytes; threads share a tile, and so one pass, over weights this large
+
+
+def even_slices(count: int, most: int, multiple: int = 1) -> list[slice]:
+    """Slices of near-equal length up to `most`; as many as a multiple of `multiple`, if possible."""
+    pieces = -(-count // max(most, 1))
+    pieces = min(count, -(-pieces // multiple) * multiple)
+    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    samples: list[slice]
+    references: list[slice]
+    targets: list[slice]
+    threads: int  # that each take whole tiles; with 1, all the threads share each tile
+
+
+@dataclass(frozen=True)
+class Tiler:
+    device: Device
+    example_bytes: int  # of working memory for one sample, reference and target
+    weight_bytes: int
+    budget: int
+
+    def tiling(self, counts: Counts) -> Tiling:
+        device = self.device
+        fitting = max(1, self.budget // self.example_bytes)
+        apart = self.weight_bytes < _SHARED_WEIGHTS and min(fitting, counts.total) >= device.threads
+        threads = device.threads if apart else 1
+        # Each tile reads all the weights, so it should bring at least as much data of its own.
+        best = max(device.tile_bytes, 2 * self.weight_bytes) // self.example_bytes
+        size = max(1, min(best, fitting // threads))
+        # Targets share their slopes, so they stay together as long as memory allows.
+        lone = counts.samples * counts.references < threads
+        targets = even_slices(
+            counts.targets, min(max(size, 16), fitting // threads), threads if lone else 1
+        )
+        size //= targets[-1].stop - targets[-1].start
+        few = counts.samples * len(targets) < 8 * threads
+        references = even_slices(counts.references, size, threads if few else 1)
+        size = size // counts.references if len(references) == 1 else 1
+        return Tiling(even_slices(counts.samples, size, threads), references, targets, threads)

@@ -1,0 +1,165 @@
+"""Fits users' arrays to a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.errors import InputError
+from onnxcshap.frontend.model import Model, Port
+from onnxcshap.frontend.tensor import is_integer
+from onnxcshap.graph.index import Array
+
+_PROBE_LENGTH = 64  # of a dynamic axis, where there is no data to tell
+
+
+@dataclass(frozen=True)
+class Example:
+    """The shape of one example of an input, less its leading batch axis if it has one."""
+
+    shape: tuple[int, ...]
+    batch: int = 0  # the batch size that the model is fixed at; 1 if dynamic; 0 for no such axis
+
+    @property
+    def onnx_shape(self) -> tuple[int, ...]:
+        return (1, *self.shape) if self.batch else self.shape
+
+
+def _batch_size(model: Model, port: Port) -> int:
+    if port.dims is None:
+        return 1
+    lead = port.dims[0] if port.dims else 0
+    if isinstance(lead, str) or lead == 1:
+        return 1
+    ends = [end.dims or (0,) for end in (model.inputs[0], model.outputs[0])]
+    shared = (
+        len(ends[0]) > 1
+        and ends[0][0] == lead
+        and (ends[1][0] == lead or isinstance(ends[1][0], str) or model.outputs[0].dims is None)
+    )
+    return lead if shared else 0
+
+
+def _dims(model: Model, port: Port) -> tuple[int | str, ...]:
+    """The declared dimensions, with a batch axis that stands elsewhere than in front set to 1."""
+    lead = (model.inputs[0].dims or (0,))[0]
+    is_batch = isinstance(lead, str) and lead != "?"
+    return tuple(1 if is_batch and dim == lead else dim for dim in port.dims or ())
+
+
+def _matches(shape: Sequence[int], dims: Sequence[int | str]) -> bool:
+    return len(shape) == len(dims) and all(
+        n == dim or (isinstance(dim, str) and n > 0) for n, dim in zip(shape, dims, strict=True)
+    )
+
+
+def fit(model: Model, port: Port, shape: tuple[int, ...]) -> Example | None:
+    """One example's shape, if an array of this shape holds samples of this input, or one sample."""
+    batch, dims = _batch_size(model, port), _dims(model, port)
+    if port.dims is None:
+        return Example(shape[1:], 1)
+    if batch:
+        for rest in (shape[1:], shape[2:] if shape[1:2] == (1,) else shape[1:], shape):
+            if _matches(rest, dims[1:]):
+                return Example(rest, batch)
+        if batch == 1 and (len(dims) > 1 or port.dims[0] == 1):
+            return None
+        dims = port.dims  # what looked like a batch axis is part of the example
+    for rest in (shape[1:], shape):
+        if _matches(rest, dims):
+            return Example(rest)
+    inner_batch = [i for i, dim in enumerate(dims) if dim != port.dims[i]]
+    filled = (
+        (*shape[1 : 1 + inner_batch[0]], 1, *shape[1 + inner_batch[0] :]) if inner_batch else None
+    )
+    return Example(filled) if filled and _matches(filled, dims) else None
+
+
+def declared_examples(model: Model, guess: bool) -> dict[str, Example] | None:
+    """The examples that the file declares. Without `guess`, None if any size is dynamic."""
+    examples = {}
+    for port in model.inputs:
+        batch = _batch_size(model, port)
+        dims = _dims(model, port)[bool(batch) :]
+        if not guess and (port.dims is None or any(isinstance(dim, str) for dim in dims)):
+            return None
+        shape = tuple(_PROBE_LENGTH if isinstance(dim, str) else dim for dim in dims)
+        examples[port.name] = Example(shape, batch)
+    return examples
+
+
+def named_arrays(model: Model, data: Any, role: str) -> dict[str | None, Array]:
+    """The data as finite arrays by input name. The name None is an array that was given alone."""
+    names = [port.name for port in model.inputs]
+    given: Mapping[Any, Any] = data if isinstance(data, Mapping) else {None: data}
+    if len(given) == 1 and next(iter(given)) not in names:
+        given = {names[0] if len(names) == 1 else None: next(iter(given.values()))}
+    elif unknown := [name for name in given if name not in names]:
+        raise InputError(f"{unknown[0]!r} in the {role} is not one of the model's inputs, {names}")
+    arrays = {}
+    for name, value in given.items():
+        what = f"the {role}" + f" {name!r}" * (len(given) > 1)
+        try:
+            array = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"{what} is not an array: {error}") from None
+        if array.dtype.kind not in "biufc" and "float" not in array.dtype.name:
+            raise InputError(f"{what} must hold numbers, not {array.dtype}")
+        if array.size == 0:
+            raise InputError(f"{what} is empty: it has shape {array.shape}")
+        if not np.isfinite(array).all():
+            place = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
+            kind = "NaN" if np.isnan(array[place]) else "an infinity"
+            raise InputError(f"{what} has {kind} at index {place}")
+        arrays[name] = array
+    return arrays
+
+
+def wrong_shape(port: Port, shape: tuple[int, ...], role: str) -> InputError:
+    dims = ", ".join(map(str, port.dims or ()))
+    return InputError(
+        f"the {role} has shape {shape}, which does not fit the model's input {port.name!r} "
+        f"of shape ({dims}); axis 0 counts samples"
+    )
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Real arrays of shape (count, *example) by input name."""
+
+    arrays: dict[str, Array]
+    examples: dict[str, Example]
+
+    @classmethod
+    def of(cls, model: Model, arrays: Mapping[str, Array], role: str) -> Samples:
+        fitted, examples = {}, {}
+        for port in model.inputs:
+            if (array := arrays.get(port.name)) is None:
+                continue
+            if (example := fit(model, port, array.shape)) is None:
+                raise wrong_shape(port, array.shape, role)
+            if (
+                is_integer(port.dtype)
+                and ((array % 1 != 0) | (abs(array.astype(float)) > 2**24)).any()
+            ):
+                raise InputError(f"{port.name!r} in the {role} must hold whole numbers up to 2^24")
+            fitted[port.name], examples[port.name] = array.reshape(-1, *example.shape), example
+        return cls(fitted, examples)
+
+    def rows(self, names: Sequence[str], shared: Sequence[str], role: str) -> list[Array]:
+        """These inputs as (count, size). One sample of an input in `shared` serves all."""
+        if missing := [name for name in names if name not in self.arrays]:
+            raise InputError(
+                f"the {role} lacks the model's input {missing[0]!r}; give a dict by name"
+            )
+        counts = {name: len(self.arrays[name]) for name in names}
+        count = max(counts.values())
+        if any(n != count and not (n == 1 and name in shared) for name, n in counts.items()):
+            raise InputError(
+                f"the arrays of the {role} have different numbers of samples: {counts}"
+            )
+        flat = [self.arrays[name].reshape(counts[name], -1) for name in names]
+        return [np.broadcast_to(array, (count, array.shape[1])) for array in flat]

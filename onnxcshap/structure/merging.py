@@ -1,0 +1,202 @@
+"""Merges the real layers that spell one complex layer, with its bias and batch norm, into one."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.index import Array, positions
+from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.node import Node, ancestors, consumers, originating_in
+from onnxcshap.graph.primitives import inside_scans, linear, pack, rebuild, rewrite, take
+
+_NARROW = 8  # a grouped layer with fewer channels in a group runs better as elementwise work
+
+
+@dataclass(frozen=True)
+class _Term:
+    """Some of a linear node's channels, each scaled."""
+
+    node: Node
+    columns: Array
+    scale: Array  # (groups, channels)
+
+
+@dataclass(frozen=True)
+class _Affine:
+    """A value that is, channel by channel, a sum of terms over one stencil, plus a bias."""
+
+    stencil: Stencil
+    terms: tuple[_Term, ...]
+    bias: Array  # (groups, channels)
+
+    def scaled(self, factor: Array | float) -> _Affine:
+        terms = tuple(replace(term, scale=term.scale * factor) for term in self.terms)
+        return _Affine(self.stencil, terms, self.bias * factor)
+
+    def per_channel(self, values: Array) -> Array | None:
+        """The values as (groups, channels), if they are the same at each position."""
+        if values.size == 1:
+            return np.broadcast_to(values.ravel(), self.bias.shape)
+        rows = values.reshape(-1, *self.bias.shape)
+        return rows[0] if (rows == rows[0]).all() and np.isfinite(rows[0]).all() else None
+
+
+def _of_layer(node: Node) -> _Affine:
+    groups, _, _, channels = node.attr.weights.shape
+    term = _Term(node, np.arange(channels), np.ones((groups, channels)))
+    return _Affine(node.attr.stencil, (term,), np.zeros((groups, channels)))
+
+
+def _of_take(node: Node, whole: _Affine) -> _Affine | None:
+    groups, channels = whole.bias.shape
+    rows = whole.stencil.outputs * groups
+    if node.size % rows or node.attr.padded or node.size > rows * channels:
+        return None
+    within = node.attr.dense().reshape(rows, -1) - positions(rows, 1) * channels
+    chosen = within[0]
+    if chosen.max() >= channels or (within != chosen).any():
+        return None
+    terms = tuple(_Term(t.node, t.columns[chosen], t.scale[:, chosen]) for t in whole.terms)
+    return _Affine(whole.stencil, terms, whole.bias[:, chosen])
+
+
+def _of_sum(a: _Affine, b: _Affine) -> _Affine | None:
+    if a.stencil != b.stencil or a.bias.shape != b.bias.shape:
+        return None
+    terms: dict[tuple[Node, bytes], _Term] = {}
+    for term in (*a.terms, *b.terms):
+        key = term.node, term.columns.tobytes()
+        terms[key] = replace(term, scale=term.scale + terms[key].scale) if key in terms else term
+    return _Affine(a.stencil, tuple(terms.values()), a.bias + b.bias)
+
+
+def _affine(node: Node, known: Mapping[Node, _Affine]) -> _Affine | None:
+    if node.op == "linear":
+        return _of_layer(node)
+    forms = [known.get(arg) for arg in node.args]
+    if node.op not in ("take", "neg", "add", "sub", "mul", "div") or not any(forms):
+        return None
+    first, last = forms[0], forms[-1]
+    if first and node.op in ("take", "neg"):
+        return _of_take(node, first) if node.op == "take" else first.scaled(-1)
+    if first and last and node.op in ("add", "sub"):
+        return _of_sum(first, last.scaled(-1) if node.op == "sub" else last)
+    form, other = (first, node.args[1]) if first else (last, node.args[0])
+    assert form is not None
+    number = None if other.axes else form.per_channel(evaluate([other], {})[0])
+    if number is None or (node.op == "div" and not (first and number.all())):
+        return None
+    if node.op in ("mul", "div"):
+        return form.scaled(number if node.op == "mul" else 1 / number)
+    if node.op == "sub":
+        form, number = (form, -number) if first else (form.scaled(-1), number)
+    return replace(form, bias=form.bias + number)
+
+
+def _exits(outputs: Sequence[Node]) -> dict[Node, _Affine]:
+    """The affine values that something else reads. None derives from another: that would double
+    the work of the layer behind both."""
+    nodes = ancestors(outputs)
+    users = consumers(nodes)
+    forms: dict[Node, _Affine] = {}
+    for node in nodes:
+        if node.axes and (form := _affine(node, forms)):
+            forms[node] = form
+    while True:
+        exits = {
+            n
+            for n in forms
+            if n in outputs or any(u not in forms or u.op == "linear" for u in users[n])
+        }
+        derived: set[Node] = set()
+        for node in forms:
+            if node.op != "linear" and any(arg in exits or arg in derived for arg in node.args):
+                derived.add(node)
+        if not derived:
+            return {node: form for node, form in forms.items() if node in exits}
+        forms = {node: form for node, form in forms.items() if node not in derived}
+
+
+@dataclass(frozen=True)
+class _Merger:
+    """The values that one merged layer will give."""
+
+    exits: dict[Node, _Affine]
+
+    @property
+    def layers(self) -> list[Node]:
+        found = {term.node for form in self.exits.values() for term in form.terms}
+        return sorted(found, key=lambda node: node.serial)
+
+    @property
+    def fan_in(self) -> dict[Node, int]:
+        return {node.args[0]: node.attr.weights.shape[2] for node in self.layers}
+
+    def pays(self) -> bool:
+        groups, taps, _, channels = self.layers[0].attr.weights.shape
+        columns = sum(form.bias.size for form in self.exits.values())
+        before = sum(node.attr.weights.size for node in self.layers)
+        narrow = groups > 1 and channels < _NARROW
+        return not narrow and taps * sum(self.fan_in.values()) * columns <= before
+
+    def layer(self, dtype: Any) -> Layer:
+        groups, taps = self.layers[0].attr.weights.shape[:2]
+        forms = list(self.exits.values())
+        rows = dict(zip(self.fan_in, _spans(list(self.fan_in.values())), strict=True))
+        columns = _spans([form.bias.shape[1] for form in forms])
+        # Laid out as ONNX stores filters, which makes these copies sequential.
+        merged = np.zeros((groups, columns[-1].stop, sum(self.fan_in.values()), taps), dtype)
+        for form, span in zip(forms, columns, strict=True):
+            for term in form.terms:
+                filters = term.node.attr.weights.transpose(0, 3, 2, 1)[:, term.columns]
+                filters = filters.astype(dtype, copy=False)
+                filters *= term.scale.astype(dtype)[..., None, None]
+                merged[:, span, rows[term.node.args[0]]] += filters
+        bias = np.concatenate([form.bias for form in forms], axis=1)
+        return Layer(forms[0].stencil, merged.transpose(0, 3, 2, 1), bias if bias.any() else None)
+
+    def build(self, sources: Sequence[Node], dtype: Any) -> dict[Node, Node]:
+        layer = self.layer(dtype)
+        groups, _, fan_in, fan_out = layer.weights.shape
+        slots = positions(layer.stencil.inputs * groups, fan_in)
+        places = [slots[:, span] for span in _spans(list(self.fan_in.values()))]
+        merged = linear(pack(list(zip(sources, places, strict=True)), slots.size), layer)
+        channels = positions(layer.stencil.outputs * groups, fan_out)
+        spans = _spans([form.bias.shape[1] for form in self.exits.values()])
+        return {n: take(merged, channels[:, s]) for n, s in zip(self.exits, spans, strict=True)}
+
+
+def _spans(widths: Sequence[int]) -> list[slice]:
+    return [slice(end - width, end) for width, end in zip(widths, np.cumsum(widths), strict=True)]
+
+
+def merge_layers(outputs: Sequence[Node], dtype: Any) -> list[Node]:
+    outputs = inside_scans(outputs, partial(merge_layers, dtype=dtype))
+    groups: dict[object, dict[Node, _Affine]] = defaultdict(dict)
+    for node, form in _exits(outputs).items():
+        sources = frozenset(term.node.args[0] for term in form.terms)
+        groups[form.stencil, len(form.bias), sources][node] = form
+    mergers = [_Merger(exits) for exits in groups.values()]
+    sharing = Counter(node for merger in mergers for node in merger.layers)
+    chosen = {
+        node: merger
+        for merger in mergers
+        if all(sharing[layer] == 1 for layer in merger.layers) and merger.pays()
+        for node in merger.exits
+    }
+    new: dict[Node, Node] = {}
+
+    def change(node: Node, args: list[Node]) -> Node:
+        if node in chosen and node not in new:
+            with originating_in(chosen[node].layers[0].origin):
+                new.update(chosen[node].build([new[s] for s in chosen[node].fan_in], dtype))
+        return new.setdefault(node, new.get(node) or rebuild(node, args))
+
+    return rewrite(outputs, change)

@@ -1,0 +1,201 @@
+"""Tells real parts from imaginary ones by how they answer a turn of the input's phase.
+
+A probe and the same probe times i are sent through the graph's linear skeleton. Written as one
+complex number, a real part's answer is then s and its imaginary part's is −i·s. That holds however
+the complex products are spelled, and a 2×2 whitening shears the two but keeps their orientation.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxcshap.graph.evaluate import evaluate, evaluate_node
+from onnxcshap.graph.index import Array
+from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.routines import Fourier
+from onnxcshap.graph.transpose import is_linear_in
+
+# An array (2 · probes, size): the answers to the probes, then to the turned probes.
+# None is no answer at all.
+Answer = Array | None
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """`score` is 1 if two values are a real and an imaginary part, −1 the other way round."""
+
+    score: float
+    samples: int
+
+    @classmethod
+    def of(cls, a: Answer, b: Answer) -> Orientation:
+        if a is None or b is None:
+            return cls(0, 0)
+        u, v = as_complex(a), as_complex(b)
+        with np.errstate(all="ignore"):
+            weights = np.abs(u * v)
+            score = float((u * v.conj()).imag.sum() / weights.sum())
+        return cls(score, np.count_nonzero(weights)) if math.isfinite(score) else cls(0, 0)
+
+    def exceeds(self, level: float) -> bool:
+        """Whether the score's size is above this level, and is no accident of the probes."""
+        size = abs(self.score)
+        return size > level and (size * math.sqrt(self.samples) > 3 or size > 0.99)
+
+
+def as_complex(answer: Array) -> Array:
+    real, imaginary = np.split(answer.astype(np.float64), 2)
+    return np.asarray(real + 1j * imaginary)
+
+
+def turned(answer: Array) -> Array:
+    """The imaginary part's answer, from the real part's."""
+    real, imaginary = np.split(answer, 2)
+    return np.concatenate([imaginary, -real])
+
+
+def _followed_root(node: Node, roots: Sequence[Node]) -> tuple[int, float]:
+    """Which root an elementwise formula mostly rises or falls with, and which of the two."""
+    rng = np.random.default_rng(0)
+    points = rng.uniform(0.5, 1, (len(roots), 32)) * np.logspace(-2, 2, 32)
+    signs = np.array(list(itertools.product([1, -1], repeat=len(roots)))).T
+    values = {
+        root: np.outer(s, p).reshape(-1, 1) for root, s, p in zip(roots, signs, points, strict=True)
+    }
+    for leaf in ancestors([node], lambda n: n in roots or not n.is_elementwise):
+        if leaf not in values and not leaf.is_elementwise:
+            values[leaf] = np.ones((1, 1)) if leaf.axes else evaluate([leaf], {})[0][:, :1]
+    table = np.nan_to_num(evaluate([node], values)[0]).reshape(*[2] * len(roots), -1)
+    with np.errstate(over="ignore"):
+        trends = [-np.sign(np.diff(table, axis=k)).mean() for k in range(len(roots))]
+    best = int(np.argmax(np.abs(trends)))
+    return best, float(np.sign(trends[best])) if abs(trends[best]) > 0.05 else 0
+
+
+class Skeleton:
+    """Sends answers through a graph in which each activation passes on the part that it follows.
+
+    `roots_of(node)` gives what a node inside an activation depends on, real part first.
+    With `reseed`, each known complex value starts afresh, so that nothing fades with depth.
+    """
+
+    def __init__(
+        self,
+        seeds: Mapping[Node, Array],
+        varying: Container[Node],
+        roots_of: Callable[[Node], Sequence[Node]],
+        probes: int,
+        reseed: bool,
+        dtype: type = np.float32,
+    ) -> None:
+        self.varying, self.roots_of = varying, roots_of
+        self.probes, self.reseed, self.dtype = probes, reseed, dtype
+        self.known: dict[Node, Answer] = {n: seed.astype(dtype) for n, seed in seeds.items()}
+        self.fresh: dict[object, Array] = {}
+        self.weights: dict[Node, Array] = {}
+        self.rng = np.random.default_rng(0)
+
+    def needs(self, node: Node) -> list[Node]:
+        roots = self.roots_of(node)
+        if self.reseed and (len(roots) == 2 or _is_pooled_pair(node) or _is_spectrum(node)):
+            return []
+        args = roots or (node.args[0].args if node.op == "result" else node.args)
+        return [arg for arg in args if arg in self.varying]
+
+    def answers(self, *wanted: Node) -> list[Answer]:
+        readers: Counter[Node] = Counter()
+        pending, order = list(wanted), set()
+        while pending:
+            if (node := pending.pop()) not in order and node not in self.known:
+                order.add(node)
+                readers.update(needs := self.needs(node))
+                pending += needs
+        for node in sorted(order, key=lambda n: n.serial):
+            self.known[node] = self.answer(node)
+            for arg in self.needs(node):
+                readers[arg] -= 1
+                if not readers[arg] and arg in order and arg not in wanted and arg.op != "linear":
+                    del self.known[arg]
+        return [self.known[node] for node in wanted]
+
+    def _fresh(self, key: object, size: int, part: int) -> Array:
+        if key not in self.fresh:
+            self.fresh[key] = self.rng.standard_normal((2 * self.probes, size), np.float32)
+        return turned(self.fresh[key]) if part else self.fresh[key]
+
+    def _held(self, node: Node) -> Array:
+        """The value of a factor that is held still: a positive stand-in, unless it is constant."""
+        if not node.axes:
+            return evaluate([node], {}, self.dtype)[0]
+        if node.op == "take":
+            return np.asarray(evaluate_node(node, [self._held(node.args[0])]))
+        if node not in self.weights:
+            self.weights[node] = self.rng.uniform(0.5, 1.5, (1, node.size)).astype(self.dtype)
+        return self.weights[node]
+
+    def answer(self, node: Node) -> Answer:
+        """One node's answer, from those of the nodes that it needs."""
+        if roots := self.roots_of(node):
+            part, direction = _followed_root(node, roots)
+            renewed = self.reseed and len(roots) == 2
+            followed = self._fresh(roots, node.size, part) if renewed else self.known[roots[part]]
+            return None if followed is None or not direction else followed * direction
+        if self.reseed and _is_pooled_pair(node):
+            return self._fresh(node.args[0], node.size, node.attr)
+        if self.reseed and _is_spectrum(node):
+            parts = [self._fresh(node, node.size // 2, part) for part in (0, 1)]
+            return np.stack(parts, -1).reshape(-1, node.size)
+        if all(self.known[arg] is None for arg in self.needs(node)):
+            return None
+        with np.errstate(all="ignore"):
+            return self._pooled(node) if node.op == "result" else self._linear(node)
+
+    def _pooled(self, node: Node) -> Answer:
+        step = node.args[0]
+        if step.op != "step" or step.attr.rule != "selection":
+            return None
+        part = self.known.get(step.args[node.attr])
+        return None if part is None else np.asarray(part[:, step.attr.detail.table.max(0)])
+
+    def _linear(self, node: Node) -> Answer:
+        given = [self.known[arg] if arg in self.varying else None for arg in node.args]
+        if node.op in ("mul", "div", "call"):
+            if node.op == "call" and not node.attr.linear:
+                return None
+            terms = []
+            for i, answer in enumerate(given):
+                # A divisor, or a factor spread over many elements, is a real scale.
+                scale = (
+                    len(given) > 1 and node.args[i].op == "take" and not node.args[i].attr.injective
+                )
+                if (
+                    answer is not None
+                    and (node.op, i) != ("div", 1)
+                    and not (scale and given[1 - i] is not None)
+                ):
+                    args = [
+                        answer if j == i else self._held(arg) for j, arg in enumerate(node.args)
+                    ]
+                    terms.append(evaluate_node(node, args, self.dtype))
+            return np.sum(terms, axis=0) if terms else None
+        if node.is_elementwise and not is_linear_in(node, self.varying):
+            return None
+        filled = [np.zeros((1, 1), self.dtype) if answer is None else answer for answer in given]
+        if node.op == "where":
+            filled[0] = self._held(node.args[0])
+        return np.asarray(evaluate_node(node, filled, self.dtype))
+
+
+def _is_pooled_pair(node: Node) -> bool:
+    step = node.args[0] if node.op == "result" else node
+    return step.op == "step" and step.attr.rule == "selection" and len(step.args) == 2
+
+
+def _is_spectrum(node: Node) -> bool:
+    return isinstance(node.attr, Fourier)

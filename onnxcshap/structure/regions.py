@@ -1,0 +1,110 @@
+"""Finds activations by structure: which one real or complex value each non-linear node is of.
+
+A root is a value at which an activation may begin: anything that is not elementwise, a linear
+mix of different values, or a product of different values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from onnxcshap.graph.index import Array
+from onnxcshap.graph.node import Node, ancestors, consumers, dependents
+from onnxcshap.graph.transpose import is_linear_in
+from onnxcshap.structure.forms import Meeting, moving_args
+from onnxcshap.structure.phase import Orientation, Skeleton
+
+Roots = tuple[Node, ...]
+
+CLEARLY_COMPLEX = 0.8  # of an orientation's score
+_LEANING = 0.2
+
+
+def probe_count(nodes: Sequence[Node]) -> int:
+    """Small graphs need many probes for an orientation to be clear, and can afford them."""
+    return max(1, min(32, 2**22 // (1 + sum(node.size for node in nodes))))
+
+
+def _place(node: Node) -> tuple[int, int]:
+    """Orders values by what comes first: in one tensor, or else in the graph."""
+    while node.is_elementwise and sum(bool(arg.axes) for arg in set(node.args)) == 1:
+        node = next(arg for arg in node.args if arg.axes)
+    if node.op == "take":
+        return node.args[0].serial, int(node.attr.starts[0])
+    return node.serial, 0
+
+
+def _is_spread(node: Node) -> bool:
+    return node.op == "take" and not node.attr.injective
+
+
+class Regions:
+    """`roots[node]` for each varying node, and `bent`, the nodes that are not affine in theirs."""
+
+    def __init__(
+        self, outputs: Sequence[Node], inputs: Collection[Node], seeds: Mapping[Node, Array] | None
+    ) -> None:
+        """Without seeds, only the form of the formulas can show a complex value."""
+        self.nodes = ancestors(outputs)
+        self.varying = dependents(self.nodes, inputs)
+        self.users = consumers(self.nodes)
+        self.roots: dict[Node, Roots] = {}
+        self.bent: set[Node] = set()
+        self.mixes: dict[Node, set[Node]] = {}
+        self.pairs: dict[frozenset[Node], Roots | None] = {}
+        self.skeleton = Skeleton(
+            seeds or {}, self.varying, self.bent_roots, probe_count(self.nodes), seeds is not None
+        )
+        for node in self.nodes:
+            if node in self.varying:
+                self.roots[node] = self._classify(node) if node.is_elementwise else (node,)
+                if node.op == "step" and node.attr.rule == "selection" and len(node.args) == 2:
+                    self.pairs[frozenset(node.args)] = self._real_first(*node.args)
+
+    def bent_roots(self, node: Node) -> Roots:
+        return self.roots[node] if node in self.bent else ()
+
+    def _classify(self, node: Node) -> Roots:
+        moving = moving_args(node, self.varying)
+        found = {root for arg in moving for root in self.roots[arg]}
+        if not is_linear_in(node, self.varying) or not self.bent.isdisjoint(moving):
+            roots = tuple(found) if len(found) == 1 else self._as_pair(found)
+            if roots:
+                self.bent.add(node)
+                return roots
+        elif len(found) == 1:
+            return tuple(found)
+        else:
+            self.mixes[node] = found
+        return (node,)
+
+    def _as_pair(self, found: set[Node]) -> Roots | None:
+        # In z · σ(Re z + Im z), the mix is inside the activation, since its own terms meet it.
+        while inner := [mix for mix in found if self._mixes_any(mix, found)]:
+            latest = max(inner, key=lambda mix: mix.serial)
+            found = (found - {latest}) | self.mixes[latest]
+        if len(found) != 2:
+            return None
+        key = frozenset(found)
+        if key not in self.pairs:
+            a, b = sorted(found, key=_place)
+            complex_ = _is_spread(a) == _is_spread(b) and (
+                Meeting(a, b, self.users, self.varying).is_complex()
+                or self.orientation(a, b).exceeds(CLEARLY_COMPLEX)
+            )
+            self.pairs[key] = self._real_first(a, b) if complex_ else None
+        return self.pairs[key]
+
+    def _mixes_any(self, mix: Node, others: set[Node], depth: int = 3) -> bool:
+        terms = self.mixes.get(mix, set()) if depth else set()
+        return any(term in others or self._mixes_any(term, others, depth - 1) for term in terms)
+
+    def orientation(self, a: Node, b: Node) -> Orientation:
+        return Orientation.of(*self.skeleton.answers(a, b))
+
+    def _real_first(self, a: Node, b: Node) -> Roots:
+        orientation = self.orientation(a, b)
+        if orientation.exceeds(_LEANING):
+            return (a, b) if orientation.score > 0 else (b, a)
+        real = Meeting(a, b, self.users, self.varying).real_part_of_angle() or min(a, b, key=_place)
+        return (a, b) if real is a else (b, a)

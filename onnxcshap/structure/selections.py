@@ -1,0 +1,101 @@
+"""Turns all that one key selects into one step, whose players are the complex values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxcshap.graph.formula import where
+from onnxcshap.graph.index import Array, positions
+from onnxcshap.graph.node import Node, ancestors, originating_in
+from onnxcshap.graph.primitives import (
+    Function,
+    Reduction,
+    Step,
+    constant,
+    inside_scans,
+    reduce,
+    substitute,
+    take,
+)
+from onnxcshap.structure.forms import is_function_of, magnitude_parts, moving_args
+
+UNROLLED_PLAYERS = 9  # up to 3×3, a window's code is written out player by player
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """In each window, the parts at the position with the greatest key; of equal keys, the first."""
+
+    table: Array  # (players, windows): positions, or padding
+    key: Function  # of the parts
+    by_magnitude: bool = False
+
+    def key_of(self, parts: Sequence[Node], table: Array) -> Node:
+        """The key of parts taken through this table. Padding never wins."""
+        return where(constant(table >= 0), self.key(*parts)[0], -math.inf)
+
+    def _winners(self, *parts: Node) -> list[Node]:
+        players, windows = self.table.shape
+        if players > UNROLLED_PLAYERS:
+            candidates = [take(part, self.table) for part in parts]
+            keys, rows = self.key_of(candidates, self.table), positions(players, windows)
+            window, earliness = rows % windows, constant(-(rows // windows))
+            tied = keys.equals(take(reduce("max", keys, rows), window))
+            first = reduce("max", where(tied, earliness, -players), rows)
+            wins = earliness.equals(take(first, window))
+            return [reduce("add", where(wins, part, 0), rows) for part in candidates]
+        best = [take(part, self.table[0]) for part in parts]
+        best_key = self.key_of(best, self.table[0])
+        for row in self.table[1:]:
+            rival = [take(part, row) for part in parts]
+            rival_key = self.key_of(rival, row)
+            wins = rival_key > best_key
+            best = [where(wins, new, old) for new, old in zip(rival, best, strict=True)]
+            best_key = where(wins, rival_key, best_key)
+        return best
+
+    def __call__(self, *parts: Node) -> list[Node]:
+        body = Function.traced(self._winners, [max(part.size for part in parts)] * len(parts))
+        return Step("selection", body, (self.table.shape[1],) * len(parts), self)(*parts)
+
+
+def _magnitude_behind(key: Node) -> tuple[Node, Node] | None:
+    moving = {node for node in ancestors([key], lambda n: not n.is_elementwise) if node.axes}
+    while key.is_elementwise and len(args := moving_args(key, moving)) == 1:
+        key = args[0]
+    return magnitude_parts(key, moving)
+
+
+def _parts(key: Node, values: Sequence[Node]) -> Sequence[Node]:
+    """The values that the key and all that it selects are formulas of."""
+    others = [value for value in values if not is_function_of(value, [key])]
+    pair = _magnitude_behind(key)
+    if others and pair and all(is_function_of(node, pair) for node in (key, *values)):
+        return pair
+    return others if others and is_function_of(key, others) else [key, *others]
+
+
+def find_selections(outputs: Sequence[Node]) -> list[Node]:
+    """Replaces each `select` node by a step's result.
+
+    Selection commutes with elementwise formulas, so a pool that gathers the angle and rebuilds
+    the value from it becomes the same step as one that gathers the parts.
+    """
+    outputs = inside_scans(outputs, find_selections)
+    while selects := [node for node in ancestors(outputs) if node.op == "select"]:
+        key: Node = selects[0].args[0]
+        windows: Reduction = selects[0].attr
+        group = [node for node in selects if node.args[0] is key and node.attr == windows]
+        values = [node.args[1] for node in group]
+        parts = _parts(key, values)
+        table = np.reshape(windows.index.dense(), (windows.rows, -1))
+        by_magnitude = set(parts) == set(_magnitude_behind(key) or ())
+        with originating_in(selects[0].origin):
+            winners = Selection(table, Function.between(parts, [key]), by_magnitude)(*parts)
+            selected = substitute(values, dict(zip(parts, winners, strict=True)))
+        outputs = substitute(outputs, dict(zip(group, selected, strict=True)))
+    return outputs

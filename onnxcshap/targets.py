@@ -1,0 +1,126 @@
+"""What to explain: each target is a weighted sum of the model's outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onnxcshap.errors import InputError
+from onnxcshap.graph.index import Array
+
+
+@dataclass(frozen=True)
+class PerSample:
+    """One flat index for each sample, such as its label."""
+
+    indices: ArrayLike
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One output less another: why this class and not that one."""
+
+    first: int
+    second: int
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A weighted sum over the output, such as a region of an image or a band of a spectrum.
+
+    The array has the output's shape, or is flat; a leading axis makes several targets.
+    """
+
+    weights: ArrayLike
+
+
+TargetsLike = int | Sequence[int] | Array | str | PerSample | Difference | Weights | None
+
+
+@dataclass(frozen=True)
+class Targets:
+    """`indices` is (samples, targets). `weights`, if any, is (targets, outputs) for all samples."""
+
+    indices: Array
+    weights: Array | None = None
+
+    def of_samples(self, chosen: slice | Array) -> Targets:
+        return Targets(self.indices[chosen], self.weights)
+
+    def pick(self, outputs: Array) -> Array:
+        """Each target's value, from outputs of shape (samples, outputs) or (outputs,)."""
+        rows = np.broadcast_to(outputs, (len(self.indices), outputs.shape[-1]))
+        if self.weights is None:
+            return np.take_along_axis(rows, self.indices, 1)
+        return np.asarray(rows @ self.weights.T)
+
+    def bound(self, magnitudes: Array) -> Array:
+        """The most that each target could be, with outputs of these magnitudes."""
+        return Targets(self.indices, None if self.weights is None else abs(self.weights)).pick(
+            magnitudes
+        )
+
+    def dense(self, columns: slice, outputs: int) -> Array:
+        """The weights of some targets, as (samples, targets, outputs)."""
+        indices = self.indices[:, columns]
+        if self.weights is None:
+            return np.asarray(indices[..., None] == np.arange(outputs), np.float32)
+        return np.broadcast_to(self.weights[columns], (*indices.shape, outputs))
+
+
+def _indices(given: Any, outputs: int) -> Array:
+    try:
+        indices = np.asarray(given)
+    except ValueError:
+        indices = np.array(None)
+    if indices.size == 0 or indices.dtype.kind not in "iu":
+        raise InputError(
+            "targets must be an index, a list of indices, 'all', or a PerSample, Difference or "
+            f"Weights, not {str(given)[:60]!r}"
+        )
+    outside = indices[(indices < 0) | (indices >= outputs)]
+    if outside.size:
+        raise InputError(f"target {outside[0]} is out of range: the outputs are 0 to {outputs - 1}")
+    return indices.astype(np.int64)
+
+
+def _weights(given: ArrayLike, shape: tuple[int, ...], is_complex: bool) -> Array:
+    weights, size = np.asarray(given), int(np.prod(shape))
+    if weights.dtype.kind not in "biuf" + "c" * is_complex or not np.isfinite(weights).all():
+        raise InputError("a target's weights must be finite numbers, and real for a real output")
+    squeezed, wanted = (tuple(dim for dim in s if dim != 1) for s in (weights.shape, shape))
+    several = weights.ndim > 1 and squeezed[1:] in (wanted, (size,))
+    if weights.size == 0 or not (squeezed in (wanted, (size,)) or several):
+        raise InputError(
+            f"a target's weights have shape {weights.shape}, but the output has {shape}"
+        )
+    return weights.reshape(-1, size).astype(np.result_type(weights, np.float64))
+
+
+def resolve_targets(
+    given: TargetsLike, samples: int, shape: tuple[int, ...], is_complex: bool
+) -> Targets | None:
+    """None stands for each sample's top output, which only the forward pass can tell."""
+    outputs, weights = int(np.prod(shape)), None
+    if given is None:
+        return None
+    if isinstance(given, Weights):
+        weights = _weights(given.weights, shape, is_complex)
+        indices = np.full(len(weights), -1)
+    elif isinstance(given, Difference):
+        first, second = _indices([given.first, given.second], outputs)
+        indices, weights = np.array([first]), np.zeros((1, outputs))
+        weights[0, first] += 1
+        weights[0, second] -= 1
+    elif isinstance(given, PerSample):
+        indices = _indices(given.indices, outputs).reshape(-1, 1)
+    else:
+        everything = isinstance(given, str) and given == "all"
+        indices = np.arange(outputs) if everything else np.atleast_1d(_indices(given, outputs))
+    if indices.ndim > 2 or (indices.ndim == 2 and len(indices) != samples):
+        raise InputError(f"there are {samples} samples, but targets for {len(indices)}")
+    return Targets(np.broadcast_to(indices, (samples, indices.shape[-1])), weights)
