@@ -55,7 +55,8 @@ def unpack_complex(
         if not fitting:
             declared = {port.name: port.dims for port in model.inputs if name in (None, port.name)}
             raise InputError(
-                f"the {role} is complex, of shape {complex_[name].shape}, which fits no layout of {declared}"
+                f"the {role} is complex, of shape {complex_[name].shape}, "
+                f"which fits no layout of {declared}"
             )
         real |= fitting[0].packed(complex_[name])
     hints = []
@@ -71,7 +72,8 @@ def unpack_complex(
         if len(chosen) != 1:
             raise InputError(
                 f"the {role} is complex, but the graph does not show that its shape "
-                f"{complex_[name].shape} has one layout; set the layout to one of {listed(chosen or fitting)}"
+                f"{complex_[name].shape} has one layout; "
+                f"set the layout to one of {listed(chosen or fitting)}"
             )
         real |= chosen[0].packed(complex_[name])
     return real, hints

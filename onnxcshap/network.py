@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,10 +47,10 @@ def _possible_partner(model: Model) -> list[str]:
 
 def _lower_outputs(model: Model, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     names = [model.outputs[0].name, *_possible_partner(model)]
-    try:
-        return dict(zip(names, lower(model, inputs, names), strict=True))
-    except UnsupportedError:
-        return {names[0]: lower(model, inputs, names[:1])[0]}
+    if len(names) > 1:
+        with contextlib.suppress(UnsupportedError):  # it is no partner if it has no rule
+            return dict(zip(names, lower(model, inputs, names), strict=True))
+    return {names[0]: lower(model, inputs, names[:1])[0]}
 
 
 def _lower_example(

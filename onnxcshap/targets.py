@@ -105,7 +105,9 @@ def resolve_targets(
     given: TargetsLike, samples: int, shape: tuple[int, ...], is_complex: bool
 ) -> Targets | None:
     """None stands for each sample's top output, which only the forward pass can tell."""
-    outputs, weights = int(np.prod(shape)), None
+    outputs = int(np.prod(shape))
+    indices: Array
+    weights: Array | None = None
     if given is None:
         return None
     if isinstance(given, Weights):

@@ -71,7 +71,7 @@ def _along(site: Site, orders: Sequence[Sequence[int]]) -> list[Node]:
 
 @rule("activation")
 def activation(site: Site) -> list[Node]:
-    """Equation 15. With z = Re x + i·Im r, the real part gives g(z) − g(r), the other g(x) − g(z)."""
+    """Equation 15: with z = Re x + i·Im r, the parts give g(z) − g(r) and g(x) − g(z)."""
     return _along(site, site.orders())
 
 

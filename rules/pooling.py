@@ -16,13 +16,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxcshap.rules.sorted_pooling import large_selection
-
 from onnxcshap.graph.formula import finite_or_zero, where
 from onnxcshap.graph.node import ZERO, Node, literal
 from onnxcshap.graph.primitives import take
 from onnxcshap.methods.registry import Site, legs, rule
 from onnxcshap.structure.selections import UNROLLED_PLAYERS, Selection
+
+from .sorted_pooling import large_selection
 
 
 @dataclass(frozen=True)

@@ -7,39 +7,16 @@ element for element, whatever views stand between them in the file.
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from onnxcshap.graph.index import Array, Index, inverse, positions
-from onnxcshap.graph.node import Node, ancestors, originating_in
+from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import take
+from onnxcshap.graph.restriction import restricted
 
 _Operand = tuple[Node, Array]  # a node, and the element of it at each position
-
-_restrictions: weakref.WeakKeyDictionary[Node, dict[Index, Node]] = weakref.WeakKeyDictionary()
-
-
-def restricted(node: Node, index: Index) -> Node:
-    """node[index], with the elementwise operations redone on those elements alone."""
-    if index.is_identity(node.size):
-        return node
-
-    def settled(part: Node) -> bool:
-        return not part.is_elementwise or index in _restrictions.get(part, ())
-
-    new: dict[Node, Node] = {}
-    for part in ancestors([node], settled):
-        if not part.is_elementwise:
-            new[part] = take(part, index)
-        elif settled(part):
-            new[part] = _restrictions[part][index]
-        else:
-            with originating_in(part.origin):
-                new[part] = Node.elementwise(part.op, [new[arg] for arg in part.args])
-            _restrictions.setdefault(part, {})[index] = new[part]
-    return new[node]
 
 
 def _operand_node(node: Node, elements: Array) -> Node:
@@ -57,10 +34,10 @@ def _by_source(
     kinds, starts, owners = np.zeros(1, np.int64), [], []
     for sources, ids in operands:
         starts.append(np.cumsum([0] + [max(source.size, 1) for source in sources]))
-        several = len(sources) > 1
-        owners.append(np.searchsorted(starts[-1], ids, side="right") - 1 if several else None)
-        if several:
-            kinds = kinds * len(sources) + owners[-1]
+        owner = np.searchsorted(starts[-1], ids, side="right") - 1 if len(sources) > 1 else None
+        owners.append(owner)
+        if owner is not None:
+            kinds = kinds * len(sources) + owner
     if all(owner is None for owner in owners):
         yield positions(count), [(sources[0], ids) for sources, ids in operands]
         return
@@ -89,7 +66,8 @@ def _arranged(places: Array, group: Sequence[_Operand]) -> Iterator[tuple[Array,
         if counts.max() == 2 and not (counts == 1).any():  # spread over both parts
             side = _first_of_two(ids)
     for node, ids in group:
-        if node.size == 2 and not node.axes and ids.size > 2 and ids.min() < ids.max():
+        is_mask = node.op == "constant" and node.size == 2 and 0 in node.attr.array
+        if is_mask and ids.size > 2 and ids.min() < ids.max():  # keeps one part, as (1, 0) does
             side = ids == 0
     if side is None and once:
         node, ids, counts = once[0]

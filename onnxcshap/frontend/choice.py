@@ -9,16 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.frontend.alignment import restricted
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, concatenate, located
 from onnxcshap.frontend.windows import Windows, sum_over
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.index import PAD, Array, Index, inverse, positions
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import Reduction
+from onnxcshap.graph.primitives import Reduction, pack
+from onnxcshap.graph.restriction import restricted
 
 _MAX_PARTS = 2
+
+
+def _formula_at(tensor: Tensor, elements: Array) -> Node:
+    """These elements, with their formula in view: a key and the parts that it is of then match."""
+    pieces = tensor.view(lambda a: a.ravel()[elements]).addressed().pieces()
+    return pack([(restricted(node, Index(ids)), at) for node, at, ids in pieces], elements.size)
 
 
 class Contest:
@@ -33,9 +39,10 @@ class Contest:
         """The key on the elements that take part, and each member's place in it."""
         node, ids = located(self.windows.tensor)
         table = np.where(self.members < 0, PAD, ids.ravel()[self.members])
-        seated = np.zeros(node.size + 1, bool)
-        seated[table] = True
-        key = restricted(node, Index(np.flatnonzero(seated[:-1])))
+        element_at = np.full(node.size + 1, PAD, np.int32)  # the extra entry is for padding
+        element_at[table] = self.members
+        seated = element_at >= 0
+        key = _formula_at(self.windows.tensor, element_at[seated])
         return key, np.where(table < 0, PAD, np.cumsum(seated)[table] - 1)
 
     def _select(self, values: Node, dtype: Any) -> Tensor:
@@ -89,8 +96,7 @@ class Contest:
         element_at[seats] = elements
         if (element_at[seats] != elements)[seats >= 0].any():
             return None
-        node, ids = located(data.view(lambda a: a.ravel()[element_at[:-1]]))
-        return self._select(restricted(node, Index(ids)), data.dtype)
+        return self._select(_formula_at(data, element_at[:-1]), data.dtype)
 
 
 @dataclass(eq=False)

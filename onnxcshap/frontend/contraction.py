@@ -62,7 +62,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.shape[-1] <= 2:  # may be a pair axis
         return sum_over(a[..., None] * b[..., None, :, :], [-2])[..., 0, :]
     factors = [flat_node(t.broadcast_to([*stack, *t.shape[-2:]])) for t in (a, b)]
-    routine = MatMul(math.prod(stack), *a.shape[-2:], b.shape[-1])
+    routine = MatMul(math.prod(stack), a.shape[-2], a.shape[-1], b.shape[-1])
     return from_node(routine(*factors), shape, a.dtype)
 
 

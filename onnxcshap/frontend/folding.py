@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import onnx
 
@@ -19,7 +20,7 @@ def fold(node: OnnxNode, *inputs: Tensor | None) -> list[Tensor]:
     from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
     feeds = {f"x{i}": tensor.value for i, tensor in enumerate(inputs) if tensor is not None}
-    attrs = {
+    attrs: dict[str, Any] = {
         name: onnx.numpy_helper.from_array(value.value) if isinstance(value, Constant) else value
         for name, value in node.attrs.items()
     }

@@ -71,7 +71,7 @@ class Tensor(Formula):
         if is_integer(dtype) and not is_integer(self.dtype) and self.dtype != np.bool_:
             tensor = self.apply("trunc")
         elif not is_integer(dtype) and dtype.itemsize < 4 and self.dtype != np.bool_:
-            narrow = ml_dtypes.finfo(dtype)
+            narrow = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
             tensor = rounded(self.retyped(np.float32), narrow.nmant + 1, narrow.minexp)
         return tensor.retyped(dtype)
 
@@ -191,8 +191,8 @@ class Addressed(Tensor):
         middle = [(dim - 1) // 2 for dim in self.shape]
 
         def stride(axis: int) -> float:
-            line = self.ids[(*middle[:axis], slice(None), *middle[axis + 1 :])]
-            steps = np.abs(np.diff(line))
+            line: Any = (*middle[:axis], slice(None), *middle[axis + 1 :])
+            steps = np.abs(np.diff(self.ids[line]))
             return float(steps[steps > 0].min()) if steps.any() else math.inf
 
         return sorted(range(self.ndim), key=lambda axis: -stride(axis))

@@ -63,6 +63,9 @@ MEANINGS: dict[str, Callable[..., Any]] = {
 TRUTH_VALUED = frozenset({"less", "less_equal", "equal", "and", "or", "not"})
 
 
+F = TypeVar("F", bound="Formula")
+
+
 class Formula:
     """Operators for anything that can apply an elementwise operation."""
 
@@ -103,7 +106,7 @@ class Formula:
     def __neg__(self) -> Self:
         return self.apply("neg")
 
-    def __abs__(self) -> Self:
+    def __abs__(self: F) -> F:
         return self.apply("abs")
 
     def __lt__(self, other: Self | float) -> Self:
@@ -131,10 +134,7 @@ class Formula:
         return self.apply("equal", other)
 
     def is_finite(self) -> Self:
-        return abs(self) < math.inf
-
-
-F = TypeVar("F", bound=Formula)
+        return self.apply("abs") < math.inf
 
 
 def where(condition: F, chosen: F | float, otherwise: F | float) -> F:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -52,9 +53,7 @@ class Layer:
 
     def __repr__(self) -> str:
         groups, taps, fan_in, fan_out = self.weights.shape
-        return f"{groups * fan_in}→{groups * fan_out}, {taps} taps" + f", {groups} groups" * (
-            groups > 1
-        )
+        return f"{groups} × {fan_in}→{fan_out} channels, {taps} taps"
 
     @property
     def size(self) -> int:
@@ -76,7 +75,7 @@ class Layer:
         groups, _, fan_in, _ = self.weights.shape
         x = x.reshape(-1, self.stencil.inputs, groups, fan_in).transpose(2, 0, 1, 3)
         x = np.concatenate([x, np.zeros_like(x[:, :, :1])], axis=2)
-        y = sum(
+        y: Any = sum(
             x[:, :, reads].reshape(groups, -1, fan_in) @ np.array(self.weights[:, tap], x.dtype)
             for tap, reads in enumerate(self.stencil.table.T)
         )

@@ -40,7 +40,10 @@ class Numbers:
 def _period(values: Array) -> int:
     returns = np.flatnonzero(values == values[0])
     for period in returns[(returns >= _SHORT_RUN) & (values.size % np.maximum(returns, 1) == 0)]:
-        if values[period + 1 - values.size] == values[1] and (values[period:] == values[:-period]).all():
+        if (
+            values[period + 1 - values.size] == values[1]
+            and (values[period:] == values[:-period]).all()
+        ):
             return int(period)
     return values.size
 
@@ -55,7 +58,9 @@ def constant(values: Array) -> Node:
     stored = Node("constant", (), period, Numbers(flat[:period].tobytes(), flat.dtype))
     if period == flat.size:
         return stored
-    return Node("take", (stored,), flat.size, Index(np.tile(positions(period), flat.size // period)))
+    return Node(
+        "take", (stored,), flat.size, Index(np.tile(positions(period), flat.size // period))
+    )
 
 
 def sized(node: Node, size: int) -> Node:

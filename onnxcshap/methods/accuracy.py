@@ -98,8 +98,8 @@ def diagnose(
                     f"the model is not finite at sample {number}, from {node.origin} on"
                 )
             return InputError(
-                f"the model is not finite at reference {i}, from {node.origin} on; give a background "
-                "of realistic samples (with none, the one reference is all zeros)"
+                f"the model is not finite at reference {i}, from {node.origin} on; "
+                "give a background of realistic samples (with none, the one reference is all zeros)"
             )
     losses = (_first_loss(network, x, r, settings) for r in references)
     lost = next(filter(None, losses), None)
@@ -109,5 +109,6 @@ def diagnose(
         else "rounding adds up over the whole model"
     )
     return LocalAccuracyError(
-        f"the contributions of sample {number} do not sum to the change in the output, even in float64: {cause}"
+        f"the contributions of sample {number} do not sum to the change in the output, "
+        f"even in float64: {cause}"
     )

@@ -37,7 +37,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Operand:
-    """Where a layer's input or output is: its slot, offset and step in bytes; its stride in elements."""
+    """Where a layer reads or writes. Offset and step are in bytes, and the stride in elements."""
 
     slot: int
     offset: int

@@ -172,7 +172,8 @@ def _bind(
     stretches: list[Stretch] = []
     items: Iterator[Any] = _Binder(resources, counts, offsets).unrolled(operations)
     for is_library, run in itertools.groupby(items, callable):
-        stretches += run if is_library else [resources.device.stretch(list(run))]
+        members = list(run)
+        stretches += members if is_library else [resources.device.stretch(members)]
     return stretches, size
 
 

@@ -11,7 +11,7 @@ _SHARED_WEIGHTS = 2**23  # bytes; threads share a tile, and so one pass, over we
 
 
 def even_slices(count: int, most: int, multiple: int = 1) -> list[slice]:
-    """Slices of near-equal length up to `most`; as many as a multiple of `multiple`, if possible."""
+    """Near-equal slices no longer than `most`, their number a `multiple` where it can be."""
     pieces = -(-count // max(most, 1))
     pieces = min(count, -(-pieces // multiple) * multiple)
     return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]

@@ -41,7 +41,8 @@ def seeds(
 def _feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
     """Whether the first layer to mix the parts is a complex product.
 
-    Its results then pair off as s and ±i·s, so their squares cancel: within one node, or two.
+    Its results then pair off as s and ±i·s, so |s|·s² cancels: within one node, or two. (Plain
+    squares would also cancel after any orthogonal map, such as the DFT of a real signal.)
     """
     skeleton = Skeleton(given, regions.varying, regions.bent_roots, 1, False, np.float64)
     past_mixing: set[Node] = set()
@@ -61,7 +62,7 @@ def _feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
         if mixed.any():
             past_mixing.add(node)
             values = as_complex(answer[:, mixed])[0]
-            square, energy = values @ values, np.vdot(values, values).real
+            square, energy = (abs(values) * values**2).sum(), (abs(values) ** 3).sum()
             if np.abs(square + np.array(squares)).min() < _ROUNDING * energy:
                 return True
             squares.append(square)

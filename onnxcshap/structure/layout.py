@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,8 @@ class Layout:
             "halves": (slice(half), slice(half, None)),
             "interleaved": (slice(0, None, 2), slice(1, None, 2)),
         }[self.kind]
-        return array[(..., real, *after)], array[(..., imaginary, *after)]
+        keys: list[Any] = [(..., part, *after) for part in (real, imaginary)]
+        return array[keys[0]], array[keys[1]]
 
     def packed_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of the real array that holds a complex one."""
@@ -110,13 +112,14 @@ def parse_layouts(text: str, shapes: Shapes) -> list[Layout]:
     choices = list(possible_layouts(shapes))
     for layout in choices:
         shape = shapes[layout.names[0]]
-        if layout.kind == kind == "inputs":
+        if layout.kind == "inputs":
             for names in (layout.names, layout.names[::-1]):
-                if rest in ("", ",".join(names)):
+                if kind == "inputs" and rest in ("", ",".join(names)):
                     return [Layout(kind, names)]
-        elif rest in (str(layout.axis), str(layout.axis + len(shape))) and kind != "inputs":
-            if kind == layout.kind or (layout.kind == "axis" and kind in ("halves", "interleaved")):
-                return [Layout(kind, layout.names, layout.axis)]
+        elif rest in (str(layout.axis), str(layout.axis + len(shape))) and (
+            kind == layout.kind or (layout.kind == "axis" and kind in ("halves", "interleaved"))
+        ):
+            return [Layout(kind, layout.names, layout.axis)]
     raise InputError(
         f"the layout {text!r} does not fit the model; the choices are {listed(choices)}"
     )

@@ -7,7 +7,6 @@ the complex products are spelled, and a 2×2 whitening shears the two but keeps 
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -41,7 +40,7 @@ class Orientation:
         with np.errstate(all="ignore"):
             weights = np.abs(u * v)
             score = float((u * v.conj()).imag.sum() / weights.sum())
-        return cls(score, np.count_nonzero(weights)) if math.isfinite(score) else cls(0, 0)
+        return cls(score, int(np.count_nonzero(weights))) if math.isfinite(score) else cls(0, 0)
 
     def exceeds(self, level: float) -> bool:
         """Whether the score's size is above this level, and is no accident of the probes."""
@@ -60,26 +59,38 @@ def turned(answer: Array) -> Array:
     return np.concatenate([imaginary, -real])
 
 
-def _followed_root(node: Node, roots: Sequence[Node]) -> tuple[int, float]:
-    """Which root an elementwise formula mostly rises or falls with, and which of the two."""
-    rng = np.random.default_rng(0)
-    points = rng.uniform(0.5, 1, (len(roots), 32)) * np.logspace(-2, 2, 32)
-    signs = np.array(list(itertools.product([1, -1], repeat=len(roots)))).T
-    values = {
-        root: np.outer(s, p).reshape(-1, 1) for root, s, p in zip(roots, signs, points, strict=True)
-    }
+def _values_at(node: Node, roots: Sequence[Node], points: Array) -> Array:
+    """An elementwise formula at each of these (points, roots), for every element."""
+    values = {root: column[:, None] for root, column in zip(roots, points.T, strict=True)}
     for leaf in ancestors([node], lambda n: n in roots or not n.is_elementwise):
-        if leaf not in values and not leaf.is_elementwise:
-            values[leaf] = np.ones((1, 1)) if leaf.axes else evaluate([leaf], {})[0][:, :1]
-    table = np.nan_to_num(evaluate([node], values)[0]).reshape(*[2] * len(roots), -1)
-    with np.errstate(over="ignore"):
-        trends = [-np.sign(np.diff(table, axis=k)).mean() for k in range(len(roots))]
-    best = int(np.argmax(np.abs(trends)))
-    return best, float(np.sign(trends[best])) if abs(trends[best]) > 0.05 else 0
+        if leaf.axes and leaf not in values and not leaf.is_elementwise:
+            values[leaf] = np.ones((1, 1))  # a fixed input
+    return evaluate([node], values)[0]
+
+
+def _slopes(node: Node, roots: Sequence[Node]) -> Array:
+    """How a formula passes on each root: (roots, elements).
+
+    One of a real value rises or falls with it. One of a complex value is linearised near the
+    positive real axis, at the first magnitude where it is alive, unless it is blind to phase.
+    """
+    if len(roots) == 1:
+        below, above = np.split(_values_at(node, roots, np.array([[-9, -1, 9, 1.0]]).T), 2)
+        return np.asarray(np.sign(np.sign(np.nan_to_num(above - below)).sum(0, keepdims=True)))
+    slopes = np.zeros((2, 1))
+    for size in (2, 20, 200):
+        points = size * np.array([[1, 0.25], [1.01, 0.25], [1, 0.26], [-0.25, 1], [-1, -0.25]])
+        values = _values_at(node, roots, points)
+        blind = np.isclose(values[3:], values[0], 1e-9, 0).all(0)
+        found = np.where(blind, 0, np.nan_to_num(values[1:3] - values[0]) / (0.01 * size))
+        slopes = np.where(slopes.any(0), slopes, found)
+        if slopes.any(0).all():
+            break
+    return slopes
 
 
 class Skeleton:
-    """Sends answers through a graph in which each activation passes on the part that it follows.
+    """Sends answers through a graph in which each activation is made linear.
 
     `roots_of(node)` gives what a node inside an activation depends on, real part first.
     With `reseed`, each known complex value starts afresh, so that nothing fades with depth.
@@ -142,10 +153,17 @@ class Skeleton:
     def answer(self, node: Node) -> Answer:
         """One node's answer, from those of the nodes that it needs."""
         if roots := self.roots_of(node):
-            part, direction = _followed_root(node, roots)
             renewed = self.reseed and len(roots) == 2
-            followed = self._fresh(roots, node.size, part) if renewed else self.known[roots[part]]
-            return None if followed is None or not direction else followed * direction
+            given = [
+                self._fresh(roots, node.size, k) if renewed else self.known[root]
+                for k, root in enumerate(roots)
+            ]
+            if all(answer is None for answer in given):
+                return None
+            with np.errstate(all="ignore"):
+                slopes: Array = _slopes(node, roots).astype(self.dtype)
+            terms = [a * s for a, s in zip(given, slopes, strict=True) if a is not None and s.any()]
+            return np.sum(terms, axis=0) if terms else None
         if self.reseed and _is_pooled_pair(node):
             return self._fresh(node.args[0], node.size, node.attr)
         if self.reseed and _is_spectrum(node):

@@ -8,19 +8,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxcshap.graph.evaluate import evaluate_node
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import Array, positions
-from onnxcshap.graph.node import Node, ancestors, originating_in
+from onnxcshap.graph.index import PAD, Array, Index, positions
+from onnxcshap.graph.node import Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import (
     Function,
     Reduction,
     Step,
     constant,
     inside_scans,
+    pack,
     reduce,
     substitute,
     take,
 )
+from onnxcshap.graph.restriction import restricted
 from onnxcshap.structure.forms import is_function_of, magnitude_parts, moving_args
 
 UNROLLED_PLAYERS = 9  # up to 3×3, a window's code is written out player by player
@@ -70,6 +73,34 @@ def _magnitude_behind(key: Node) -> tuple[Node, Node] | None:
     return magnitude_parts(key, moving)
 
 
+def _over_whole(key: Node, values: Sequence[Node]) -> list[Node] | None:
+    """The key and values as formulas of one complex tensor, where that is a concatenation and
+    each of its pieces has had its magnitude taken apart."""
+    params = variable("real", 1), variable("imaginary", 1)
+    pairs, formulas = [], set()
+    for piece, place in zip(key.args, key.attr, strict=True):
+        pair = _magnitude_behind(piece)
+        shares = [piece, *[_share(value, place) for value in values]]
+        if not pair or not all(is_function_of(share, pair) for share in shares):
+            return None
+        pairs.append(pair)
+        formulas.add(tuple(substitute(shares, dict(zip(pair, params, strict=True)))))
+    parts = [
+        pack(list(zip(part, key.attr, strict=True)), key.size) for part in zip(*pairs, strict=True)
+    ]
+    return Function(params, formulas.pop())(*parts) if len(formulas) == 1 else None
+
+
+def _share(value: Node, place: Index) -> Node:
+    """value[place], with its formula in view even if it is a part of one piece of a pack."""
+    for piece, filled in zip(value.args, value.attr, strict=True) if value.op == "pack" else ():
+        element_at = np.full(value.size, PAD, np.int32)
+        element_at[filled.dense()] = positions(filled.size)
+        if (elements := element_at[place.dense()]).min() >= 0:
+            return restricted(piece, Index(elements))
+    return restricted(value, place)
+
+
 def _parts(key: Node, values: Sequence[Node]) -> Sequence[Node]:
     """The values that the key and all that it selects are formulas of."""
     others = [value for value in values if not is_function_of(value, [key])]
@@ -77,6 +108,21 @@ def _parts(key: Node, values: Sequence[Node]) -> Sequence[Node]:
     if others and pair and all(is_function_of(node, pair) for node in (key, *values)):
         return pair
     return others if others and is_function_of(key, others) else [key, *others]
+
+
+def _rebuilt_parts(outputs: Sequence[Node], parts: Sequence[Node]) -> dict[Node, Node]:
+    """The nodes that only give a part back, as |z|·cos(arg z) does, and that part."""
+    points = np.random.default_rng(0).standard_normal((2, 64, 1)) * np.logspace(-3, 6, 64)[:, None]
+    values = dict(zip(parts, points, strict=True))
+    found = {}
+    for node in ancestors(outputs):
+        if node.op == "literal" or (node.is_elementwise and set(node.args) <= values.keys()):
+            with np.errstate(all="ignore"):
+                values[node] = evaluate_node(node, [values[arg] for arg in node.args])
+            for part in parts:  # to within a float32 π
+                if (abs(values[node] - values[part]) <= 3e-7 * np.hypot(*points)).all():
+                    found[node] = part
+    return found
 
 
 def find_selections(outputs: Sequence[Node]) -> list[Node]:
@@ -91,6 +137,8 @@ def find_selections(outputs: Sequence[Node]) -> list[Node]:
         windows: Reduction = selects[0].attr
         group = [node for node in selects if node.args[0] is key and node.attr == windows]
         values = [node.args[1] for node in group]
+        if key.op == "pack" and set(values) != {key}:
+            key, *values = _over_whole(key, values) or [key, *values]
         parts = _parts(key, values)
         table = np.reshape(windows.index.dense(), (windows.rows, -1))
         by_magnitude = set(parts) == set(_magnitude_behind(key) or ())
@@ -98,4 +146,6 @@ def find_selections(outputs: Sequence[Node]) -> list[Node]:
             winners = Selection(table, Function.between(parts, [key]), by_magnitude)(*parts)
             selected = substitute(values, dict(zip(parts, winners, strict=True)))
         outputs = substitute(outputs, dict(zip(group, selected, strict=True)))
+        if by_magnitude and not set(parts) <= set(values):
+            outputs = substitute(outputs, _rebuilt_parts(outputs, winners))
     return outputs

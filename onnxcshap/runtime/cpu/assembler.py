@@ -46,8 +46,12 @@ class Assembler:
     def int(self, op: str, a: object, b: object) -> str:
         return self.let(f"{op} i64 {a}, {b}")
 
+    def select(self, condition: str, kind: str, a: object, b: object) -> str:
+        test = self.mask if kind == self.vector else "i1"
+        return self.let(f"select {test} {condition}, {kind} {a}, {kind} {b}")
+
     def smaller(self, a: object, b: object) -> str:
-        return self.let(f"select i1 {self.int('icmp slt', a, b)}, i64 {a}, i64 {b}")
+        return self.select(self.int("icmp slt", a, b), "i64", a, b)
 
     def offset(self, kind: str, pointer: str, count: object) -> str:
         return self.let(f"getelementptr {kind}, ptr {pointer}, i64 {count}")
@@ -136,5 +140,6 @@ class Assembler:
             "define void @kernel(ptr %arguments, ptr %slots, i64 %turn, i64 %begin, i64 %end) #0 {"
         )
         bits = 8 * self.dtype.itemsize * self.lanes
-        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        attributes = f"attributes #0 = {{ nounwind {widths} }}"
         return "\n".join([*self.globals, head, "entry:", *self.lines, "ret void", "}", attributes])

@@ -56,7 +56,7 @@ class _Cursor:
             present = asm.int("icmp sge", entry, 0)
             mask = self._both(asm.splat("i1", present))
             # Masked lanes that point outside mapped memory are harmless, but very slow.
-            entry = asm.let(f"select i1 {present}, i64 {entry}, i64 0")
+            entry = asm.select(present, "i64", entry, 0)
         if pattern.mode == "run":
             entry = asm.int("add", entry, self.column)
         return asm.offset(asm.scalar, start, entry), mask
@@ -75,11 +75,7 @@ class _Cursor:
         if pattern.mode != "same":
             return asm.load(pointer, mask, fill)
         value = asm.splat(asm.scalar, asm.read(asm.scalar, pointer, 0))
-        return (
-            asm.let(f"select {asm.mask} {mask}, {asm.vector} {value}, {asm.vector} {fill}")
-            if pattern.padded
-            else value
-        )
+        return asm.select(mask, asm.vector, value, fill) if mask else value
 
     def load(self, access: int, start: str) -> str:
         asm, pattern = self.asm, self.code.patterns[access]

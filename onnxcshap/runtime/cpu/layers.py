@@ -42,9 +42,8 @@ def _source(
 
     def row_pointer(base: str, table: str, position: int, otherwise: str) -> str:
         offset = asm.read("i64", table, position)
-        return asm.let(
-            f"select i1 {asm.int('icmp sge', offset, 0)}, ptr {asm.offset(scalar, base, offset)}, ptr {otherwise}"
-        )
+        present = asm.int("icmp sge", offset, 0)
+        return asm.select(present, "ptr", asm.offset(scalar, base, offset), otherwise)
 
     with asm.loop("%begin", "%end") as unit:
         chunk, number = (asm.int(op, unit.counter, all_panels) for op in ("udiv", "urem"))
@@ -88,7 +87,7 @@ def _source(
             ]
             for i in range(rows):
                 row = row_pointer(target, entry, 3 + i, spare)
-                so_far = asm.let(f"select i1 {is_first}, ptr {panel_bias}, ptr {row}")
+                so_far = asm.select(is_first, "ptr", panel_bias, row)
                 for j, mask in enumerate(masks):
                     before = asm.load(asm.offset(asm.vector, so_far, j), mask)
                     value = asm.let(f"fadd {asm.vector} {before}, {tap.values[i * vectors + j]}")

@@ -16,4 +16,4 @@ _LINE = 64
 def aligned_zeros(shape: Sequence[int], dtype: Any) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + _LINE, np.uint8)
-    return raw[-raw.ctypes.data % _LINE :][:size].view(dtype).reshape(shape)
+    return np.reshape(raw[-raw.ctypes.data % _LINE :][:size].view(dtype), shape)

@@ -27,9 +27,7 @@ class Vector(Formula):
         asm = self.asm
         if not self.is_mask:
             return self.name
-        return asm.let(
-            f"select {asm.mask} {self.name}, {asm.vector} {asm.number(1)}, {asm.vector} zeroinitializer"
-        )
+        return asm.select(self.name, asm.vector, asm.number(1), "zeroinitializer")
 
     @property
     def mask(self) -> str:
@@ -60,8 +58,7 @@ class Vector(Formula):
         if op in FLOAT32 and asm.scalar == "float":
             return FLOAT32[op](*args)
         if op == "where":
-            choice = f"select {asm.mask} {a.mask}, {asm.vector} {args[1].numbers}, {asm.vector} {b.numbers}"
-            return Vector(asm, asm.let(choice))
+            return Vector(asm, asm.select(a.mask, asm.vector, args[1].numbers, b.numbers))
         return Vector(asm, _numeric(asm, op, [arg.numbers for arg in args]))
 
 
@@ -82,9 +79,8 @@ def _numeric(asm: Assembler, op: str, args: Sequence[str]) -> str:
             f"bitcast {integers} {asm.let(f'shl {integers} {biased}, splat (i32 23)')} to {vector}"
         )
     if op == "exponent":  # of a positive, normal float32
-        bits = asm.let(
-            f"lshr {integers} {asm.let(f'bitcast {vector} {args[0]} to {integers}')}, splat (i32 23)"
-        )
+        bits = asm.let(f"bitcast {vector} {args[0]} to {integers}")
+        bits = asm.let(f"lshr {integers} {bits}, splat (i32 23)")
         return asm.let(
             f"sitofp {integers} {asm.let(f'sub {integers} {bits}, splat (i32 127)')} to {vector}"
         )
@@ -96,9 +92,6 @@ def _lane_by_lane(asm: Assembler, function: str, args: Sequence[str]) -> str:
     with asm.loop(0, asm.lanes, carried=["zeroinitializer"]) as lane:
         scalars = [asm.let(f"extractelement {asm.vector} {a}, i64 {lane.counter}") for a in args]
         result = asm.call(asm.scalar, function, *[(asm.scalar, scalar) for scalar in scalars])
-        lane.values = [
-            asm.let(
-                f"insertelement {asm.vector} {lane.values[0]}, {asm.scalar} {result}, i64 {lane.counter}"
-            )
-        ]
+        inserted = f"{asm.vector} {lane.values[0]}, {asm.scalar} {result}, i64 {lane.counter}"
+        lane.values = [asm.let(f"insertelement {inserted}")]
     return lane.values[0]

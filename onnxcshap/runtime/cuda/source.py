@@ -65,10 +65,12 @@ def _memory(code: Code, instruction: Instruction, name: str, target: str) -> Ite
         "by_target": target,
     }
     offsets = " + ".join(f"{_field(access, field)} * {count}" for field, count in counts.items())
-    yield f"real* {name}p = (real*)(slot({_field(access, 'slot')}) + {_field(access, 'offset')} + {offsets});"
+    start = f"slot({_field(access, 'slot')}) + {_field(access, 'offset')}"
+    yield f"real* {name}p = (real*)({start} + {offsets});"
     present = "if (at >= 0) " * pattern.padded
     if instruction.op == "store":
-        yield f"{{ int at = {_position(code, access, 'row')}; {present}{name}p[at] = v{instruction.operands[0]}; }}"
+        value = f"v{instruction.operands[0]}"
+        yield f"{{ int at = {_position(code, access, 'row')}; {present}{name}p[at] = {value}; }}"
         return
     yield f"real {name} = {_number(-math.inf if pattern.combine == 'max' else 0)};"
     if not pattern.combine:
