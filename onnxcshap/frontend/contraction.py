@@ -17,8 +17,9 @@ from onnxcshap.graph.routines import MatMul
 
 def real_numbers(tensor: Tensor) -> Array:
     """A constant's numbers as float32 where that is exact, and else as float64."""
-    exact = tensor.dtype.itemsize <= 2 or tensor.dtype == np.float32
-    return tensor.value.astype(np.float32 if exact else np.float64, copy=False)
+    numbers = tensor.digits if isinstance(tensor, Constant) else tensor.value
+    exact = numbers.dtype.itemsize <= 2 or numbers.dtype == np.float32
+    return numbers.astype(np.float32 if exact else np.float64, copy=False)
 
 
 def apply_layer(x: Tensor, stencil: Stencil, weights: Array) -> Tensor:
@@ -33,6 +34,10 @@ def _times_constant(x: Tensor, matrices: Tensor) -> Tensor:
     if grouped and x.shape[-1] == 2:  # a 2×2 whitening, which stays elementwise
         return x[..., :1] * matrices[..., 0, :] + x[..., 1:] * matrices[..., 1, :]
     x = x.broadcast_to([*np.broadcast_shapes(x.shape[:-1], matrices.shape[:-2]), x.shape[-1]])
+    if x.size == x.shape[-1] and (np.diff(ids := x.addressed().ids.ravel()) < 0).any():
+        # After a flatten, it is cheaper to reorder the weights once than the values every time.
+        in_memory = np.argsort(ids)
+        x, matrices = x[..., in_memory], matrices[..., in_memory, :]
     rows = [axis for axis in x.addressed().memory_order() if axis not in (*grouped, x.ndim - 1)]
     order = [*rows, *grouped, x.ndim - 1]
     stencil = Stencil.pointwise(math.prod(x.shape[axis] for axis in rows))
@@ -52,7 +57,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = check_size([*stack, a.shape[-2], b.shape[-1]])
     if isinstance(a, Constant) and isinstance(b, Constant):
-        return Constant(a.value @ b.value)
+        wide = float if a.dtype == np.float32 else a.dtype
+        return Constant(a.digits.astype(wide) @ b.digits.astype(wide), a.dtype)
     a, b = (t.reshape(*[1] * (len(shape) - t.ndim), *t.shape) for t in (a, b))
     if isinstance(b, Constant):
         return _times_constant(a, b[..., None, :, :])

@@ -8,12 +8,17 @@ from typing import Any
 import onnx
 
 from onnxcshap.errors import UnsupportedError
+from onnxcshap.frontend.loops import PerTurn
 from onnxcshap.frontend.registry import OnnxNode
 from onnxcshap.frontend.tensor import Constant, Tensor
 
 
 def can_fold(domain: str, op_type: str, inputs: Sequence[Tensor | None]) -> bool:
-    return not domain and onnx.defs.has(op_type) and all(isinstance(t, Constant) for t in inputs)
+    return (
+        not domain
+        and onnx.defs.has(op_type)
+        and all(isinstance(t, Constant | PerTurn) for t in inputs)
+    )
 
 
 def fold(node: OnnxNode, *inputs: Tensor | None) -> list[Tensor]:

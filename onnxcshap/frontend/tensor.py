@@ -99,9 +99,7 @@ class Tensor(Formula):
         if math.prod(shape) == 0:
             return Constant(np.zeros(shape, dtype))
         if all(isinstance(tensor, Constant) for tensor in tensors):
-            with np.errstate(all="ignore"):
-                numbers = [a.value if isinstance(a, Tensor) else a for a in operands]
-                return Constant(np.asarray(MEANINGS[op](*numbers)).astype(dtype, copy=False))
+            return _fold(op, operands, dtype)
         for tensor in tensors:
             result = tensor.special_elementwise(op, operands)
             if result is not None:
@@ -124,27 +122,43 @@ def _result_type(op: str, operands: Sequence[Tensor | float]) -> np.dtype[Any]:
     return next((t for t in typed if t != np.bool_), typed[0] if typed else np.dtype(np.float64))
 
 
-class Constant(Tensor):
-    """A tensor that is known before the model runs."""
+def _fold(op: str, operands: Sequence[Any], dtype: np.dtype[Any]) -> Constant:
+    """Smooth float32 arithmetic keeps its digits for float64 runs. What jumps, as the rounding of
+    a size does, sees the numbers that the model sees."""
+    widens = dtype == np.float32 and op not in ("floor", "ceil", "trunc", "rint", "fmod")
+    numbers = [
+        a if not isinstance(a, Constant) else a.digits.astype(float) if widens else a.value
+        for a in operands
+    ]
+    with np.errstate(all="ignore"):
+        result = np.asarray(MEANINGS[op](*numbers))
+    return Constant(result, dtype) if widens else Constant(result.astype(dtype, copy=False))
 
-    def __init__(self, value: Any) -> None:
-        self._value: Array = np.asarray(value)
-        self.shape, self.dtype = self._value.shape, self._value.dtype
+
+class Constant(Tensor):
+    """A tensor that is known before the model runs. `digits` may be more precise than its type."""
+
+    def __init__(self, value: Any, dtype: Any = None) -> None:
+        self.digits: Array = np.asarray(value)
+        self.shape, self.dtype = self.digits.shape, np.dtype(dtype or self.digits.dtype)
 
     @property
     def value(self) -> Array:
-        return self._value
+        with np.errstate(over="ignore"):
+            return self.digits.astype(self.dtype, copy=False)
 
     def view(self, rearrange: Callable[[Array], Array]) -> Tensor:
-        return Constant(rearrange(self._value))
+        return Constant(rearrange(self.digits), self.dtype)
 
     def retyped(self, dtype: Any) -> Tensor:
-        return Constant(self._value.astype(dtype))
+        if self.dtype == np.float32 and np.dtype(dtype) in (np.float32, np.float64):
+            return Constant(self.digits, dtype)
+        return Constant(self.value.astype(dtype))
 
     astype = retyped
 
     def addressed(self) -> Addressed:
-        stored = self._value[tuple(slice(None if step else 1) for step in self._value.strides)]
+        stored = self.digits[tuple(slice(None if step else 1) for step in self.digits.strides)]
         ids = np.broadcast_to(positions(*stored.shape), self.shape)
         return Addressed([constant(stored)], ids, self.dtype)
 
@@ -217,14 +231,15 @@ def folded(tensor: Addressed) -> Tensor:
     if any(source.axes for source in tensor.sources):
         return tensor
     numbers = np.concatenate([value[0] for value in evaluate(tensor.sources, {})])
-    wide = tensor.dtype.kind == "f"  # a float64 result keeps all its digits
-    return Constant(numbers[tensor.ids].astype(np.float64 if wide else tensor.dtype))
+    result = Constant(numbers[tensor.ids], tensor.dtype)
+    return result if tensor.dtype == np.float32 else Constant(result.value)
 
 
 def combine(rearrange: Callable[..., Array], *tensors: Tensor) -> Tensor:
     """Applies any NumPy function that only moves the elements of several arrays into one."""
-    if all(isinstance(tensor, Constant) for tensor in tensors):
-        return Constant(rearrange(*[tensor.value for tensor in tensors]))
+    known = [tensor.digits for tensor in tensors if isinstance(tensor, Constant)]
+    if len(known) == len(tensors):
+        return Constant(rearrange(*known), tensors[0].dtype)
     starts: dict[Node, int] = {}
     arrays, end = [], 0
     for tensor in tensors:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -12,7 +13,8 @@ import onnx_graphsurgeon as gs
 
 from onnxcshap.errors import ModelError, UnsupportedError
 from onnxcshap.frontend.folding import can_fold, fold
-from onnxcshap.frontend.limits import MAX_NESTING
+from onnxcshap.frontend.limits import MAX_NESTING, MAX_UNROLLED
+from onnxcshap.frontend.loops import lower_each_turn
 from onnxcshap.frontend.model import Model
 from onnxcshap.frontend.registry import LOWERINGS, OnnxNode, Subgraph
 from onnxcshap.frontend.tensor import Constant, Tensor
@@ -83,15 +85,20 @@ def _needed(graph: gs.Graph, outputs: Sequence[gs.Tensor]) -> list[gs.Node]:
 class _Walk:
     """One graph's walk. A tensor behind a refused node has the value None."""
 
-    def __init__(self, opsets: Mapping[str, int], known: Mapping[str, Tensor], depth: int) -> None:
+    def __init__(
+        self, opsets: Mapping[str, int], known: Mapping[str, Tensor], depth: int, runs: Counter[int]
+    ) -> None:
         if depth > MAX_NESTING:
             raise ModelError(f"subgraphs are nested past the limit of {MAX_NESTING}")
-        self.opsets, self.depth = opsets, depth
+        self.opsets, self.depth, self.runs = opsets, depth, runs
         self.values: dict[str, Tensor | None] = dict(known)
         self.refusals: list[Refusal] = []
 
     def run(self, graph: gs.Graph, outputs: Sequence[gs.Tensor]) -> list[Tensor]:
         nodes = _needed(graph, outputs)
+        self.runs[id(graph)] += len(nodes) + 1
+        if self.runs[id(graph)] > MAX_UNROLLED + 2 * len(nodes):
+            raise ModelError(f"a loop unrolls past the limit of {MAX_UNROLLED:,} nodes")
         readers = Counter(t.name for t in [*outputs, *[t for node in nodes for t in _reads(node)]])
         for node in nodes:
             made = self._visit(node, tuple(readers[t.name] > 0 for t in node.outputs))
@@ -122,7 +129,9 @@ class _Walk:
 
         def run(inputs: Sequence[Tensor], outer: Mapping[str, Tensor]) -> list[Tensor]:
             given = {t.name: tensor for t, tensor in zip(value.inputs, inputs, strict=True)}
-            return _Walk(self.opsets, {**outer, **given}, self.depth + 1).run(value, value.outputs)
+            return _Walk(self.opsets, {**outer, **given}, self.depth + 1, self.runs).run(
+                value, value.outputs
+            )
 
         captured = {t.name: v for t in _captures(value) if (v := self._value(t)) is not None}
         return Subgraph(len(value.inputs), captured, run)
@@ -140,7 +149,8 @@ class _Walk:
             inputs = [self._value(tensor) if tensor.name else None for tensor in node.inputs]
             described = OnnxNode(node.op, self.opsets.get(domain, 1), attrs, wanted)
             with originating_in(label(node)):
-                made = (lowering or fold)(described, *inputs)
+                lower_node = partial(lowering or fold, described)
+                made = lower_each_turn(lower_node, inputs) or lower_node(*inputs)
             return [made] if isinstance(made, Tensor) else made
         except UnsupportedNodes as error:
             self.refusals += error.refusals
@@ -162,4 +172,6 @@ def lower(model: Model, inputs: Mapping[str, Tensor], outputs: Sequence[str]) ->
     """The named outputs of the model, as tensors over the primitives."""
     load_plugins()
     by_name = {tensor.name: tensor for tensor in model.graph.outputs}
-    return _Walk(model.opsets, inputs, 0).run(model.graph, [by_name[name] for name in outputs])
+    return _Walk(model.opsets, inputs, 0, Counter()).run(
+        model.graph, [by_name[name] for name in outputs]
+    )

@@ -55,16 +55,21 @@ def _of_layer(node: Node) -> _Affine:
 
 
 def _of_take(node: Node, whole: _Affine) -> _Affine | None:
+    """The same channels at each of some positions. Positions left out are never computed."""
     groups, channels = whole.bias.shape
-    rows = whole.stencil.outputs * groups
-    if node.size % rows or node.attr.padded or node.size > rows * channels:
+    if node.attr.padded or not node.attr.injective:
         return None
-    within = node.attr.dense().reshape(rows, -1) - positions(rows, 1) * channels
-    chosen = within[0]
-    if chosen.max() >= channels or (within != chosen).any():
+    rows, columns = np.divmod(node.attr.dense(), channels)
+    width = int(np.argmax(rows != rows[0])) or node.size
+    if node.size % (groups * width):
+        return None
+    places, chosen = rows[:: groups * width] // groups, columns[:width]
+    expected = (places[:, None] * groups + positions(groups))[..., None] * channels + chosen
+    if (expected.ravel() != node.attr.dense()).any():
         return None
     terms = tuple(_Term(t.node, t.columns[chosen], t.scale[:, chosen]) for t in whole.terms)
-    return _Affine(whole.stencil, terms, whole.bias[:, chosen])
+    stencil = Stencil.of(whole.stencil.table[places], whole.stencil.inputs)
+    return _Affine(stencil, terms, whole.bias[:, chosen])
 
 
 def _of_sum(a: _Affine, b: _Affine) -> _Affine | None:
@@ -109,12 +114,14 @@ def _exits(outputs: Sequence[Node]) -> dict[Node, _Affine]:
     for node in nodes:
         if node.axes and (form := _affine(node, forms)):
             forms[node] = form
+
+    def is_exit(node: Node) -> bool:
+        if node in outputs or any(user not in forms or user.op == "linear" for user in users[node]):
+            return True
+        return len({forms[user].stencil for user in users[node]}) > 1
+
     while True:
-        exits = {
-            n
-            for n in forms
-            if n in outputs or any(u not in forms or u.op == "linear" for u in users[n])
-        }
+        exits = {node for node in forms if is_exit(node)}
         derived: set[Node] = set()
         for node in forms:
             if node.op != "linear" and any(arg in exits or arg in derived for arg in node.args):

@@ -28,6 +28,10 @@ def _horner(x: F, coefficients: Sequence[float]) -> F:
     return value
 
 
+def _signed_as(x: F, magnitude: F) -> F:
+    return magnitude.apply("copysign", x)
+
+
 def _less_multiples(x: F, count: F, unit: float, pieces: int) -> F:
     """x − count · unit, with the unit in pieces of so few bits that each product is exact."""
     for piece in range(pieces):
@@ -62,7 +66,7 @@ def _expm1(x: F) -> F:
 
 def _tanh(x: F) -> F:
     m = _expm1(-2 * abs(x))
-    return (m / (m + 2)).apply("copysign", x)
+    return _signed_as(x, m / (m + 2))
 
 
 def _log(x: F) -> F:
@@ -89,7 +93,7 @@ def _atan(x: F) -> F:
     steep = abs(x) > 1
     t = where(steep, 1 / abs(x), abs(x))
     angle = (t * t * t).apply("fma", _horner(t * t, _coefficients(_atan_ratio, 0, 1, 8)), t)
-    return where(steep, math.pi / 2 - angle, angle).apply("copysign", x)
+    return _signed_as(x, where(steep, math.pi / 2 - angle, angle))
 
 
 def _shifted_sine(x: F, quarter_turns: int) -> F:
@@ -115,7 +119,7 @@ def _log_erfc(offset: float) -> float:
 def _erf(x: F) -> F:
     near = x * _horner(x * x, _coefficients(_erf_ratio, 0, 1, 6))
     far = 1 - _exp(_horner(minimum(abs(x), 4) - 1, _coefficients(_log_erfc, 0, 3, 8)))
-    return where(abs(x) < 1, near, far.apply("copysign", x))
+    return where(abs(x) < 1, near, _signed_as(x, far))
 
 
 FLOAT32: dict[str, Callable[..., Any]] = {
