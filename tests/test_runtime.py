@@ -1,0 +1,125 @@
+"""The CPU back end: its arithmetic, its cache on disk, its threads, and other processors."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from measures import relative_error
+
+from onnxcshap import Explainer, Explanation
+from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.formula import MEANINGS
+from onnxcshap.graph.index import PAD
+from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.node import Axes, variable
+from onnxcshap.graph.primitives import linear
+from onnxcshap.runtime.cpu.approximations import FLOAT32
+from onnxcshap.runtime.device import open_device
+from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
+from onnxcshap.runtime.program import Program, Scratch
+
+DIGITS = Path(__file__).parents[1] / "models" / "digits"
+
+
+def compiled(x, y, rows):
+    """y at each row of x, through the real kernels."""
+    places = [
+        Place(Buffer(node.size, Axes.SAMPLE, FIRST_OPEN + i)) for i, node in enumerate((x, y))
+    ]
+    scratch = Scratch(open_device("cpu", None), rows.dtype)
+    result = np.full((len(rows), y.size), np.nan, rows.dtype)
+    program = Program({x: places[0]}, [(y, places[1], y.size)], scratch)
+    program.run(Counts(len(rows)), [rows.ravel(), result.ravel()], True)
+    return result
+
+
+@pytest.mark.parametrize("op", FLOAT32)
+def test_vectorised_functions_are_right_to_a_few_roundings(op):
+    rng = np.random.default_rng(0)
+    largest = 4 if op in ("sin", "cos") else 38
+    sizes = np.concatenate([10 ** rng.uniform(-37, largest, 4000), rng.uniform(0, 6, 8000)])
+    special = [0, 1, 88.7, np.inf, np.nan]
+    points = np.concatenate([sizes, special, -sizes, np.negative(special)]).astype(np.float32)
+    x = variable("x", points.size)
+    with np.errstate(all="ignore"):
+        expected = MEANINGS[op](points.astype(np.float64)).astype(np.float32)
+    absolute = 1e-9 if op in ("sin", "cos") else 1e-44
+    np.testing.assert_allclose(compiled(x, x.apply(op), points[None])[0], expected, 5e-7, absolute)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_layers_of_any_shape_match_their_definition(seed):
+    rng = np.random.default_rng(seed)
+    groups, taps = rng.choice([1, 1, 3]), rng.integers(1, 6)
+    fan_in, fan_out = rng.choice([1, 2, 7, 33, 131, 260], 2)
+    table = np.stack([rng.permutation(30)[:21] for _ in range(taps)], 1)
+    table[rng.random(table.shape) < 0.4] = PAD
+    weights = rng.normal(size=(groups, taps, fan_in, fan_out))
+    x = variable("x", 30 * groups * fan_in)
+    y = linear(x, Layer(Stencil.of(table, 30), weights, rng.normal(size=(groups, fan_out))))
+    rows = rng.normal(size=(rng.integers(1, 9), x.size))
+    assert relative_error(compiled(x, y, rows), evaluate([y], {x: rows})[0]) <= 1e-13
+
+
+@pytest.fixture(scope="module")
+def digits():
+    inputs = dict(np.load(DIGITS / "inputs.npz"))
+    explainer = Explainer(
+        DIGITS / "model.onnx", dict(np.load(DIGITS / "background.npz")), device="cpu"
+    )
+    return explainer, inputs, explainer(inputs).values
+
+
+def explain_in_a_process(result, **environment):
+    command = [sys.executable, "-m", "onnxcshap", "explain", DIGITS / "model.onnx", "-q"]
+    command += ["--input", DIGITS / "inputs.npz", "--background", DIGITS / "background.npz"]
+    subprocess.run(
+        [*command, "--device", "cpu", "-o", result], env=os.environ | environment, check=True
+    )
+    return Explanation.load(result).values
+
+
+def test_processes_share_the_cache_and_survive_its_damage(digits, tmp_path):
+    cache, expected = tmp_path / "cache", digits[2]
+
+    def explain(number):
+        return explain_in_a_process(tmp_path / f"{number}.npz", ONNXCSHAP_CACHE=str(cache))
+
+    with ThreadPoolExecutor(3) as pool:
+        for values in pool.map(explain, range(3)):
+            np.testing.assert_array_equal(values, expected)
+    files = sorted(cache.iterdir())
+    assert files and {file.suffix for file in files} == {".o"}
+    whole, untouched = files[0].read_bytes(), files[1].stat().st_mtime_ns
+    files[0].write_bytes(whole[:200])
+    np.testing.assert_array_equal(explain(3), expected)
+    assert len(files[0].read_bytes()) == len(whole)
+    assert files[1].stat().st_mtime_ns == untouched
+
+
+@pytest.mark.parametrize("features", ["avx512", "avx"])
+def test_narrower_vectors_and_an_unwritable_cache(digits, tmp_path, features):
+    (tmp_path / "file").touch()
+    values = explain_in_a_process(
+        tmp_path / "result.npz",
+        ONNXCSHAP_DISABLE_CPU_FEATURES=features,
+        ONNXCSHAP_CACHE=str(tmp_path / "file" / "cache"),
+    )
+    assert relative_error(values, digits[2]) <= 1e-4
+
+
+def test_one_explainer_serves_several_threads(digits):
+    explainer, inputs, expected = digits
+    with ThreadPoolExecutor(4) as pool:
+        for explanation in pool.map(explainer, [inputs] * 8):
+            np.testing.assert_array_equal(explanation.values, expected)
+
+
+def test_the_multiplier_graph_prints(digits):
+    lines = digits[0].multiplier_graph().splitlines()
+    assert sum(" = linear(" in line for line in lines) == 5  # each complex layer is one product
+    assert lines[-1].startswith("return 'x' = %")
