@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxcshap.errors import InputError, ModelError, UnsupportedError
+from onnxcshap.frontend.complex_tensor import as_pairs, from_pairs, is_complex
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import Addressed, Tensor, concatenate, flat_node, full, is_integer
 from onnxcshap.frontend.walker import lower
@@ -46,6 +47,10 @@ def _possible_partner(model: Model) -> list[str]:
 
 
 def _lower_outputs(model: Model, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    inputs = {
+        **inputs,
+        **{p.name: from_pairs(inputs[p.name]) for p in model.inputs if p.is_complex},
+    }
     names = [model.outputs[0].name, *_possible_partner(model)]
     if len(names) > 1:
         with contextlib.suppress(UnsupportedError):  # it is no partner if it has no rule
@@ -121,6 +126,8 @@ def analyse(
             inputs[name] = variable(name, math.prod(example.shape))
     tensors = _lower_example(model, examples, inputs)
     first = next(iter(tensors))
+    typed_output = Layout("axis", (first,), -1) if is_complex(tensors[first]) else None
+    tensors = {name: as_pairs(tensor) for name, tensor in tensors.items()}
     if tensors[first].size == 0:
         raise ModelError(f"the output {first!r} is empty")
     output_shapes = {name: tensor.shape for name, tensor in tensors.items()}
@@ -128,15 +135,20 @@ def analyse(
 
     explained = {name: inputs[name] for name in _explained_names(model, inputs, outputs, fixed)}
     shapes = {name: examples[name].onnx_shape for name in explained}
-    layouts = (
-        parse_layouts(layout, shapes)
-        if layout
-        else input_layouts(outputs, explained, shapes, known)
-    )
+    typed = [
+        Layout("axis", (p.name,), -1) for p in model.inputs if p.is_complex and p.name in shapes
+    ]
+    if layout:
+        named = parse_layouts(layout, shapes)
+        layouts = typed + [own for own in named if all(t.names[0] not in own.names for t in typed)]
+    else:
+        layouts = input_layouts(outputs, explained, shapes, [*typed, *known])
     given = seeds(layouts, explained, shapes, probe_count(ancestors(outputs)))
     regions = Regions(outputs, explained.values(), given)
     mirrored = _mirrored(layouts, shapes, output_shapes)
-    pair = output_layout(regions, dict(zip(tensors, outputs, strict=True)), output_shapes, mirrored)
+    pair = typed_output or output_layout(
+        regions, dict(zip(tensors, outputs, strict=True)), output_shapes, mirrored
+    )
 
     values = dict(zip(tensors, find_steps(regions, outputs), strict=True))
     output, shape = primitives.sized(values[first], tensors[first].size), output_shapes[first]

@@ -36,7 +36,7 @@ def _batch_size(model: Model, port: Port) -> int:
         return 1
     ends = [end.dims or (0,) for end in (model.inputs[0], model.outputs[0])]
     shared = (
-        len(ends[0]) > 1
+        len(ends[0]) > 1 + model.inputs[0].is_complex
         and ends[0][0] == lead
         and (ends[1][0] == lead or isinstance(ends[1][0], str) or model.outputs[0].dims is None)
     )
@@ -126,6 +126,17 @@ def wrong_shape(port: Port, shape: tuple[int, ...], role: str) -> InputError:
     )
 
 
+def _as_the_model_sees(array: Array, port: Port, role: str) -> Array:
+    """Rounds the data for an input of a narrow floating-point type."""
+    if "float" not in port.dtype.name or port.dtype.itemsize >= 4:
+        return array
+    with np.errstate(over="ignore"):
+        narrowed = array.astype(port.dtype).astype(np.float32)
+    if not np.isfinite(narrowed).all():
+        raise InputError(f"{port.name!r} in the {role} has values too large for {port.dtype}")
+    return narrowed
+
+
 @dataclass(frozen=True)
 class Samples:
     """Real arrays of shape (count, *example) by input name."""
@@ -146,6 +157,7 @@ class Samples:
                 and ((array % 1 != 0) | (abs(array.astype(float)) > 2**24)).any()
             ):
                 raise InputError(f"{port.name!r} in the {role} must hold whole numbers up to 2^24")
+            array = _as_the_model_sees(array, port, role)
             fitted[port.name], examples[port.name] = array.reshape(-1, *example.shape), example
         return cls(fitted, examples)
 

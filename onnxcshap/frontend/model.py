@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,10 @@ import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError
 
 from onnxcshap.errors import InputError, ModelError
-from onnxcshap.frontend.limits import MAX_NODES
+from onnxcshap.frontend.channel_blocks import mark_block_size
+from onnxcshap.frontend.limits import MAX_NESTING, MAX_NODES, check_size
+
+_OLDEST_OPSET = 7
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
@@ -25,6 +29,7 @@ class Port:
     name: str
     dims: tuple[int | str, ...] | None
     dtype: np.dtype[Any]
+    is_complex: bool = False  # an input of a complex type is taken as reals with a last axis of 2
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,55 @@ def _port(tensor: gs.Tensor) -> Port:
     return Port(tensor.name, dims, np.dtype(dtype))
 
 
+def _input_port(tensor: gs.Tensor) -> Port:
+    port = _port(tensor)
+    if port.dtype.kind != "c":
+        return port
+    dims = None if port.dims is None else (*port.dims, 2)
+    return Port(port.name, dims, np.finfo(port.dtype).dtype, is_complex=True)
+
+
+class _Survey:
+    """Checks a file against the limits before its functions are inlined, which multiplies it."""
+
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
+        self.counts: dict[tuple[tuple[str, str, str], int], int] = {}
+
+    def _check_tensor(self, tensor: onnx.TensorProto) -> None:
+        check_size(tensor.dims)
+        if onnx.external_data_helper.uses_external_data(tensor):
+            raise ModelError(f"the external weights {tensor.name!r} are not loaded; give the path")
+
+    def node_count(self, graph: onnx.GraphProto | onnx.FunctionProto, depth: int = 0) -> int:
+        if depth > MAX_NESTING:
+            raise ModelError(f"subgraphs and functions are nested past the limit of {MAX_NESTING}")
+        for tensor in getattr(graph, "initializer", ()):
+            self._check_tensor(tensor)
+        for sparse in getattr(graph, "sparse_initializer", ()):
+            raise ModelError(f"the weights {sparse.values.name!r} are sparse; save them dense")
+        count = len(graph.node)
+        for node in graph.node if count <= MAX_NODES else ():
+            if (key := (node.domain, node.op_type, node.overload)) in self.functions:
+                if (key, depth) not in self.counts:
+                    self.counts[key, depth] = self.node_count(self.functions[key], depth + 1)
+                count += self.counts[key, depth]
+            for attribute in node.attribute:
+                if attribute.HasField("t"):
+                    self._check_tensor(attribute.t)
+                if attribute.HasField("g"):
+                    count += self.node_count(attribute.g, depth + 1)
+        if count > MAX_NODES:
+            raise ModelError(f"the model is past the limit of {MAX_NODES:,} nodes")
+        return count
+
+
+def quietly() -> AbstractContextManager[None]:
+    """Keeps onnx-graphsurgeon's remarks off standard output."""
+    silence: AbstractContextManager[None] = gs.logger.G_LOGGER.suppress()
+    return silence
+
+
 def load_model(source: ModelSource, output: str | None = None) -> Model:
     """The graph in running order. Its outputs are `output` alone, or else the file's."""
     proto = _read(source)
@@ -70,11 +124,15 @@ def load_model(source: ModelSource, output: str | None = None) -> Model:
         raise ModelError(
             f"{name} is truncated, or is not an ONNX file: it has no graph or no opset"
         )
-    if proto.functions:
-        proto = onnx.inliner.inline_local_functions(proto)
-    if len(proto.graph.node) > MAX_NODES:
-        raise ModelError(f"{name} has {len(proto.graph.node):,} nodes; the limit is {MAX_NODES:,}")
-    graph = gs.import_onnx(proto)
+    _Survey(proto).node_count(proto.graph)
+    try:
+        if proto.functions:
+            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+        with quietly():
+            graph = gs.import_onnx(proto)
+    except Exception as error:  # these libraries have no error type of their own in common
+        raise ModelError(f"{name} is not a valid ONNX model: {error}") from None
+    mark_block_size(graph)
     if output is not None:
         tensors = graph.tensors()
         if output not in tensors:
@@ -85,5 +143,5 @@ def load_model(source: ModelSource, output: str | None = None) -> Model:
         entry.domain.replace("ai.onnx", "", entry.domain == "ai.onnx"): entry.version
         for entry in proto.opset_import
     }
-    inputs = tuple(_port(tensor) for tensor in graph.inputs if isinstance(tensor, gs.Variable))
+    inputs = tuple(_input_port(t) for t in graph.inputs if isinstance(t, gs.Variable))
     return Model(graph, opsets, inputs, tuple(_port(tensor) for tensor in graph.outputs))

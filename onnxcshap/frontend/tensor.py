@@ -72,7 +72,9 @@ class Tensor(Formula):
             tensor = self.apply("trunc")
         elif not is_integer(dtype) and dtype.itemsize < 4 and self.dtype != np.bool_:
             narrow = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-            tensor = rounded(self.retyped(np.float32), narrow.nmant + 1, narrow.minexp)
+            tensor = rounded(
+                self.retyped(np.float32), narrow.nmant + 1, narrow.minexp, narrow.maxexp - 1
+            )
         return tensor.retyped(dtype)
 
     def reshape(self, *shape: int) -> Tensor:

@@ -12,10 +12,11 @@ from typing import Any
 import onnx_graphsurgeon as gs
 
 from onnxcshap.errors import ModelError, UnsupportedError
+from onnxcshap.frontend.complex_tensor import lower_standard
 from onnxcshap.frontend.folding import can_fold, fold
-from onnxcshap.frontend.limits import MAX_NESTING, MAX_UNROLLED
+from onnxcshap.frontend.limits import MAX_UNROLLED
 from onnxcshap.frontend.loops import lower_each_turn
-from onnxcshap.frontend.model import Model
+from onnxcshap.frontend.model import Model, quietly
 from onnxcshap.frontend.registry import LOWERINGS, OnnxNode, Subgraph
 from onnxcshap.frontend.tensor import Constant, Tensor
 from onnxcshap.graph.node import originating_in
@@ -86,11 +87,9 @@ class _Walk:
     """One graph's walk. A tensor behind a refused node has the value None."""
 
     def __init__(
-        self, opsets: Mapping[str, int], known: Mapping[str, Tensor], depth: int, runs: Counter[int]
+        self, opsets: Mapping[str, int], known: Mapping[str, Tensor], runs: Counter[int]
     ) -> None:
-        if depth > MAX_NESTING:
-            raise ModelError(f"subgraphs are nested past the limit of {MAX_NESTING}")
-        self.opsets, self.depth, self.runs = opsets, depth, runs
+        self.opsets, self.runs = opsets, runs
         self.values: dict[str, Tensor | None] = dict(known)
         self.refusals: list[Refusal] = []
 
@@ -129,9 +128,7 @@ class _Walk:
 
         def run(inputs: Sequence[Tensor], outer: Mapping[str, Tensor]) -> list[Tensor]:
             given = {t.name: tensor for t, tensor in zip(value.inputs, inputs, strict=True)}
-            return _Walk(self.opsets, {**outer, **given}, self.depth + 1, self.runs).run(
-                value, value.outputs
-            )
+            return _Walk(self.opsets, {**outer, **given}, self.runs).run(value, value.outputs)
 
         captured = {t.name: v for t in _captures(value) if (v := self._value(t)) is not None}
         return Subgraph(len(value.inputs), captured, run)
@@ -150,6 +147,8 @@ class _Walk:
             described = OnnxNode(node.op, self.opsets.get(domain, 1), attrs, wanted)
             with originating_in(label(node)):
                 lower_node = partial(lowering or fold, described)
+                if not domain:
+                    lower_node = partial(lower_standard, lowering or fold, described)
                 made = lower_each_turn(lower_node, inputs) or lower_node(*inputs)
             return [made] if isinstance(made, Tensor) else made
         except UnsupportedNodes as error:
@@ -172,6 +171,7 @@ def lower(model: Model, inputs: Mapping[str, Tensor], outputs: Sequence[str]) ->
     """The named outputs of the model, as tensors over the primitives."""
     load_plugins()
     by_name = {tensor.name: tensor for tensor in model.graph.outputs}
-    return _Walk(model.opsets, inputs, 0, Counter()).run(
-        model.graph, [by_name[name] for name in outputs]
-    )
+    with quietly():
+        return _Walk(model.opsets, inputs, Counter()).run(
+            model.graph, [by_name[n] for n in outputs]
+        )

@@ -180,9 +180,13 @@ def finite_or_zero(a: F) -> F:
     return where(a.is_finite(), a, 0)
 
 
-def rounded(a: F, digits: int, lowest_exponent: int) -> F:
+def rounded(a: F, digits: int, lowest_exponent: int, highest_exponent: int) -> F:
     """The nearest number of a narrower floating-point type, which has so many binary digits."""
-    exponent = (log(abs(a)) * (1 / math.log(2))).apply("floor")
-    # Next to a power of two the logarithm may round either way, and either spacing gives it.
-    spacing = a.elementwise("pow", (2, maximum(exponent, lowest_exponent) - (digits - 1)))
-    return where(a.is_finite(), (a / spacing).apply("rint") * spacing, a)
+    size, steps = abs(a), 2.0 ** (digits - 1)
+    power: Any = 2.0**lowest_exponent  # bisects for the power of two below the number
+    for bit in reversed(range((highest_exponent - lowest_exponent).bit_length())):
+        higher = power * 2.0 ** (2**bit)
+        power = where(size >= higher, higher, power)
+    nearest = (a / power * steps).apply("rint") * (1 / steps) * power
+    overflows = size >= 2.0**highest_exponent * (2 - 0.5 / steps)
+    return where(overflows, a * math.inf, nearest)

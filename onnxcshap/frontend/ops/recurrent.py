@@ -68,6 +68,7 @@ class _Cell:
     recurrence: Tensor  # (hidden, gates · hidden)
     bias: Tensor
     peepholes: Tensor
+    product: Callable[[Tensor, Tensor], Tensor]
 
     def _gate(self, number: int, x: Tensor) -> Tensor:
         clip = self.node.get("clip")
@@ -93,7 +94,7 @@ class _Cell:
         return [(1 - update) * self._gate(1, xn + recalled) + update * h]
 
     def lstm(self, x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        recalled = self._split(matmul(h, self.recurrence) + self.bias)
+        recalled = self._split(self.product(h, self.recurrence) + self.bias)
         i, o, f, g = (a + b for a, b in zip(self._split(x), recalled, strict=True))
         peep_i, peep_o, peep_f = self._split(self.peepholes)
         admit = self._gate(0, i + peep_i * c)
@@ -134,6 +135,8 @@ def recurrent(
     first_h: Tensor | None = None,
     first_c: Tensor | None = None,
     peepholes: Tensor | None = None,
+    *,
+    product: Callable[[Tensor, Tensor], Tensor] = matmul,  # a quantised LSTM has its own
 ) -> list[Tensor]:
     """A scan of the cell, with the values of the unrolled graph."""
     batch_first = node.get("layout", 0)
@@ -160,8 +163,9 @@ def recurrent(
             recurrence[d].transpose(1, 0),
             biases[d, width:],
             peepholes[d],
+            product,
         )
-        projected = matmul(x, weights[d].transpose(1, 0)) + biases[d, :width]
+        projected = product(x, weights[d].transpose(1, 0)) + biases[d, :width]
         backwards = d == 1 or node.get("direction") == "reverse"
         results.append(cell.run(projected, [state[d] for state in states], live, backwards))
     outputs, *last = (stack(values, -3) for values in zip(*results, strict=True))
