@@ -23,6 +23,17 @@ def conv(node: OnnxNode, x: Tensor, weights: Tensor, bias: Tensor | None = None)
     return y if bias is None else y + per_channel(bias, y)
 
 
+@op("ConvTranspose")
+def conv_transpose(
+    node: OnnxNode, x: Tensor, weights: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    kernel = weights.shape[2:]
+    filters = weights.reshape(node.get("group", 1), -1, weights.shape[1], math.prod(kernel))
+    table = Geometry.undone_by(node, x.shape[2:], kernel).transposed_table()
+    y = convolve(x, table, filters.transpose(0, 3, 1, 2))
+    return y if bias is None else y + per_channel(bias, y)
+
+
 @op("MatMul")
 def matmul_(node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
     return matmul(a, b)
@@ -30,7 +41,8 @@ def matmul_(node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
 
 @op("Gemm")
 def gemm(node: OnnxNode, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    a = a.transpose(1, 0) if node.get("transA", 0) else a
+    a = a.moveaxis(-1, -2) if node.get("transA", 0) and a.ndim > 1 else a
     b = b.transpose(1, 0) if node.get("transB", 0) else b
     y = matmul(a, b) * float(node.get("alpha", 1))
-    return y if c is None else y + c * float(node.get("beta", 1))
+    beta = float(node.get("beta", 1))
+    return y if c is None or beta == 0 else y + c * beta
