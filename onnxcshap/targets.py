@@ -110,6 +110,8 @@ def resolve_targets(
     weights: Array | None = None
     if given is None:
         return None
+    if isinstance(given, np.ndarray) and given.dtype.kind in "bfc":
+        given = Weights(given)
     if isinstance(given, Weights):
         weights = _weights(given.weights, shape, is_complex)
         indices = np.full(len(weights), -1)

@@ -184,4 +184,4 @@ def test_a_condition_on_the_data_is_refused_by_name():
 
 def test_nesting_has_a_limit():
     with pytest.raises(ModelError, match="nested past the limit"):
-        Explainer(branching_model(False, 20))
+        Explainer(branching_model(False, 26))

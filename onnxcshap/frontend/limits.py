@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from onnxcshap.errors import ModelError
 
 MAX_NODES = 200_000
-MAX_NESTING = 16
+MAX_NESTING = 24  # of subgraphs and functions
 MAX_TURNS = 2**20  # of a loop
 MAX_UNROLLED = 20_000  # nodes that are lowered again for the turns of unrolled loops
 MAX_ELEMENTS = 2**28

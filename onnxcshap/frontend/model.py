@@ -143,5 +143,7 @@ def load_model(source: ModelSource, output: str | None = None) -> Model:
         entry.domain.replace("ai.onnx", "", entry.domain == "ai.onnx"): entry.version
         for entry in proto.opset_import
     }
+    if opsets.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
+        raise ModelError(f"{name} has opset {opsets['']}; convert it to {_OLDEST_OPSET} or later")
     inputs = tuple(_input_port(t) for t in graph.inputs if isinstance(t, gs.Variable))
     return Model(graph, opsets, inputs, tuple(_port(tensor) for tensor in graph.outputs))

@@ -11,6 +11,7 @@ from onnxcshap.errors import InputError, LocalAccuracyError, OnnxCShapError
 from onnxcshap.graph.evaluate import evaluate_all
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node, ancestors, variable
+from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.methods.engine import Attribution
 from onnxcshap.methods.linearise import linearise, recomputed
 from onnxcshap.methods.registry import Settings
@@ -58,10 +59,11 @@ def _first_loss(
     outputs = [network.output]
     sides = [{node: variable("side", node.size) for node in x} for _ in (x, r)]
     at_x, at_r = (recomputed(outputs, side) for side in sides)
-    differences = {node: at_x(node) - at_r(node) for node in network.explained.values()}
+    differences = {node: variable("difference", node.size) for node in network.explained.values()}
     tangents = linearise(outputs, differences, at_x, at_r, settings)
     nodes = [node for node in ancestors(outputs) if node in tangents]
     given = {side[node]: rows[node] for side, rows in zip(sides, (x, r), strict=True) for node in x}
+    given |= {difference: x[node] - r[node] for node, difference in differences.items()}
     values = evaluate_all([f(n) for n in nodes for f in (tangents.__getitem__, at_x, at_r)], given)
     for node in nodes:
         end, start = values[at_x(node)], values[at_r(node)]
@@ -91,8 +93,9 @@ def diagnose(
         }
         for i in range(len(background[0]))
     ]
+    (output,) = inline_steps([network.output])
     for i, point in enumerate([x, *references], -1):
-        if node := _first_not_finite(network.output, evaluate_all([network.output], point)):
+        if node := _first_not_finite(output, evaluate_all([output], point)):
             if i < 0:
                 return InputError(
                     f"the model is not finite at sample {number}, from {node.origin} on"
