@@ -10,6 +10,7 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 from onnxcshap.frontend.model import load_model
+from onnxcshap.frontend.ops.sequences import TensorSequence
 from onnxcshap.frontend.registry import LOWERINGS
 from onnxcshap.frontend.tensor import Addressed, Constant, flat_node
 from onnxcshap.frontend.walker import lower
@@ -38,8 +39,10 @@ KNOWN_POSITIONS = {
     "If": [0],
     "Loop": [0, 1],
     "MelWeightMatrix": range(5),
+    "NonMaxSuppression": range(5),
     "Range": range(3),
     "Trilu": [1],
+    **dict.fromkeys(["NonZero", "Unique", "HannWindow", "HammingWindow", "BlackmanWindow"], (0,)),
     **dict.fromkeys(["LSTM", "GRU", "RNN"], (1, 2, 3, 4, 7)),
 }
 
@@ -64,7 +67,9 @@ class Case:
 
     @property
     def outputs(self):
-        return [_array(value) for value in self.source.data_sets[0][1]]
+        """The expected arrays, with the items of a sequence one by one."""
+        values = map(_array, self.source.data_sets[0][1])
+        return [a for value in values for a in (value if isinstance(value, list) else [value])]
 
     @property
     def data_names(self):
@@ -125,6 +130,8 @@ def run(case, variables, compiled):
     given = {}
 
     def tensor(value, varies):
+        if isinstance(value, list):
+            return TensorSequence(tensor(item, varies) for item in value)
         if not varies or value.size == 0:
             return Constant(value)
         node = variable("x", value.size)
@@ -133,7 +140,8 @@ def run(case, variables, compiled):
 
     model = load_model(case.source.model)
     inputs = {name: tensor(value, name in variables) for name, value in case.inputs.items()}
-    tensors = lower(model, inputs, [port.name for port in model.outputs])
+    outputs = lower(model, inputs, [port.name for port in model.outputs])
+    tensors = [t for output in outputs for t in getattr(output, "items", [output])]
     moving = [t for t in tensors if t.size and not isinstance(t, Constant)]
     nodes = inline_steps(find_selections([flat_node(t) for t in moving]))
     nodes = [sized(node, t.size) for node, t in zip(nodes, moving, strict=True)]

@@ -15,10 +15,12 @@ from onnxcshap.frontend.windows import Windows
 from onnxcshap.graph.formula import maximum, minimum, sign, where
 
 _PRIMITIVES = {
-    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Neg", "Abs", "Sqrt", "Pow", "Erf")},
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Neg", "Abs", "Sqrt", "Erf")},
     **{name: name.lower() for name in ("Exp", "Log", "Floor", "Ceil", "And", "Or", "Not")},
     **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Equal")},
     **{name: name.lower() for name in ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")},
+    "Expm1": "expm1",
+    "Log1p": "log1p",
     "Round": "rint",
     "Less": "less",
     "LessOrEqual": "less_equal",
@@ -28,6 +30,17 @@ _PRIMITIVES = {
 @op(*_PRIMITIVES)
 def primitive(node: OnnxNode, first: Tensor, *others: Tensor) -> Tensor:
     return first.apply(_PRIMITIVES[node.op_type], *others)
+
+
+def truncated(x: Tensor) -> Tensor:
+    """A result that may have a fraction, as its type holds it."""
+    return x.apply("trunc") if is_integer(x.dtype) and not isinstance(x, Constant) else x
+
+
+@op("Pow")
+def power(node: OnnxNode, base: Tensor, exponent: Tensor) -> Tensor:
+    result = base.apply("pow", exponent)
+    return result if is_integer(exponent.dtype) else truncated(result)
 
 
 @op("Identity")

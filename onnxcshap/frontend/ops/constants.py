@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from onnx.helper import tensor_dtype_to_np_dtype
 
 from onnxcshap.errors import UnsupportedError
+from onnxcshap.frontend.folding import fold
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, full
@@ -43,3 +45,22 @@ def range_(node: OnnxNode, start: Tensor, limit: Tensor, delta: Tensor) -> Tenso
     first, last, step = (tensor.value.item() for tensor in (start, limit, delta))
     (count,) = check_size([max(math.ceil((last - first) / step), 0)])
     return Constant((first + step * np.arange(count)).astype(start.dtype))
+
+
+@op("EyeLike")
+def eye_like(node: OnnxNode, x: Tensor) -> Tensor:
+    dtype = tensor_dtype_to_np_dtype(node.attrs["dtype"]) if node.get("dtype") else x.dtype
+    rows, columns = check_size(x.shape)
+    return Constant(np.eye(rows, columns, node.get("k", 0), dtype))
+
+
+@op("HannWindow", "HammingWindow", "BlackmanWindow")
+def window(node: OnnxNode, length: Tensor) -> list[Tensor]:
+    check_size([length.value.item()])
+    return fold(node, length)
+
+
+@op("MelWeightMatrix")
+def mel_weights(node: OnnxNode, bands: Tensor, dft_length: Tensor, *edges: Tensor) -> list[Tensor]:
+    check_size([max(dft_length.value.item(), 0) // 2 + 1, max(bands.value.item(), 1)])
+    return fold(node, bands, dft_length, *edges)

@@ -1,4 +1,4 @@
-"""Gathers and scatters."""
+"""Gathers, and other operators that read by index."""
 
 from __future__ import annotations
 
@@ -6,92 +6,63 @@ import math
 
 import numpy as np
 
-from onnxcshap.errors import UnsupportedError
+from onnxcshap.errors import ModelError
+from onnxcshap.frontend.addressing import Places, one_hot
 from onnxcshap.frontend.choice import Choice
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.registry import OnnxNode, op
-from onnxcshap.frontend.tensor import Constant, Tensor, combine
+from onnxcshap.frontend.tensor import Constant, Tensor, flat_node, from_node
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import Array, positions
+from onnxcshap.graph.routines import Lookup
+
+_MAX_ROWS = 2**24  # float32 holds no later token exactly
 
 
-def _wrapped(indices: Tensor, length: int) -> Tensor:
-    """Indices along an axis, with the negative ones counted from its end."""
-    if (
-        isinstance(indices, Constant)
-        and ((indices.value < -length) | (indices.value >= length)).any()
-    ):
-        raise IndexError(f"an index is outside an axis of length {length}")
-    indices = indices.retyped(np.int64)
-    return indices + where(indices < 0, Constant(np.int64(length)), 0)
-
-
-def _pick(data: Tensor, flat: Tensor) -> Tensor:
-    """The elements of the data at these flat positions."""
-    if isinstance(flat, Choice):
-        return flat.gather(data)
-    return data.view(lambda a: a.ravel()[flat.value])
-
-
-def _element_positions(shape: tuple[int, ...], indices: Tensor, axis: int) -> Tensor:
-    axis %= len(shape)
-    corner = tuple(slice(1 if i == axis else dim) for i, dim in enumerate(indices.shape))
-    stride = math.prod(shape[axis + 1 :])
-    return _wrapped(indices, shape[axis]) * stride + Constant(positions(*shape)[corner])
-
-
-def _slice_positions(shape: tuple[int, ...], indices: Tensor, batch_dims: int) -> Tensor:
-    depth = batch_dims + indices.shape[-1]
-    check_size([*indices.shape[:-1], *shape[depth:]])
-    batches = positions(*shape[:batch_dims]).astype(np.int64)
-    flat: Tensor = Constant(batches.reshape(batches.shape + (1,) * (indices.ndim - 1 - batch_dims)))
-    for k, length in enumerate(shape[batch_dims:depth]):
-        flat = flat * length + _wrapped(indices[..., k], length)
-    within = positions(*shape[depth:])
-    return flat.reshape(*flat.shape, *[1] * within.ndim) * within.size + Constant(within)
+def _embedded(table: Tensor, tokens: Tensor) -> Tensor:
+    if table.shape[0] > _MAX_ROWS:
+        raise ModelError(f"a table of {table.shape[0]:,} rows is past the limit of {_MAX_ROWS:,}")
+    lookup = Lookup(tokens.size, math.prod(table.shape[1:]))
+    rows = lookup(flat_node(tokens), flat_node(table))
+    return from_node(rows, [*tokens.shape, *table.shape[1:]], table.dtype)
 
 
 @op("Gather")
 def gather(node: OnnxNode, data: Tensor, indices: Tensor) -> Tensor:
-    axis = node.get("axis", 0) % data.ndim
+    """A constant table read by input tokens is an embedding, and each token gets a value."""
+    axis = range(data.ndim)[node.get("axis", 0)]
     check_size([*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]])
     if isinstance(indices, Constant):
         return data.view(lambda a: np.take(a, indices.value, axis))
-    rows = _pick(
-        data.moveaxis(axis, 0),
-        _slice_positions(data.moveaxis(axis, 0).shape, indices[..., None], 0),
-    )
+    table = data.moveaxis(axis, 0)
+    if isinstance(table, Constant) and not isinstance(indices, Choice):
+        rows = _embedded(table, indices)
+    else:
+        rows = Places.of_slices(table.shape, indices[..., None]).read(table)
     before = range(indices.ndim, indices.ndim + axis)
     return rows.view(lambda a: np.moveaxis(a, before, range(axis)))
 
 
 @op("GatherElements")
 def gather_elements(node: OnnxNode, data: Tensor, indices: Tensor) -> Tensor:
-    return _pick(data, _element_positions(data.shape, indices, node.get("axis", 0)))
+    return Places.of_elements(data.shape, indices, node.get("axis", 0)).read(data)
 
 
 @op("GatherND")
 def gather_nd(node: OnnxNode, data: Tensor, indices: Tensor) -> Tensor:
-    return _pick(data, _slice_positions(data.shape, indices, node.get("batch_dims", 0)))
+    return Places.of_slices(data.shape, indices, node.get("batch_dims", 0)).read(data)
 
 
-def _scatter(node: OnnxNode, data: Tensor, flat: Tensor, updates: Tensor) -> Tensor:
-    def overwrite(old: Array, new: Array) -> Array:
-        result = old.copy()
-        result.reshape(-1)[flat.value.ravel()] = new.ravel()
-        return result
-
-    if node.get("reduction", "none") != "none":
-        raise UnsupportedError("no rule for a scatter with a reduction")
-    return combine(overwrite, data, updates)
+@op("OneHot")
+def one_hot_(node: OnnxNode, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+    count, indices = int(depth.value.item()), indices.astype(np.int64)
+    hot = one_hot(where(indices < 0, indices + count, indices), count)
+    return where(hot, values[1], values[0]).moveaxis(-1, node.get("axis", -1))
 
 
-@op("ScatterElements", "Scatter")
-def scatter_elements(node: OnnxNode, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    flat = _element_positions(data.shape, indices, node.get("axis", 0))
-    return _scatter(node, data, flat, updates)
-
-
-@op("ScatterND")
-def scatter_nd(node: OnnxNode, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    return _scatter(node, data, _slice_positions(data.shape, indices, 0), updates)
+@op("ReverseSequence")
+def reverse_sequence(node: OnnxNode, x: Tensor, lengths: Tensor) -> Tensor:
+    axis = node.get("time_axis", 0)
+    steps = Constant(np.arange(x.shape[axis])[:, None])
+    sources = where(steps < lengths, lengths - 1 - steps, steps).moveaxis(0, axis)
+    indices = sources.reshape(*x.shape[:2], *[1] * (x.ndim - 2)).broadcast_to(x.shape)
+    return Places.of_elements(x.shape, indices, axis).read(x)

@@ -10,7 +10,7 @@ from onnxcshap.frontend.choice import Contest
 from onnxcshap.frontend.geometry import Geometry
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor
-from onnxcshap.frontend.windows import Windows, mean_over
+from onnxcshap.frontend.windows import Windows, mean_over, sum_over
 from onnxcshap.graph.index import positions
 
 
@@ -49,3 +49,14 @@ def global_average_pool(node: OnnxNode, x: Tensor) -> Tensor:
 @op("GlobalMaxPool")
 def global_max_pool(node: OnnxNode, x: Tensor) -> Tensor:
     return Contest(Windows.along(x, range(2, x.ndim))).maximum()
+
+
+@op("LpPool", "GlobalLpPool")
+def lp_pool(node: OnnxNode, x: Tensor) -> Tensor:
+    order = node.get("p", 2)
+    powers = x * x if order == 2 else abs(x).apply("pow", order)
+    if node.op_type == "LpPool":
+        total = Windows.sliding(powers, _geometry(node, x).table()).sum()
+    else:
+        total = sum_over(powers, range(2, x.ndim))
+    return total.apply("pow", 1 / order)

@@ -1,34 +1,39 @@
-"""Reductions over axes."""
+"""Reductions and running totals over axes."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from onnxcshap.frontend.accumulation import max_over, min_over, product_over, running, running_sum
+from onnxcshap.frontend.addressing import one_hot
 from onnxcshap.frontend.choice import Contest
+from onnxcshap.frontend.ops.arithmetic import truncated
+from onnxcshap.frontend.ops.softmax import along_legacy_axis
 from onnxcshap.frontend.registry import OnnxNode, op
-from onnxcshap.frontend.tensor import Tensor
+from onnxcshap.frontend.tensor import Tensor, concatenate, full
 from onnxcshap.frontend.windows import Windows, mean_over, sum_over
-from onnxcshap.graph.formula import log, maximum, sqrt
+from onnxcshap.graph.formula import exp, finite_or_zero, log, maximum, minimum, sqrt, where
 
 
-def max_over(x: Tensor, axes: Sequence[int]) -> Tensor:
-    windows = Windows.along(x, axes)
-    if len(windows.table) == 2:  # may be a pair axis
-        return maximum(windows.member(0), windows.member(1))
-    return Contest(windows).maximum()
+def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    shift = finite_or_zero(max_over(x, axes))
+    return shift + log(sum_over(exp(x - shift), axes))
 
 
 _REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
     "ReduceSum": sum_over,
-    "ReduceMean": mean_over,
     "ReduceMax": max_over,
-    "ReduceMin": lambda x, axes: -max_over(-x, axes),
+    "ReduceMin": min_over,
+    "ReduceProd": product_over,
     "ReduceL1": lambda x, axes: sum_over(abs(x), axes),
-    "ReduceL2": lambda x, axes: sqrt(sum_over(x * x, axes)),
     "ReduceSumSquare": lambda x, axes: sum_over(x * x, axes),
+    "ReduceMean": lambda x, axes: truncated(mean_over(x, axes)),
+    "ReduceL2": lambda x, axes: truncated(sqrt(sum_over(x * x, axes))),
     "ReduceLogSum": lambda x, axes: log(sum_over(x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
 }
 
 
@@ -40,15 +45,53 @@ def _dropped(node: OnnxNode, reduced: Tensor, axes: Sequence[int]) -> Tensor:
 def reduce(node: OnnxNode, x: Tensor, axes: Tensor | None = None) -> Tensor:
     default = [] if node.get("noop_with_empty_axes", 0) else range(x.ndim)
     listed = np.ravel(node.setting("axes", axes, [])).astype(int).tolist() or default
-    chosen = sorted(axis % x.ndim for axis in listed)
+    chosen = sorted({range(x.ndim)[axis] for axis in listed})
     return _dropped(node, _REDUCTIONS[node.op_type](x, chosen), chosen)
+
+
+def _arg_max(x: Tensor, axis: int, last_of_equals: bool = False) -> Tensor:
+    windows = Windows.along(x, [axis])
+    order = np.arange(x.shape[axis])[:: -1 if last_of_equals else 1]
+    options = np.broadcast_to(order.reshape(-1, *[1] * x.ndim), windows.table.shape)
+    return Contest(Windows(x, windows.table[order])).indices(options)
 
 
 @op("ArgMax", "ArgMin")
 def arg_extreme(node: OnnxNode, x: Tensor) -> Tensor:
+    """A gather by these indices is a pool, with exact Shapley values."""
+    axis, keys = node.get("axis", 0), x if node.op_type == "ArgMax" else -x.retyped(np.float64)
+    return _dropped(node, _arg_max(keys, axis, node.get("select_last_index", 0)), [axis])
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    winners = _arg_max(x, axis).moveaxis(axis, -1)[..., 0]
+    return one_hot(winners, x.shape[axis]).moveaxis(-1, axis).retyped(x.dtype)
+
+
+@op("Hardmax")
+def hardmax(node: OnnxNode, x: Tensor) -> Tensor:
+    return along_legacy_axis(node, _hardmax, x)
+
+
+@op("CumSum", "CumProd")
+def cumulative(node: OnnxNode, x: Tensor, axis: Tensor) -> Tensor:
+    along, adding = int(axis.value.item()), node.op_type == "CumSum"
+    direction = -1 if node.get("reverse", 0) else 1
+    rows = x.moveaxis(along, -1)[..., ::direction]
+    totals = running_sum(rows) if adding else running(operator.mul, rows)
+    if node.get("exclusive", 0):
+        neutral = full([*rows.shape[:-1], 1], 0 if adding else 1, x.dtype)
+        totals = concatenate([neutral, totals], -1)[..., :-1]
+    return totals[..., ::direction].moveaxis(-1, along)
+
+
+def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    high, low = maximum(a, b), minimum(b, a)  # at a tie, the slopes go to different arguments
+    gap = where(a.equals(b) & ~a.is_finite(), 0, low - high)
+    return high + exp(gap).apply("log1p")
+
+
+@op("LogCumSumExp")
+def log_cumulative_sum_exp(node: OnnxNode, x: Tensor) -> Tensor:
     axis = node.get("axis", 0)
-    windows = Windows.along(x if node.op_type == "ArgMax" else -x, [axis])
-    order = np.arange(x.shape[axis])[:: -1 if node.get("select_last_index", 0) else 1]
-    options = np.broadcast_to(order.reshape(-1, *[1] * x.ndim), windows.table.shape)
-    contest = Contest(Windows(windows.tensor, windows.table[order]))
-    return _dropped(node, contest.indices(options), [axis])
+    return running(_log_add_exp, x.moveaxis(axis, -1)).moveaxis(-1, axis)

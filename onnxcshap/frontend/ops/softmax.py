@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Tensor, flat_node, from_node
@@ -20,9 +21,15 @@ def softmax(x: Tensor, axis: int) -> Tensor:
     return exp(log_softmax(x, axis))
 
 
-@op("Softmax", "LogSoftmax")
-def softmax_(node: OnnxNode, x: Tensor) -> Tensor:
-    function = softmax if node.op_type == "Softmax" else log_softmax
+def along_legacy_axis(
+    node: OnnxNode, function: Callable[[Tensor, int], Tensor], x: Tensor
+) -> Tensor:
+    """Before opset 13, the axis and all after it count as one."""
     if node.opset >= 13:
         return function(x, node.get("axis", -1))
     return function(x.reshape(math.prod(x.shape[: node.get("axis", 1)]), -1), 1).reshape(*x.shape)
+
+
+@op("Softmax", "LogSoftmax")
+def softmax_(node: OnnxNode, x: Tensor) -> Tensor:
+    return along_legacy_axis(node, softmax if node.op_type == "Softmax" else log_softmax, x)

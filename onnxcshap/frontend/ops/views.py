@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
+from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.limits import check_size
+from onnxcshap.frontend.ops.refusals import SHAPED_BY_DATA
 from onnxcshap.frontend.registry import OnnxNode, op
-from onnxcshap.frontend.tensor import Tensor, combine, concatenate, full
+from onnxcshap.frontend.tensor import Constant, Tensor, combine, concatenate, full
 from onnxcshap.graph.index import Array
 
 
@@ -58,14 +63,16 @@ def concat(node: OnnxNode, *tensors: Tensor) -> Tensor:
     return concatenate([t for t in tensors if t.size] or tensors, node.attrs["axis"])
 
 
+def cut(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    """Consecutive pieces along an axis. The last ones are shorter if it runs out."""
+    before = [slice(None)] * range(x.ndim)[axis]
+    return [x[(*before, slice(*ends))] for ends in pairwise(accumulate(sizes, initial=0))]
+
+
 @op("Split")
 def split(node: OnnxNode, x: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
-    axis, count = node.get("axis", 0) % x.ndim, len(node.wanted)
-    sizes = node.setting("split", lengths) or [-(-x.shape[axis] // count)] * count
-    ends = np.cumsum(sizes)
-    return [
-        x[(*[slice(None)] * axis, slice(end - n, end))] for n, end in zip(sizes, ends, strict=True)
-    ]
+    axis, count = node.get("axis", 0), len(node.wanted)
+    return cut(x, axis, node.setting("split", lengths) or [-(-x.shape[axis] // count)] * count)
 
 
 @op("Slice")
@@ -90,6 +97,18 @@ def slice_(
     return x[tuple(key)]
 
 
+def _padded(x: Tensor, widths: Array, filler: Tensor, mode: Any = "constant") -> Tensor:
+    """`widths` has a row for each axis: before and after. A negative width crops."""
+    x = x[tuple(slice(max(-a, 0), min(b, 0) or None) for a, b in widths)]
+    widths = np.maximum(widths, 0)
+    check_size(x.shape + widths.sum(1))
+    if not widths.any():
+        return x
+    if mode != "constant":
+        return x.view(lambda a: np.pad(a, widths, mode))
+    return combine(lambda a, fill: np.pad(a, widths, constant_values=fill.ravel()[0]), x, filler)
+
+
 @op("Pad")
 def pad(
     node: OnnxNode,
@@ -99,19 +118,52 @@ def pad(
     axes: Tensor | None = None,
 ) -> Tensor:
     widths = np.zeros((x.ndim, 2), np.int64)
-    widths[node.setting("axes", axes, slice(None))] = np.reshape(
-        node.setting("pads", pads), (2, -1)
-    ).T
-    x = x[tuple(slice(max(-a, 0), min(b, 0) or None) for a, b in widths)]
-    widths = np.maximum(widths, 0)
-    check_size(x.shape + widths.sum(1))
-    mode = node.get("mode", "constant")
-    if mode != "constant":
-        return x.view(lambda a: np.pad(a, widths, mode))
+    listed = np.reshape(node.setting("pads", pads), (2, -1)).T
+    widths[node.setting("axes", axes, slice(None))] = listed
     if filler is None or filler.size == 0:
         filler = full((), node.get("value", 0), x.dtype)
+    return _padded(x, widths, filler, node.get("mode", "constant"))
 
-    def padded(array: Array, fill: Array) -> Array:
-        return np.pad(array, widths, constant_values=fill.ravel()[0])
 
-    return combine(padded, x, filler) if widths.any() else x
+@op("CenterCropPad")
+def center_crop_pad(node: OnnxNode, x: Tensor, shape: Tensor) -> Tensor:
+    target = np.array(x.shape)
+    target[node.get("axes", slice(None))] = shape.value
+    growth = target - x.shape
+    before = np.sign(growth) * (abs(growth) // 2)
+    return _padded(x, np.stack([before, growth - before], 1), full((), 0, x.dtype))
+
+
+@op("DepthToSpace")
+def depth_to_space(node: OnnxNode, x: Tensor) -> Tensor:
+    (batch, _, height, width), block = x.shape, node.attrs["blocksize"]
+    if node.get("mode") == "CRD":
+        blocks = x.reshape(batch, -1, block, block, height, width)
+    else:
+        blocks = x.reshape(batch, block, block, -1, height, width).moveaxis(3, 1)
+    return blocks.transpose(0, 1, 4, 2, 5, 3).reshape(batch, -1, height * block, width * block)
+
+
+@op("SpaceToDepth")
+def space_to_depth(node: OnnxNode, x: Tensor) -> Tensor:
+    (batch, channels, height, width), block = x.shape, node.attrs["blocksize"]
+    rows, columns = height // block, width // block
+    blocks = x.reshape(batch, channels, rows, block, columns, block).transpose(0, 1, 3, 5, 2, 4)
+    ordered = blocks if node.get("mode") == "CRD" else blocks.moveaxis(1, 3)
+    return ordered.reshape(batch, -1, rows, columns)
+
+
+@op("Trilu")
+def triangle(node: OnnxNode, x: Tensor, diagonal: Tensor | None = None) -> Tensor:
+    offsets = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
+    edge = node.setting("k", diagonal, 0)
+    kept = offsets >= edge if node.get("upper", 1) else offsets <= edge
+    return combine(lambda a, zero: np.where(kept, a, zero), x, full((), 0, x.dtype))
+
+
+@op("Compress")
+def compress(node: OnnxNode, x: Tensor, condition: Tensor) -> Tensor:
+    """The condition must be constant."""
+    if not isinstance(condition, Constant):
+        raise UnsupportedError(SHAPED_BY_DATA)
+    return x.view(lambda a: np.compress(condition.value, a, node.get("axis")))
