@@ -17,6 +17,10 @@ class UnsupportedError(ModelError):
     """The model has nodes that no rule covers."""
 
 
+class RuleError(OnnxCShapError, TypeError):
+    """A rule does not give a linear map of the differences."""
+
+
 class DeviceError(OnnxCShapError, RuntimeError):
     """The requested device cannot be used."""
 

@@ -13,11 +13,17 @@ ENTRY_POINT_GROUP = "onnxcshap.rules"
 
 
 @cache
-def load_plugins() -> None:
-    """Importing a module registers what it defines. Other packages come last, so they win."""
+def load_builtins() -> None:
+    """Importing a module registers what it defines."""
     for name in ("onnxcshap.frontend.ops", "onnxcshap.rules"):
         for module in pkgutil.iter_modules(importlib.import_module(name).__path__):
             importlib.import_module(f"{name}.{module.name}")
+
+
+@cache
+def load_plugins() -> None:
+    """Other packages come last, so they win."""
+    load_builtins()
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:
             entry.load()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from onnxcshap.errors import UnsupportedError
 from onnxcshap.graph.node import ZERO, Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import Function, Scan, linear, rebuild, results, substitute
+from onnxcshap.methods.linearity import checked
 from onnxcshap.methods.registry import RULES, Settings, Site
 
 # A forward node's value at the sample, or at the reference.
@@ -45,7 +46,8 @@ def _step(node: Node, dx: Sequence[Node], at: Sequence[Lookup], settings: Settin
         raise UnsupportedError(f"{node.origin}: {settings.method} has no rule {node.attr.rule!r}")
     x, r = ([side(arg) for arg in node.args] for side in at)
     fx, fr = ([side(value) for value in results(node)] for side in at)
-    return list(rule(Site(node.attr, x, r, dx, fx, fr, settings)))
+    site = Site(node.attr, x, r, dx, fx, fr, settings)
+    return checked(rule(site), site, node.origin)
 
 
 def _linear(node: Node, tangents: Mapping[Node, Node], x: Lookup) -> Node:

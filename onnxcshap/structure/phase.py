@@ -158,12 +158,7 @@ class Skeleton:
                 self._fresh(roots, node.size, k) if renewed else self.known[root]
                 for k, root in enumerate(roots)
             ]
-            if all(answer is None for answer in given):
-                return None
-            with np.errstate(all="ignore"):
-                slopes: Array = _slopes(node, roots).astype(self.dtype)
-            terms = [a * s for a, s in zip(given, slopes, strict=True) if a is not None and s.any()]
-            return np.sum(terms, axis=0) if terms else None
+            return self._linearised(node, roots, given)
         if self.reseed and _is_pooled_pair(node):
             return self._fresh(node.args[0], node.size, node.attr)
         if self.reseed and _is_spectrum(node):
@@ -176,10 +171,30 @@ class Skeleton:
 
     def _pooled(self, node: Node) -> Answer:
         step = node.args[0]
-        if step.op != "step" or step.attr.rule != "selection":
+        if step.op != "step":
             return None
+        if step.attr.rule != "selection":
+            return self._through_formula(step, node.attr)
         part = self.known.get(step.args[node.attr])
         return None if part is None else np.asarray(part[:, step.attr.detail.table.max(0)])
+
+    def _through_formula(self, step: Node, result: int) -> Answer:
+        """A user's elementwise step passes answers on as an activation does."""
+        body = step.attr.body
+        given = dict(zip(body.params, step.args, strict=True))
+        roots = [param for param, arg in given.items() if arg in self.varying]
+        if len(roots) > 2 or any(param.size != 1 for param in given):
+            return None
+        formula = body(*[p if p in roots else arg for p, arg in given.items()])[result]
+        return self._linearised(formula, roots, [self.known[given[root]] for root in roots])
+
+    def _linearised(self, formula: Node, roots: Sequence[Node], given: Sequence[Answer]) -> Answer:
+        if all(answer is None for answer in given):
+            return None
+        with np.errstate(all="ignore"):
+            slopes: Array = _slopes(formula, roots).astype(self.dtype)
+        terms = [a * s for a, s in zip(given, slopes, strict=True) if a is not None and s.any()]
+        return np.sum(terms, axis=0) if terms else None
 
     def _linear(self, node: Node) -> Answer:
         given = [self.known[arg] if arg in self.varying else None for arg in node.args]

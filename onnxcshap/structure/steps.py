@@ -79,7 +79,8 @@ class _Rewriter:
             self.new.update(zip(exits, step(*args), strict=True))
 
     def _selection(self, node: Node, args: list[Node]) -> list[Node]:
-        if self.regions.pairs.get(frozenset(node.args)) in (None, node.args):
+        in_order = self.regions.pairs.get(frozenset(node.args)) in (None, node.args)
+        if in_order or node.attr.rule != "selection":
             return results(rebuild(node, args))
         selection: Selection = node.attr.detail
         key = Function(selection.key.params[::-1], selection.key.outputs)
