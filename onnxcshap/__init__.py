@@ -9,11 +9,25 @@ if TYPE_CHECKING:
     from onnxcshap.errors import OnnxCShapError
     from onnxcshap.explainer import Explainer
     from onnxcshap.explanation import Explanation
+    from onnxcshap.inspection.survey import inspect
     from onnxcshap.targets import Difference, PerSample, Weights
 
-__all__ = ["Difference", "Explainer", "Explanation", "OnnxCShapError", "PerSample", "Weights"]
+__all__ = [
+    "Difference",
+    "Explainer",
+    "Explanation",
+    "OnnxCShapError",
+    "PerSample",
+    "Weights",
+    "inspect",
+]
 
-_MODULES = {"Explainer": "explainer", "Explanation": "explanation", "OnnxCShapError": "errors"}
+_MODULES = {
+    "Explainer": "explainer",
+    "Explanation": "explanation",
+    "OnnxCShapError": "errors",
+    "inspect": "inspection.survey",
+}
 
 
 def __getattr__(name: str) -> Any:

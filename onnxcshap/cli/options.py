@@ -13,17 +13,9 @@ if TYPE_CHECKING:
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
-def add_explainer_options(parser: argparse.ArgumentParser) -> None:
+def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
     add = parser.add_argument_group("what is explained").add_argument
-    add("--background", type=Path, metavar="B", help="references, .npy or .npz (default: zeros)")
-    add("--method", default="deepcshap", metavar="M", help="the method (default: %(default)s)")
-    add(
-        "--split",
-        choices=("real-first", "symmetric"),
-        default="real-first",
-        help="how an activation divides its change between the parts (default: %(default)s)",
-    )
     add(
         "--layout",
         help="where the input keeps real and imaginary parts: real, inputs, inputs:RE,IM, axis:K, "
@@ -36,6 +28,19 @@ def add_explainer_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME",
         help="hold this input at the sample's value; repeat for several",
+    )
+
+
+def add_explainer_options(parser: argparse.ArgumentParser) -> None:
+    add_model_options(parser)
+    add = parser.add_argument_group("how it is explained").add_argument
+    add("--background", type=Path, metavar="B", help="references, .npy or .npz (default: zeros)")
+    add("--method", default="deepcshap", metavar="M", help="the method (default: %(default)s)")
+    add(
+        "--split",
+        choices=("real-first", "symmetric"),
+        default="real-first",
+        help="how an activation divides its change between the parts (default: %(default)s)",
     )
     add = parser.add_argument_group("how it runs").add_argument
     add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")

@@ -1,0 +1,40 @@
+"""`onnxcshap inspect`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from onnxcshap.cli.options import add_model_options
+from onnxcshap.cli.terminal import show
+
+
+def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
+    purpose = "show a model as complex layers, with the rule that each gets"
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "inspect", help=purpose, description=f"{purpose.capitalize()}."
+    )
+    parser.set_defaults(run=run)
+    parser.add_argument(
+        "--input", type=Path, metavar="X", help="samples, .npy or .npz, to give the dynamic sizes"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_model_options(parser)
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from onnxcshap.data.readers import read_data
+    from onnxcshap.inspection.survey import inspect
+
+    found = inspect(
+        arguments.model,
+        read_data(arguments.input) if arguments.input else None,
+        layout=arguments.layout,
+        output=arguments.output_tensor,
+        fixed=arguments.fixed,
+    )
+    show([found.as_json()] if arguments.json else found.as_lines(), sys.stdout)
+    return 1 if found.unsupported else 0

@@ -1,0 +1,1 @@
+"""Shows a network as complex layers, with the rule that each gets."""

@@ -1,0 +1,117 @@
+"""`onnxcshap.inspect`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from onnxcshap.complex_data import unpack_complex
+from onnxcshap.errors import InputError
+from onnxcshap.frontend.model import Model, ModelSource, load_model
+from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
+from onnxcshap.graph.index import Array
+from onnxcshap.inspection.blocks import Block, find_blocks
+from onnxcshap.inspection.naming import Namer, rules_of
+from onnxcshap.inspection.origins import Origins
+from onnxcshap.inspection.report import Inspection, LayerInfo, TensorInfo
+from onnxcshap.methods.registry import RULES
+from onnxcshap.network import Network, analyse
+from onnxcshap.samples import Example, Samples, declared_examples, named_arrays
+from onnxcshap.structure.layout import Layout
+
+
+def inspect(
+    model: ModelSource,
+    inputs: Any = None,
+    *,
+    layout: str | None = None,
+    output: str | None = None,
+    fixed: str | Sequence[str] = (),
+) -> Inspection:
+    """Finds a model's complex layers and the rule that each gets. It compiles no kernel.
+
+    Args:
+        model: a path, or an `onnx.ModelProto`.
+        inputs: samples, as `Explainer` takes them. They only give the dynamic sizes.
+        layout, output, fixed: as for `Explainer`.
+    """
+    loaded = load_model(model, output)
+    names = [port.name for port in loaded.inputs]
+    held = [fixed] if isinstance(fixed, str) else list(fixed)
+    if unknown := [name for name in held if name not in names]:
+        raise InputError(f"unknown input to fix {unknown[0]!r}; the choices are {', '.join(names)}")
+    declared = declared_examples(loaded, guess=True) or {}
+    given: dict[str, Example] = {}
+
+    def analysed(arrays: dict[str, Array], known: Sequence[Layout] = ()) -> Network:
+        given.update(Samples.of(loaded, arrays, "input").examples)
+        return analyse(loaded, declared | given, held, layout, known)
+
+    try:
+        arrays = {} if inputs is None else named_arrays(loaded, inputs, "input")
+        network = analysed(
+            *unpack_complex(loaded, arrays, layout, lambda a: analysed(a).layouts, "input")
+        )
+    except UnsupportedNodes as error:
+        described = _inputs(loaded, declared, given, held, None)
+        return Inspection(tuple(described), unsupported=error.refusals)
+    shown = tuple(_inputs(loaded, declared, given, list(network.fixed), network.layouts))
+    layers = tuple(_layers(loaded, network))
+    ruled = {"linear", *[step for _, step in RULES]}
+    if refusals := tuple(
+        Refusal(layer.node, f"no rule {rule!r}")
+        for layer in layers
+        for rule in layer.rules
+        if rule not in ruled
+    ):
+        return Inspection(shown, unsupported=refusals)
+    return Inspection(shown, tuple(_outputs(loaded, network)), layers)
+
+
+def _inputs(
+    model: Model,
+    declared: dict[str, Example],
+    given: dict[str, Example],
+    fixed: Sequence[str],
+    layouts: Sequence[Layout] | None,
+) -> Iterator[TensorInfo]:
+    for port in model.inputs:
+        example = given.get(port.name) or declared[port.name]
+        own = [str(layout) for layout in layouts or () if port.name in layout.names]
+        layout = None if layouts is None else next(iter(own), "real")
+        dims = zip(port.dims or (), example.onnx_shape, strict=False)
+        guessed = port.name not in given and any(isinstance(d, str) and n > 1 for d, n in dims)
+        shape, dtype = example.onnx_shape, port.dtype.name
+        yield TensorInfo(port.name, shape, dtype, layout, port.name in fixed, guessed)
+
+
+def _outputs(model: Model, network: Network) -> Iterator[TensorInfo]:
+    layout, shape = network.output_layout, network.output_shape
+    dtypes = {port.name: port.dtype.name for port in model.outputs}
+    for name in layout.names if layout else [model.outputs[0].name]:
+        packed = layout.packed_shape(shape) if layout else shape
+        yield TensorInfo(name, tuple(map(int, packed)), dtypes[name], str(layout or "real"))
+
+
+def _layers(model: Model, network: Network) -> Iterator[LayerInfo]:
+    complex_names = [layout.names for layout in network.layouts]
+    paired = {name for names in complex_names for name in names}
+    groups = [*complex_names, *[(name,) for name in network.explained if name not in paired]]
+    labels: dict[Block, Sequence[int | str]] = {
+        Block("input", nodes=[network.explained[name] for name in names]): names for names in groups
+    }
+    origins = Origins(model.graph)
+    namer = Namer(network.output, origins, list(labels)[: len(complex_names)])
+    blocks = find_blocks(
+        network.output, {n: block for block in labels for n in block.nodes}, origins
+    )
+    labels |= {block: [number] for number, block in enumerate(blocks, 1)}
+    places = {block: place for place, block in enumerate(labels)}
+    for block in blocks:
+        name = namer(block)
+        sources = [
+            label for b in sorted(block.sources, key=places.__getitem__) for label in labels[b]
+        ]
+        rules = tuple(rules_of(block.nodes) or ["linear"])
+        origin = name.origin or block.nodes[0].origin
+        yield LayerInfo(name.text, name.detail, name.copies, tuple(sources), rules, origin)
