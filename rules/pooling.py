@@ -7,12 +7,15 @@ Along a leg from u to v,
 
     V(v) − V(u) = P · (v − u) + Σ W(c) · ([v beats c] − [u beats c]) · (u − c),
 
-with P = Σ W(c) · [v beats c]. The sum is exactly 0 unless a contest changes hands, so nothing
-cancels when the leg is short.
+with P = Σ W(c) · [v beats c]. The sum is exactly 0 unless a contest changes hands.
+
+Each player holds at least its worse side, so the best of those is a floor. Only the floor and the
+players' better sides can have any weight.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,40 +36,77 @@ class _Candidate:
 
     def beats(self, other: _Candidate) -> Node:
         """Ties go to the earlier position, as in the model."""
-        return ~(self.key < other.key) if self.player < other.player else other.key < self.key
+        return other.key <= self.key if self.player < other.player else other.key < self.key
+
+    def unless(self, condition: Node, other: _Candidate) -> _Candidate:
+        parts = [where(condition, b, a) for a, b in zip(self.parts, other.parts, strict=True)]
+        return _Candidate(self.player, parts, where(condition, other.key, self.key))
+
+    def or_better(self, other: _Candidate) -> _Candidate:
+        return self.unless(other.beats(self), other)
 
 
-def _weights(
-    c: _Candidate, is_x: bool, xs: Sequence[_Candidate], rs: Sequence[_Candidate]
-) -> dict[int, Node]:
+class _Path:
+    """One player's points from r to x, and the sums over its rivals that give its slopes."""
+
+    def __init__(self, points: Sequence[_Candidate]) -> None:
+        self.points = points
+        self.winning = ZERO  # P at r
+        self.swings = [ZERO] * (len(points) - 1)
+        self.moments = [[ZERO] * len(points[0].parts) for _ in self.swings]
+
+    def add(self, rival: Sequence[Node], weight: Node, wins: Sequence[Node]) -> None:
+        """Counts a rival candidate, and whether each point beats it."""
+        won = [where(win, weight, 0) for win in wins]
+        self.winning += won[0]
+        for leg, (before, after) in enumerate(itertools.pairwise(won)):
+            self.swings[leg] += (swing := after - before)
+            self.moments[leg] = [m + swing * c for m, c in zip(self.moments[leg], rival, strict=True)]
+
+    def slopes(self, order: Sequence[int]) -> list[list[Node]]:
+        """For each leg, the slope of each part of the result."""
+        slopes, winning = [], self.winning
+        for leg, (u, v) in enumerate(itertools.pairwise(self.points)):
+            part, swing = order[leg], self.swings[leg]
+            winning += swing
+            per_run = finite_or_zero(1 / (v.parts[part] - u.parts[part]))
+            slopes.append([(swing * a - m) * per_run for a, m in zip(u.parts, self.moments[leg], strict=True)])
+            slopes[-1][part] += winning
+        return slopes
+
+
+def _weights(c: _Candidate, is_x: Node, xs: Sequence[_Candidate], rs: Sequence[_Candidate]) -> dict[int, Node]:
     """W(c) for each other player k.
 
     If a players must hold their x for c to win, and b their r, the weight is a! b! / (a + b + 1)!.
     A player that c cannot beat either way makes it 0. Player k itself does not count.
     """
-    a, b, blocked = literal(is_x), literal(not is_x), ZERO
+    a = where(is_x, 1, 0)
+    b, count, blocked = 1 - a, literal(2), ZERO
     factorials, divisor = literal(1), literal(2)
     kinds = {}
     for x, r in zip(xs, rs, strict=True):
         if x.player != c.player:
-            over_x, over_r = c.beats(x), c.beats(r)
-            kinds[x.player] = over_x, over_r
-            needs_x, needs_r = over_x & ~over_r, over_r & ~over_x
+            kinds[x.player] = under_x, under_r = x.beats(c), r.beats(c)
+            needs_x, needs_r = under_r & ~under_x, under_x & ~under_r
             a, b = where(needs_x, a + 1, a), where(needs_r, b + 1, b)
-            blocked = where(over_x | over_r, blocked, blocked + 1)
-            factorials = where(needs_x, factorials * a, where(needs_r, factorials * b, factorials))
-            divisor = where(needs_x | needs_r, divisor * (a + b + 1), divisor)
+            factorials = where(needs_x, factorials * a, factorials)
+            factorials = where(needs_r, factorials * b, factorials)
+            count = a + b + 1
+            divisor = where(needs_x | needs_r, divisor * count, divisor)
+            blocked = where(under_x & under_r, blocked + 1, blocked)
     beta = factorials / divisor
     free, sole_block = where(blocked < 1, beta, 0), where(blocked < 2, beta, 0)
-    without_x, without_r = free * (a + b + 1) / a, free * (a + b + 1) / b
+    without_x, without_r = free * count / a, free * count / b
     return {
-        k: where(over_x, where(over_r, free, without_x), where(over_r, without_r, sole_block))
-        for k, (over_x, over_r) in kinds.items()
+        k: where(under_x, where(under_r, sole_block, without_r), where(under_r, without_x, free))
+        for k, (under_x, under_r) in kinds.items()
     }
 
 
 @rule("selection")
 def selection(site: Site) -> list[Node]:
+    """Exact Shapley values, with a window's positions as the players (Equation 23)."""
     pool: Selection = site.step.detail
     if len(pool.table) > UNROLLED_PLAYERS:
         return large_selection(site)
@@ -78,24 +118,31 @@ def selection(site: Site) -> list[Node]:
         [candidate(k, [take(part, row) for part in side]) for k, row in enumerate(pool.table)]
         for side in (site.x, site.r)
     )
-    rivals = [(c, _weights(c, side is xs, xs, rs)) for side in (xs, rs) for c in side]
-    orders, changes = site.orders(), [ZERO] * len(site.dx)
+    orders = site.orders()
+    paths = [
+        [_Path([r, *[candidate(r.player, end) for _, _, end in legs(x.parts, r.parts, order)]]) for order in orders]
+        for x, r in zip(xs, rs, strict=True)
+    ]
+    remaining, worse = [literal(1)] * len(xs), []
+    for x, r in zip(xs, rs, strict=True):
+        x_is_better = x.beats(r)
+        better = r.unless(x_is_better, x)
+        worse.append(x.unless(x_is_better, r))
+        for k, weight in _weights(better, x_is_better, xs, rs).items():
+            remaining[k] -= weight
+            for path in paths[k]:
+                path.add(better.parts, weight, [point.beats(better) for point in path.points])
+
+    before = list(itertools.accumulate(worse, _Candidate.or_better))
+    after = list(itertools.accumulate(worse[::-1], _Candidate.or_better))[::-1]
+    changes = [ZERO] * len(site.dx)
     for k, row in enumerate(pool.table):
-        for order in orders:
-            for part, start, end in legs(xs[k].parts, rs[k].parts, order):
-                u, v = candidate(k, start), candidate(k, end)
-                winning, jumps = ZERO, [ZERO] * len(start)
-                for c, weights in rivals:
-                    if c.player != k:
-                        after = where(v.beats(c), weights[k], 0)
-                        swing = after - where(u.beats(c), weights[k], 0)
-                        winning += after
-                        jumps = [
-                            j + swing * (a - b)
-                            for j, a, b in zip(jumps, start, c.parts, strict=True)
-                        ]
-                inverse_run = finite_or_zero(1 / (end[part] - start[part]))
-                for i, jump in enumerate(jumps):
-                    slope = jump * inverse_run + (winning if i == part else 0)
+        sides = before[max(k - 1, 0) : k] + after[k + 1 : k + 2]
+        floor = sides[0].or_better(sides[-1]) if len(sides) > 1 else sides[0]
+        for path, order in zip(paths[k], orders, strict=True):
+            wins = [point.beats(sides[0]) & point.beats(sides[-1]) for point in path.points]
+            path.add(floor.parts, remaining[k], wins)
+            for part, slopes in zip(order, path.slopes(order), strict=True):
+                for i, slope in enumerate(slopes):
                     changes[i] += slope / len(orders) * take(site.dx[part], row)
     return changes

@@ -99,6 +99,8 @@ def _simplified(op: str, args: Sequence[Node]) -> Node | None:
         if first.op == "literal":
             return args[1] if first.attr else last
         return last if args[1] is last else None
+    if op in ("and", "or") and first is last:
+        return first
     if op == "neg" and first.op == "neg":
         return first.args[0]
     if op == "sub" and first.is_literal(0):
