@@ -141,5 +141,6 @@ class Assembler:
         )
         bits = 8 * self.dtype.itemsize * self.lanes
         widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        attributes = f"attributes #0 = {{ nounwind {widths} }}"
+        # Without an aligned stack, each spilled vector straddles two cache lines.
+        attributes = f"attributes #0 = {{ nounwind alignstack=64 {widths} }}"
         return "\n".join([*self.globals, head, "entry:", *self.lines, "ret void", "}", attributes])
