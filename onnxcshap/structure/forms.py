@@ -67,15 +67,21 @@ class Meeting:
                 return next(iter(self.sides[ratio.args[1]]))
         return None
 
+    def first_of_magnitude(self) -> Node | None:
+        """a, if some node is a² + b²."""
+        for node in self.joint:
+            parts = magnitude_parts(node, self.varying)
+            if parts and all(map(self._is_one_sided, parts)):
+                return next(iter(self.sides[parts[0]]))
+        return None
+
     def is_complex(self) -> bool:
         """Whether the two make a magnitude or an angle, or gate each other into two results.
 
         A real gate, such as a · σ(b), meets once and has one result.
         """
-        for node in self.joint:
-            parts = magnitude_parts(node, self.varying)
-            if parts and all(map(self._is_one_sided, parts)):
-                return True
+        if self.first_of_magnitude() is not None:
+            return True
         products = [
             node
             for node in self.joint

@@ -106,5 +106,10 @@ class Regions:
         orientation = self.orientation(a, b)
         if orientation.exceeds(_LEANING):
             return (a, b) if orientation.score > 0 else (b, a)
-        real = Meeting(a, b, self.users, self.varying).real_part_of_angle() or min(a, b, key=_place)
+        meeting = Meeting(a, b, self.users, self.varying)
+        real = meeting.real_part_of_angle()
+        if real is None and _place(a)[0] == _place(b)[0]:
+            real = min(a, b, key=_place)
+        # Optimisers reorder a file's nodes, but not the operands of a magnitude or a pool's key.
+        real = real or meeting.first_of_magnitude() or a
         return (a, b) if real is a else (b, a)
