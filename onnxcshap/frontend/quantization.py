@@ -1,4 +1,4 @@
-"""Quantised numbers. They are held as floats, so that sums of products neither wrap nor truncate."""
+"""Quantised numbers. They are held as floats, so that sums of products never wrap."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import ml_dtypes
 import numpy as np
 
 from onnxcshap.frontend.standard import plus, standard
-from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, is_integer
+from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, flat_node, from_node, is_integer
 from onnxcshap.graph.formula import maximum, minimum, where
 from onnxcshap.graph.index import Array
+from onnxcshap.graph.node import Node
+from onnxcshap.graph.primitives import Function, Step
 
 _DYNAMIC_STEPS = 255
 
@@ -106,6 +108,16 @@ class _DynamicLevels(Addressed):
         return zero is not None and zero.addressed().sources == self.zero.sources
 
 
+def _rounding_error(x: Tensor, step: Tensor) -> Tensor:
+    """One game of a value and the step, which is at most half a step at every mixed point."""
+
+    def error(value: Node, size: Node) -> list[Node]:
+        return [where(size > 0, (value / size).apply("rint") * size - value, 0)]
+
+    game = Step("two-player", Function.traced(error, [1, 1]), (x.size,))
+    return from_node(game(flat_node(x), flat_node(step.broadcast_to(x.shape)))[0], x.shape, x.dtype)
+
+
 def quantized_by_range(x: Tensor) -> list[Tensor]:
     """The uint8 levels, scale and zero point that cover the tensor's range and zero."""
     x = as_float(x)
@@ -113,11 +125,11 @@ def quantized_by_range(x: Tensor) -> list[Tensor]:
     step = (maximum(standard("ReduceMax", x, keepdims=0), 0) - low) / _DYNAMIC_STEPS
     scale = where(step > 0, step, 1)
     zero = to_levels(-low / scale, None, np.uint8)
-    exact = x / scale
-    levels = to_levels(exact, zero, np.uint8)
+    levels = quantized(x, scale, zero, np.uint8)
     if isinstance(levels, Constant):
         return [levels, scale, zero]
-    # As x plus its rounding error, so that only the error is shared with the scale.
-    restored = x + (centred(levels, zero) - exact) * step
+    # Where both ends of the range round up, the top one is a step too high.
+    clipped = (x / scale).apply("rint") + as_float(zero) > _DYNAMIC_STEPS
+    restored = x + _rounding_error(x, step) - step * clipped
     remembering = _DynamicLevels(levels.addressed(), zero, _Scaled(restored, scale, -1))
     return [remembering, _Scaled(Constant(np.float32(1)), scale, 1), zero]

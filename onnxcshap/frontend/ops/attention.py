@@ -55,8 +55,10 @@ def _attend(
     node: OnnxNode, q: Tensor, k: Tensor, v: Tensor, biases: Sequence[Tensor | None]
 ) -> tuple[Tensor, list[Tensor]]:
     """The result, and the scores: as they are, capped, masked, and as probabilities."""
-    k, v = (_shared_out(x, q.shape[1]) for x in (k, v))
-    scores = matmul(q, k.moveaxis(-1, -2)) * float(node.get("scale") or q.shape[-1] ** -0.5)
+    k, v = (_shared_out(x.retyped(np.float64), q.shape[1]) for x in (k, v))
+    scores = matmul(q.retyped(np.float64), k.moveaxis(-1, -2)) * float(
+        node.get("scale") or q.shape[-1] ** -0.5
+    )
     cap = float(node.get("softcap", 0))
     capped = tanh(scores / cap) * cap if cap else scores
     bias = plus(full(scores.shape[-1:], 0, np.float64), *biases)

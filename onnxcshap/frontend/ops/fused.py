@@ -14,7 +14,7 @@ from onnxcshap.frontend.windows import sum_over
 from onnxcshap.graph.formula import sigmoid
 
 
-def _activated(node: OnnxNode, x: Tensor) -> Tensor:
+def activated(node: OnnxNode, x: Tensor) -> Tensor:
     if not (activation := node.get("activation")):
         return x
     names: Sequence[str] = ("min", "max") if activation == "Clip" else ("alpha", "beta", "gamma")
@@ -31,12 +31,12 @@ def fused_conv(
     bias: Tensor | None = None,
     residual: Tensor | None = None,
 ) -> Tensor:
-    return _activated(node, plus(standard("Conv", x, weights, bias, **node.attrs), residual))
+    return activated(node, plus(standard("Conv", x, weights, bias, **node.attrs), residual))
 
 
 @op("FusedGemm", domain=MICROSOFT)
 def fused_gemm(node: OnnxNode, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    return _activated(node, standard("Gemm", a, b, c, **node.attrs))
+    return activated(node, standard("Gemm", a, b, c, **node.attrs))
 
 
 @op("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)

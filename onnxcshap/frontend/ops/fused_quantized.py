@@ -15,7 +15,6 @@ from onnxcshap.frontend.ops.quantized import integer_product
 from onnxcshap.frontend.ops.recurrent import recurrent
 from onnxcshap.frontend.ops.softmax import softmax_
 from onnxcshap.frontend.quantization import (
-    as_float,
     dequantized,
     quantized,
     quantized_by_range,
@@ -114,11 +113,10 @@ def quantized_gemm(
 ) -> Tensor:
     a = a.transpose(1, 0) if node.get("transA", 0) else a
     b = b.transpose(1, 0) if node.get("transB", 0) else b
-    sums = plus(integer_product(a, b, a_zero, b_zero), bias and as_float(bias))
-    gain = a_scale * b_scale * float(node.get("alpha", 1))
-    if y_scale is None:
-        return sums * gain
-    return to_levels(sums * (gain / y_scale), y_zero, (y_zero or a).dtype)
+    product = matmul(dequantized(a, a_scale, a_zero), dequantized(b, b_scale, b_zero))
+    y = plus(product, bias and dequantized(bias, a_scale * b_scale, None))
+    y = y * float(node.get("alpha", 1))
+    return y if y_scale is None else quantized(y, y_scale, y_zero, (y_zero or a).dtype)
 
 
 @op("MatMulIntegerToFloat", domain=MICROSOFT)

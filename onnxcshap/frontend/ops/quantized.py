@@ -12,6 +12,7 @@ from onnxcshap.frontend.quantization import (
     as_float,
     centred,
     dequantized,
+    quantized,
     quantized_by_range,
     scaled_product,
     to_levels,
@@ -66,6 +67,11 @@ def dynamic_quantize_linear(node: OnnxNode, x: Tensor) -> list[Tensor]:
     return quantized_by_range(x)
 
 
+def _sliced(levels: Tensor, scale: Tensor, zero: Tensor, axis: int) -> Tensor:
+    """Real values. Layers on these, not on levels, still show how they make a complex product."""
+    return dequantized(levels, along(scale, levels, axis), along(zero, levels, axis))
+
+
 def integer_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
     return scaled_product(matmul, centred(a, a_zero and along(a_zero, a, -2)), centred(b, b_zero))
 
@@ -89,15 +95,8 @@ def qlinear_matmul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    gain = as_float(along(a_scale, a, -2)) * b_scale / y_scale
-    return to_levels(integer_product(a, b, a_zero, b_zero) * gain, y_zero, y_zero.dtype)
-
-
-def _integer_conv(
-    node: OnnxNode, x: Tensor, weights: Tensor, x_zero: Tensor | None, w_zero: Tensor | None
-) -> Tensor:
-    filters = centred(weights, w_zero and along(w_zero, weights, 0))
-    return scaled_product(partial(standard, "Conv", **node.attrs), centred(x, x_zero), filters)
+    y = matmul(_sliced(a, a_scale, a_zero, -2), dequantized(b, b_scale, b_zero))
+    return quantized(y, y_scale, y_zero, y_zero.dtype)
 
 
 @op("ConvInteger")
@@ -108,7 +107,9 @@ def conv_integer(
     x_zero: Tensor | None = None,
     w_zero: Tensor | None = None,
 ) -> Tensor:
-    return _integer_conv(node, x, weights, x_zero, w_zero).retyped(np.int32)
+    filters = centred(weights, w_zero and along(w_zero, weights, 0))
+    conv = partial(standard, "Conv", **node.attrs)
+    return scaled_product(conv, centred(x, x_zero), filters).retyped(np.int32)
 
 
 @op("QLinearConv")
@@ -126,8 +127,7 @@ def qlinear_conv(
     bias: Tensor | None = None,
 ) -> Tensor:
     channel_axis = -1 if node.get("channels_last", 0) else 1
-    sums = _integer_conv(node, x.moveaxis(channel_axis, 1), weights, x_zero, w_zero)
-    if bias is not None:
-        sums = sums + as_float(along(bias, sums, 1))
-    gain = along(as_float(x_scale) * w_scale / y_scale, sums, 1)
-    return to_levels(sums * gain, y_zero, y_zero.dtype).moveaxis(1, channel_axis)
+    real = dequantized(x, x_scale, x_zero).moveaxis(channel_axis, 1)
+    shift = bias and dequantized(bias, x_scale * w_scale, None)
+    y = standard("Conv", real, _sliced(weights, w_scale, w_zero, 0), shift, **node.attrs)
+    return quantized(y, y_scale, y_zero, y_zero.dtype).moveaxis(1, channel_axis)
