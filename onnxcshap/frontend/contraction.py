@@ -56,6 +56,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = check_size([*stack, a.shape[-2], b.shape[-1]])
+    if a.size == 0 or b.size == 0:
+        return Constant(np.zeros(shape, a.dtype))
     if isinstance(a, Constant) and isinstance(b, Constant):
         wide = float if a.dtype == np.float32 else a.dtype
         return Constant(a.digits.astype(wide) @ b.digits.astype(wide), a.dtype)
