@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
 
 from onnxcshap.errors import UnsupportedError
+from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.loops import PerTurn
 from onnxcshap.frontend.registry import OnnxNode
 from onnxcshap.frontend.tensor import Constant, Tensor
+from onnxcshap.graph.index import Array
 
 
 def can_fold(domain: str, op_type: str, inputs: Sequence[Tensor | None]) -> bool:
@@ -19,6 +21,23 @@ def can_fold(domain: str, op_type: str, inputs: Sequence[Tensor | None]) -> bool
         and onnx.defs.has(op_type)
         and all(isinstance(t, Constant | PerTurn) for t in inputs)
     )
+
+
+def _check_result_sizes(proto: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> None:
+    """ONNX's shape inference tells how large the results are before they are made."""
+    data = {name: onnx.numpy_helper.from_array(array, name) for name, array in feeds.items()}
+    types = {n: onnx.helper.make_tensor_type_proto(t.data_type, t.dims) for n, t in data.items()}
+    try:
+        schema = onnx.defs.get_schema(proto.op_type, opset)
+        results = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
+    except (
+        onnx.defs.SchemaError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        raise ValueError(error) from None
+    for result in results.values():
+        check_size(dim.dim_value for dim in result.tensor_type.shape.dim)
 
 
 def fold(node: OnnxNode, *inputs: Tensor | None) -> list[Tensor]:
@@ -32,6 +51,7 @@ def fold(node: OnnxNode, *inputs: Tensor | None) -> list[Tensor]:
     names = ["" if tensor is None else f"x{i}" for i, tensor in enumerate(inputs)]
     outputs = [f"y{i}" for i in range(len(node.wanted))]
     proto = onnx.helper.make_node(node.op_type, names, outputs, **attrs)
+    _check_result_sizes(proto, node.opset, feeds)
     try:
         values = ReferenceEvaluator(proto, opsets={"": node.opset}).run(None, feeds)
     except (NotImplementedError, RuntimeError):
