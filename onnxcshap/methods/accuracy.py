@@ -12,6 +12,7 @@ from onnxcshap.graph.evaluate import evaluate_all
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node, ancestors, variable
 from onnxcshap.graph.primitives import inline_steps
+from onnxcshap.graph.routines import Lookup
 from onnxcshap.methods.engine import Attribution
 from onnxcshap.methods.linearise import linearise, recomputed
 from onnxcshap.methods.registry import Settings
@@ -50,6 +51,16 @@ def _first_not_finite(output: Node, values: Mapping[Node, Any]) -> Node | None:
     while cause := next(filter(is_bad, node.args), None):
         node = cause
     return node if is_bad(output) else None
+
+
+def _stray_token(values: Mapping[Node, Any]) -> str | None:
+    """Describes a token that is outside the table that it reads."""
+    for node in values:
+        if isinstance(node.attr, Lookup):
+            tokens, rows = values[node.args[0]], node.args[1].size // node.attr.width
+            if (strays := tokens[(tokens < -rows) | (tokens >= rows)]).size:
+                return f"{node.origin} reads token {strays[0]:.0f} from a table of {rows} rows"
+    return None
 
 
 def _first_loss(
@@ -95,7 +106,10 @@ def diagnose(
     ]
     (output,) = inline_steps([network.output])
     for i, point in enumerate([x, *references], -1):
-        if node := _first_not_finite(output, evaluate_all([output], point)):
+        values = evaluate_all([output], point)
+        if stray := _stray_token(values):
+            return InputError(f"at {f'sample {number}' if i < 0 else f'reference {i}'}, {stray}")
+        if node := _first_not_finite(output, values):
             if i < 0:
                 return InputError(
                     f"the model is not finite at sample {number}, from {node.origin} on"
