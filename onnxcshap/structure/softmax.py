@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxcshap.graph.formula import exp, log
+from onnxcshap.graph.formula import exp, where
 from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import Function, Step, reduce, take
@@ -21,7 +21,10 @@ def log_softmax_step(logits: Node, length: int) -> Node:
 
     def body(x: Node) -> list[Node]:
         shifted = x - across_rows("max", x, length)
-        return [shifted - log(across_rows("add", exp(shifted), length))]
+        # The sum less 1, so that a probability next to 1 keeps the digits of its logarithm.
+        is_top = shifted.equals(0)
+        others = across_rows("add", where(is_top, shifted, exp(shifted)), length)
+        return [shifted - (others + (across_rows("add", is_top, length) - 1)).apply("log1p")]
 
     function = Function.traced(body, [logits.size])
     return Step("log-softmax", function, (logits.size,), length)(logits)[0]
