@@ -1,5 +1,6 @@
 """The ONNX project's node test cases: which apply here, and how one is run."""
 
+import copy
 import re
 import warnings
 from dataclasses import dataclass
@@ -17,20 +18,48 @@ from onnxcshap.frontend.walker import lower
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.node import Axes, variable
 from onnxcshap.graph.primitives import concatenate, inline_steps, sized
-from onnxcshap.plugins import load_plugins
+from onnxcshap.plugins import load_builtins
 from onnxcshap.runtime.device import open_device
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program, Scratch
 from onnxcshap.structure.selections import find_selections
 
 # A pattern for the names of cases, and why they are left out. The docs page shows this table.
-EXCLUSIONS = {}
+EXCLUSIONS = {
+    "^bernoulli|^training_dropout(?!_zero_ratio)": "The result is random, so the node is refused.",
+    "^batchnorm.*training_mode": "Training mode mixes the samples of a batch, so it is refused.",
+    "^equal_string|STRING": "Strings have no rule.",
+    "^(identity|if)_opt|seq_none": "Optional values have no rule.",
+    "e8m0_.*_to_FLOAT8E8M0": "A cast to bare exponents is refused.",
+    "^attention.*_bf16": (
+        "The expected values round each inner step to bfloat16. Here they are float32, and the "
+        "tolerance is less than one bfloat16 step."
+    ),
+    "^averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "The expected mean counts taps that lie beyond the padding. ONNX Runtime does not count "
+        "them, and its result is the one given here."
+    ),
+    "^dft_inverse(_opset19)?$": (
+        "Where the exact value is 0, the expected one is 1.9e-7 of rounding, above the tolerance."
+    ),
+    "^dynamicquantizelinear(_expanded)?$": (
+        "One value lies exactly between two levels, and only float32 rounding of the scale decides."
+    ),
+    "^logsoftmax_small_log_probability.*expanded(_ver18)?$": (
+        "The older expansions take the logarithm of a sum that rounds to 1."
+    ),
+}
+
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
+    EXCLUSIONS["^maxunpool_export_with_output_shape|^resize_downsample_scales.*align_corners"] = (
+        "The expected values changed in onnx 1.24, and the newer ones are met."
+    )
 
 # The inputs that must be known before the model runs: by their name in any operator's schema,
 KNOWN_NAMES = {
     *("shape", "axes", "axis", "starts", "ends", "steps", "pads", "repeats", "split", "size"),
     *("roi", "scales", "sizes", "grid", "depth", "output_shape", "image_shape", "block_shape"),
-    *("dft_length", "frame_step", "frame_length", "training_mode", "position"),
+    *("dft_length", "frame_step", "frame_length", "training_mode", "ratio", "position", "count"),
 }
 # and by their position.
 KNOWN_POSITIONS = {
@@ -59,6 +88,14 @@ class Case:
     def exclusion(self):
         """The pattern that leaves this case out, if any does."""
         return next((pattern for pattern in EXCLUSIONS if re.search(pattern, self.name)), None)
+
+    @property
+    def model(self):
+        """A case has the opset in which its operator last changed, which may be before 7."""
+        model = copy.deepcopy(self.source.model)
+        for opset in model.opset_import:
+            opset.version = opset.version if opset.domain else max(opset.version, 7)
+        return model
 
     @property
     def inputs(self):
@@ -95,7 +132,7 @@ def _array(value):
 @cache
 def node_cases():
     """Those of every operator with a lowering, and the short expansions that need no other."""
-    load_plugins()
+    load_builtins()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # some cases overflow on purpose
         sources = {source.name: source for source in collect_testcases(None)}
@@ -138,7 +175,7 @@ def run(case, variables, compiled):
         given[node] = value.astype(np.float64).reshape(1, -1)
         return Addressed.of(node, value.shape, value.dtype)
 
-    model = load_model(case.source.model)
+    model = load_model(case.model)
     inputs = {name: tensor(value, name in variables) for name, value in case.inputs.items()}
     outputs = lower(model, inputs, [port.name for port in model.outputs])
     tensors = [t for output in outputs for t in getattr(output, "items", [output])]

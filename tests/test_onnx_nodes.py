@@ -20,6 +20,7 @@ def assert_matches(case, found):
         )
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # NaN to a type without it
 @pytest.mark.parametrize(
     "case", [case for case in node_cases() if not case.exclusion], ids=lambda case: case.name
 )

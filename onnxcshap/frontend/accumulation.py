@@ -39,7 +39,7 @@ def min_over(x: Tensor, axes: Sequence[int]) -> Tensor:
 def product_over(x: Tensor, axes: Sequence[int]) -> Tensor:
     """A balanced tree of products, so that the graph grows with the logarithm of the length."""
     if isinstance(x, Constant):
-        return Constant(x.value.prod(tuple(axes), x.dtype, keepdims=True))
+        return Constant(x.digits.prod(tuple(axes), keepdims=True), x.dtype)
     factors = x.view(lambda a: a.ravel()[Windows.along(x, axes).table])
     while half := factors.shape[0] // 2:
         factors = concatenate([factors[:half] * factors[half : 2 * half], factors[2 * half :]], 0)
@@ -49,7 +49,7 @@ def product_over(x: Tensor, axes: Sequence[int]) -> Tensor:
 def running_sum(x: Tensor) -> Tensor:
     """The cumulative sum along the last axis."""
     if isinstance(x, Constant):
-        return Constant(x.value.cumsum(-1, x.dtype))
+        return Constant(x.digits.cumsum(-1), x.dtype)
     routine = CumulativeSum(x.size // x.shape[-1], x.shape[-1])
     return from_node(routine(flat_node(x)), x.shape, x.dtype)
 

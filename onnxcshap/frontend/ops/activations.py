@@ -98,4 +98,5 @@ def gelu(node: OnnxNode, x: Tensor) -> Tensor:
 
 @op("SwiGLU", "GeGLU")
 def gated(node: OnnxNode, gate: Tensor, values: Tensor) -> Tensor:
-    return (swish if node.op_type == "SwiGLU" else gelu)(node, gate) * values
+    activation = swish if node.op_type == "SwiGLU" else gelu
+    return (activation(node, gate.retyped(float)) * values).retyped(gate.dtype)

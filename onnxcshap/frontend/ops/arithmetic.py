@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
+from typing import Any
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
+from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.choice import Choice, Contest
+from onnxcshap.frontend.quantization import to_levels
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, is_integer, stack
 from onnxcshap.frontend.windows import Windows
@@ -137,11 +140,20 @@ def clip(
     return x if ceiling is None else minimum(x, ceiling)
 
 
+def _converted(node: OnnxNode, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    if dtype.kind == "O" or dtype.name == "float8_e8m0fnu":
+        raise UnsupportedError("no rule for a cast to strings or to bare exponents")
+    if dtype.name.startswith("float8"):
+        return to_levels(x, None, dtype, node.get("saturate", 1))
+    return x.astype(dtype)
+
+
 @op("Cast")
 def cast(node: OnnxNode, x: Tensor) -> Tensor:
-    return x.astype(tensor_dtype_to_np_dtype(node.attrs["to"]))
+    """A cast to integers or to a narrower float rounds, and is explained as an activation."""
+    return _converted(node, x, tensor_dtype_to_np_dtype(node.attrs["to"]))
 
 
 @op("CastLike")
 def cast_like(node: OnnxNode, x: Tensor, like: Tensor) -> Tensor:
-    return x.astype(like.dtype)
+    return _converted(node, x, like.dtype)

@@ -55,9 +55,17 @@ def eye_like(node: OnnxNode, x: Tensor) -> Tensor:
 
 
 @op("HannWindow", "HammingWindow", "BlackmanWindow")
-def window(node: OnnxNode, length: Tensor) -> list[Tensor]:
-    check_size([length.value.item()])
-    return fold(node, length)
+def window(node: OnnxNode, length: Tensor) -> Tensor:
+    (count,) = check_size([length.value.item()])
+    alpha, beta = (0.54, 0.46) if node.opset >= 29 else (25 / 46, 21 / 46)
+    weights = {
+        "HannWindow": (0.5, -0.5),
+        "HammingWindow": (node.get("alpha", alpha), -node.get("beta", beta)),
+        "BlackmanWindow": (0.42, -0.5, 0.08),
+    }[node.op_type]
+    angles = 2 * np.pi * np.arange(count) / max(count - 1 + node.get("periodic", 1), 1)
+    values = sum(weight * np.cos(k * angles) for k, weight in enumerate(weights))
+    return Constant(values).astype(tensor_dtype_to_np_dtype(node.get("output_datatype", 1)))
 
 
 @op("MelWeightMatrix")

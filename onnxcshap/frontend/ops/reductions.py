@@ -19,8 +19,9 @@ from onnxcshap.graph.formula import exp, finite_or_zero, log, maximum, minimum, 
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
-    shift = finite_or_zero(max_over(x, axes))
-    return shift + log(sum_over(exp(x - shift), axes))
+    wide = x.retyped(float)
+    shift = finite_or_zero(max_over(wide, axes))
+    return (shift + log(sum_over(exp(wide - shift), axes))).retyped(x.dtype)
 
 
 _REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
@@ -94,4 +95,5 @@ def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
 @op("LogCumSumExp")
 def log_cumulative_sum_exp(node: OnnxNode, x: Tensor) -> Tensor:
     axis = node.get("axis", 0)
-    return running(_log_add_exp, x.moveaxis(axis, -1)).moveaxis(-1, axis)
+    totals = running(_log_add_exp, x.retyped(float).moveaxis(axis, -1))
+    return totals.moveaxis(-1, axis).retyped(x.dtype)

@@ -36,13 +36,14 @@ def _named(choices: dict[str, T], name: str) -> T:
 
 
 def _triangle(distance: Array) -> Array:
-    return np.maximum(1 - distance, 0)
+    return np.where(distance < 1, 1 - distance, 0)
 
 
 def _cubic(a: float, distance: Array) -> Array:
     """Keys' kernel, in factors, so that it is exactly 0 at the other samples."""
     near = (distance - 1) * ((a + 2) * distance**2 - distance - 1)
-    return np.where(distance < 1, near, a * (distance - 1) * np.minimum(distance - 2, 0) ** 2)
+    far = a * (distance - 1) * np.minimum(distance - 2, 0) ** 2
+    return np.asarray(np.where(distance < 1, near, far))
 
 
 def _neighbours(node: OnnxNode, at: Array, stretch: float = 1) -> tuple[Array, Array]:
@@ -75,10 +76,10 @@ class _Axis:
         steps, last = np.arange(self.resized, dtype=np.float32), self.length - 1
         centres, gaps = (steps + 0.5) / self.scale - 0.5, max(self.resized - 1, 1)
         start, end = self.region if self.resized > 1 else [self.region.mean()] * 2
-        cut_off = 1 - self.resized / (self.scale * self.length)
-        modes = {
+        offset = self.length / 2 * (1 - self.resized / (self.scale * self.length))
+        modes: dict[str, Array] = {
             "half_pixel": centres,
-            "half_pixel_symmetric": centres + self.length / 2 * cut_off,
+            "half_pixel_symmetric": offset + (steps + 0.5) / self.scale - 0.5,
             "pytorch_half_pixel": centres * (self.resized > 1),
             "align_corners": steps * last / gaps,
             "asymmetric": steps / self.scale,
@@ -119,7 +120,7 @@ def _scales_and_sizes(
     node: OnnxNode, lengths: Array, scales: Tensor | None, sizes: Tensor | None
 ) -> tuple[Array, Array]:
     if sizes is None or sizes.size == 0:
-        factors = np.array(node.setting("scales", scales), np.float32)
+        factors: Array = np.array(node.setting("scales", scales), np.float32)
         if not (factors > 0).all():
             raise ValueError("it needs sizes, or positive scales")
         return factors, np.floor(factors * lengths)
@@ -144,6 +145,10 @@ def resize(node: OnnxNode, x: Tensor, *settings: Tensor | None) -> Tensor:
     regions = np.array([[0, 1]] * len(axes), np.float32)
     if node.get("coordinate_transformation_mode") == "tf_crop_and_resize" and region is not None:
         regions = region.value.astype(np.float32).reshape(2, -1).T
+    elif (resized == lengths).all():  # whatever the scales, as in ONNX Runtime
+        return x
+    if (resized < 1).any():
+        raise ValueError(f"an input of shape {x.shape} is resized to nothing")
     changes = {
         axis: _Axis(x.shape[axis], int(size), factor, bounds)
         for axis, size, factor, bounds in zip(axes, resized, factors, regions, strict=True)

@@ -13,7 +13,7 @@ from onnxcshap.frontend.choice import Contest
 from onnxcshap.frontend.geometry import Geometry
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.registry import OnnxNode, op
-from onnxcshap.frontend.tensor import Constant, Tensor, combine, concatenate, full
+from onnxcshap.frontend.tensor import Constant, Tensor, combine, concatenate, full, is_integer
 from onnxcshap.frontend.windows import Windows, sum_over
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.index import Array
@@ -49,7 +49,8 @@ def _reduced(reduction: str, data: Tensor, targets: Array, written: Tensor, new:
         return data + scatter_sum(where(written, new, 0), targets, data.size).reshape(*data.shape)
     if reduction == "mean":
         counts = scatter_sum(written.retyped(data.dtype), targets, data.size).reshape(*data.shape)
-        return _reduced("add", data, targets, written, new) / (counts + 1)
+        mean = _reduced("add", data, targets, written, new).retyped(float) / (counts + 1)
+        return (mean.apply("floor") if is_integer(data.dtype) else mean).retyped(data.dtype)
     if reduction not in ("mul", "max", "min"):
         raise UnsupportedError(f"no rule for the reduction {reduction!r}")
     old, touched = data.reshape(-1), np.unique(targets)

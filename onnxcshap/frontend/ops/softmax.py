@@ -12,6 +12,8 @@ from onnxcshap.structure.softmax import log_softmax_step
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
+    if x.size == 0:
+        return x
     rows = x.moveaxis(axis, -1)
     node = log_softmax_step(flat_node(rows), rows.shape[-1])
     return from_node(node, rows.shape, x.dtype).moveaxis(-1, axis)

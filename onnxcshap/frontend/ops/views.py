@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -99,14 +100,18 @@ def slice_(
 
 def _padded(x: Tensor, widths: Array, filler: Tensor, mode: Any = "constant") -> Tensor:
     """`widths` has a row for each axis: before and after. A negative width crops."""
-    x = x[tuple(slice(max(-a, 0), min(b, 0) or None) for a, b in widths)]
-    widths = np.maximum(widths, 0)
-    check_size(x.shape + widths.sum(1))
-    if not widths.any():
-        return x
+    added = np.maximum(widths, 0)
+    kept = tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in widths)
+    if not added.any():
+        return x[kept]
+    check_size(x.shape + added.sum(1))
     if mode != "constant":
-        return x.view(lambda a: np.pad(a, widths, mode))
-    return combine(lambda a, fill: np.pad(a, widths, constant_values=fill.ravel()[0]), x, filler)
+        return x[kept].view(lambda a: np.pad(a, added, mode))
+
+    def padded(array: Array, fill: Array) -> Array:
+        return np.pad(array, added, constant_values=fill.item())
+
+    return combine(padded, x, filler)[kept]
 
 
 @op("Pad")
@@ -158,7 +163,7 @@ def triangle(node: OnnxNode, x: Tensor, diagonal: Tensor | None = None) -> Tenso
     offsets = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
     edge = node.setting("k", diagonal, 0)
     kept = offsets >= edge if node.get("upper", 1) else offsets <= edge
-    return combine(lambda a, zero: np.where(kept, a, zero), x, full((), 0, x.dtype))
+    return combine(partial(np.where, kept), x, full((), 0, x.dtype))
 
 
 @op("Compress")
