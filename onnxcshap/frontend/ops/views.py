@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -163,7 +162,11 @@ def triangle(node: OnnxNode, x: Tensor, diagonal: Tensor | None = None) -> Tenso
     offsets = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
     edge = node.setting("k", diagonal, 0)
     kept = offsets >= edge if node.get("upper", 1) else offsets <= edge
-    return combine(partial(np.where, kept), x, full((), 0, x.dtype))
+
+    def masked(array: Array, zero: Array) -> Array:
+        return np.where(kept, array, zero)
+
+    return combine(masked, x, full((), 0, x.dtype))
 
 
 @op("Compress")
