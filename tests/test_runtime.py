@@ -11,6 +11,7 @@ import pytest
 from measures import relative_error
 
 from onnxcshap import Explainer, Explanation
+from onnxcshap.frontend.windows import window_table
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import MEANINGS
 from onnxcshap.graph.index import PAD
@@ -19,8 +20,10 @@ from onnxcshap.graph.node import Axes, variable
 from onnxcshap.graph.primitives import linear
 from onnxcshap.runtime.cpu.approximations import FLOAT32
 from onnxcshap.runtime.device import open_device
+from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter, side_by_side
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program, Scratch
+from onnxcshap.runtime.winograd import TILE_SHAPES, Plane
 
 DIGITS = Path(__file__).parents[1] / "models" / "digits"
 
@@ -63,6 +66,33 @@ def test_layers_of_any_shape_match_their_definition(seed):
     y = linear(x, Layer(Stencil.of(table, 30), weights, rng.normal(size=(groups, fan_out))))
     rows = rng.normal(size=(rng.integers(1, 9), x.size))
     assert relative_error(compiled(x, y, rows), evaluate([y], {x: rows})[0]) <= 1e-13
+
+
+def plane_layer(rng, shape, padding, fan_in, fan_out, stride=1):
+    outputs = [(size + 2 * padding - 3) // stride + 1 for size in shape]
+    table = window_table(shape, outputs, (3, 3), (stride,) * 2, (1, 1), (padding,) * 2)
+    stencil = Stencil.of(table.reshape(9, -1).T, shape[0] * shape[1])
+    return Layer(stencil, rng.normal(size=(1, 9, fan_in, fan_out)), rng.normal(size=(1, fan_out)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "padding"), [((7, 5), 1), ((4, 4), 1), ((6, 11), 0), ((3, 9), 2)]
+)
+def test_every_form_of_a_layer_gives_the_same(shape, padding):
+    rng = np.random.default_rng(0)
+    forward = plane_layer(rng, shape, padding, 5, 3)
+    strided = plane_layer(rng, shape, 1, 2, 3, stride=2)
+    assert Plane.of(strided) is None
+    for layer in (forward, forward.transposed, strided.transposed):
+        x = variable("x", layer.stencil.inputs * layer.weights.shape[2])
+        count = next(n for n in (2, 3, 5, 7) if layer.stencil.outputs % n == 0)
+        forms = [form(x, layer) for form in (as_scatter, as_patches, as_elementwise)]
+        forms.append(linear(x, side_by_side(layer, count)))
+        if layer is not strided.transposed:
+            forms += [Plane.of(layer).convolve(x, tile, np.dtype(float)) for tile in TILE_SHAPES]
+        rows = {x: rng.normal(size=(2, x.size))}
+        for values in evaluate(forms, rows):
+            assert relative_error(values, layer(rows[x])) <= 1e-13
 
 
 @pytest.fixture(scope="module")

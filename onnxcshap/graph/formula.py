@@ -106,7 +106,7 @@ class Formula:
     def __neg__(self) -> Self:
         return self.apply("neg")
 
-    def __abs__(self: F) -> F:
+    def __abs__(self) -> Self:
         return self.apply("abs")
 
     def __lt__(self, other: Self | float) -> Self:
@@ -149,6 +149,10 @@ def minimum(a: F, b: F | float) -> F:
     return a.apply("min", b)
 
 
+def absolute(a: F) -> F:
+    return a.apply("abs")
+
+
 def sqrt(a: F) -> F:
     return a.apply("sqrt")
 
@@ -182,7 +186,7 @@ def finite_or_zero(a: F) -> F:
 
 def rounded(a: F, digits: int, lowest_exponent: int, highest_exponent: int) -> F:
     """The nearest number of a narrower floating-point type, which has so many binary digits."""
-    size, steps = abs(a), 2.0 ** (digits - 1)
+    size, steps = absolute(a), 2.0 ** (digits - 1)
     power: Any = 2.0**lowest_exponent  # bisects for the power of two below the number
     for bit in reversed(range((highest_exponent - lowest_exponent).bit_length())):
         higher = power * 2.0 ** (2**bit)

@@ -36,6 +36,11 @@ class Stencil:
     def table(self) -> Array:
         return self.index.dense().reshape(self.taps, -1).T
 
+    @property
+    def reads(self) -> int:
+        """The taps of all positions that do not fall on padding."""
+        return int(np.count_nonzero(self.index.starts >= 0)) * self.index.run
+
     def transposed(self) -> Stencil:
         # The extra row takes the padding's writes.
         table = np.full((self.inputs + 1, self.taps), PAD, np.int32)

@@ -118,7 +118,7 @@ class Engine:
             (n, Place(result, start), n.size)
             for n, start in zip(graph.contributions, ends, strict=False)
         ]
-        return Program(inputs, outputs, self.scratch)
+        return Program(inputs, outputs, self.scratch, min(len(self.background[0]), 32))
 
     def _each(self, threads: int, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return self.device.map(work, items) if threads > 1 else [work(item) for item in items]

@@ -56,8 +56,8 @@ class Device:
         """How many consecutive elements a kernel likes to read at once."""
         raise NotImplementedError
 
-    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any]) -> Node:
-        """The layer, in the form that this device runs best."""
+    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any], examples: int) -> Node:
+        """The layer, in the form that this device runs best on about so many examples at once."""
         raise NotImplementedError
 
     def compile(self, code: Code, dtype: np.dtype[Any]) -> Any:

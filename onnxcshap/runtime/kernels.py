@@ -8,7 +8,7 @@ the same form share their code, and no name from the model can reach it.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -45,6 +45,10 @@ class Pattern(NamedTuple):
     mode: str  # "direct", "run", "same" or "each"
     padded: bool
     combine: str
+    # The first access with the same place, index and row size: they share address arithmetic.
+    same_place: int
+    same_index: int
+    same_stride: int
 
 
 @dataclass(frozen=True)
@@ -100,15 +104,19 @@ class Kernel:
         for i, (node, _) in enumerate(stores):
             instructions.append(Instruction("store", (numbers[node],), access=len(loads) + i))
         shared = sum(not node.axes & Axes.TARGET for node in formula)
-        patterns = tuple(self._pattern(access) for access in self.accesses)
+        patterns = tuple(self._patterns())
         self.code = Code(tuple(instructions), shared, patterns, self.length % lanes == 0)
 
-    def _pattern(self, access: Access) -> Pattern:
-        index = access.index
-        if index is None:
-            return Pattern("direct", False, "")
-        mode = "each" if index.run % self.length else "run" if index.step else "same"
-        return Pattern(mode, index.padded, access.combine)
+    def _patterns(self) -> Iterator[Pattern]:
+        first: dict[object, int] = {}
+        for number, access in enumerate(self.accesses):
+            index, buffer = access.index, access.place.buffer
+            stride = buffer.size if buffer.axes & Axes.TARGET else 0
+            alike = [first.setdefault(key, number) for key in (access.place, index, stride)]
+            mode = "direct"
+            if index:
+                mode = "each" if index.run % self.length else "run" if index.step else "same"
+            yield Pattern(mode, bool(index and index.padded), access.combine, *alike)
 
     def table_of(self, access: Access) -> tuple[Index, int] | None:
         """The access's index, and how many elements each entry of its table stands for."""

@@ -23,7 +23,7 @@ from onnxcshap.graph.primitives import (
 _MAX_TERMS = 64  # of a layer that is written out as elementwise work
 
 
-def _spread(table: Array, stride: int, within: Array) -> Array:
+def spread(table: Array, stride: int, within: Array) -> Array:
     """For each entry of the table, the elements `within` that row; padding stays padding."""
     rows = table[..., None]
     return np.where(rows < 0, PAD, rows * np.int32(stride) + within.ravel())
@@ -33,7 +33,7 @@ def _at_each_position(values: Array, layer: Layer) -> Node:
     return take(constant(values), np.tile(positions(values.size), layer.stencil.outputs))
 
 
-def _biased(node: Node, layer: Layer) -> Node:
+def biased(node: Node, layer: Layer) -> Node:
     return node if layer.bias is None else node + _at_each_position(layer.bias, layer)
 
 
@@ -46,12 +46,12 @@ def as_elementwise(x: Node, layer: Layer) -> Node:
     groups, _, fan_in, fan_out = layer.weights.shape
     channel = np.repeat(positions(groups) * fan_in, fan_out)
     terms = [
-        take(x, _spread(reads, groups * fan_in, channel + k))
+        take(x, spread(reads, groups * fan_in, channel + k))
         * _at_each_position(layer.weights[:, tap, k], layer)
         for tap, reads in enumerate(layer.stencil.table.T)
         for k in range(fan_in)
     ]
-    return _biased(total(terms), layer)
+    return biased(total(terms), layer)
 
 
 def as_scatter(x: Node, layer: Layer) -> Node:
@@ -63,18 +63,47 @@ def as_scatter(x: Node, layer: Layer) -> Node:
     rows = np.where(table < 0, PAD, table * np.int32(groups * taps) + positions(taps))
     rows = -np.sort(-rows, axis=1)[:, : max(1, (table >= 0).sum(1).max())]
     within = positions(groups, 1) * (taps * fan_out) + positions(fan_out)
-    return _biased(
-        reduce("add", products, _spread(rows.T, fan_out, within).reshape(rows.shape[1], -1)), layer
+    return biased(
+        reduce("add", products, spread(rows.T, fan_out, within).reshape(rows.shape[1], -1)), layer
     )
 
 
 def as_patches(x: Node, layer: Layer) -> Node:
     """Each output position's patch, gathered; then one product."""
     groups, taps, fan_in, fan_out = layer.weights.shape
-    table = _spread(layer.stencil.table, groups * fan_in, positions(groups * fan_in))
+    table = spread(layer.stencil.table, groups * fan_in, positions(groups * fan_in))
     patches = take(x, table.reshape(-1, taps, groups, fan_in).swapaxes(1, 2))
     tall = layer.weights.reshape(groups, 1, taps * fan_in, fan_out)
-    return _biased(linear(patches, Layer(Stencil.pointwise(layer.stencil.outputs), tall)), layer)
+    return biased(linear(patches, Layer(Stencil.pointwise(layer.stencil.outputs), tall)), layer)
+
+
+def side_by_side(layer: Layer, count: int) -> Layer | None:
+    """The same layer, with `count` neighbouring outputs as one position of more channels.
+
+    Each way in which the neighbours read one input position is a tap. None if there are too many.
+    """
+    _, taps, fan_in, _ = layer.weights.shape
+    table, blocks = layer.stencil.table, layer.stencil.outputs // count
+    output, tap = np.nonzero(table >= 0)
+    reads, which = np.unique(
+        output // count * layer.stencil.inputs + table[output, tap], return_inverse=True
+    )
+    ways = np.full((reads.size, count), taps, np.int32)  # the tap past the last has no weight
+    ways[which, output % count] = tap
+    codes = ways @ np.random.default_rng(0).integers(2**48, size=count)
+    _, first, new_tap = np.unique(codes, return_index=True, return_inverse=True)
+    if first.size > 4 * (taps + count) or (ways != ways[first][new_tap]).any():
+        return None
+    new_table = np.full((blocks, first.size), PAD, np.int32)
+    block, position = np.divmod(reads, layer.stencil.inputs)
+    new_table[block, new_tap] = position
+    weights = np.pad(layer.weights[0], ((0, 1), (0, 0), (0, 0)))[ways[first]].swapaxes(1, 2)
+    bias = None if layer.bias is None else np.tile(layer.bias, count)
+    return Layer(
+        Stencil.of(new_table, layer.stencil.inputs),
+        weights.reshape(1, first.size, fan_in, -1),
+        bias,
+    )
 
 
 def reform_layers(outputs: Sequence[Node], form: Callable[[Node, Layer], Node]) -> list[Node]:

@@ -183,10 +183,13 @@ class Program:
         inputs: Mapping[Node, Place],
         outputs: Sequence[tuple[Node, Place, int]],
         scratch: Scratch,
+        examples: int = 1,
     ) -> None:
+        """`examples` is how many will usually run at once."""
         device, dtype, self.scratch = scratch.device, scratch.dtype, scratch
         nodes = reform_layers(
-            [node for node, _, _ in outputs], partial(device.layer_form, dtype=dtype)
+            [node for node, _, _ in outputs],
+            partial(device.layer_form, dtype=dtype, examples=examples),
         )
         outputs = [
             (node, place, size) for node, (_, place, size) in zip(nodes, outputs, strict=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.graph.formula import F, maximum, minimum, where
+from onnxcshap.graph.formula import F, absolute, maximum, minimum, where
 
 
 @cache
@@ -65,7 +65,7 @@ def _expm1(x: F) -> F:
 
 
 def _tanh(x: F) -> F:
-    m = _expm1(-2 * abs(x))
+    m = _expm1(-2 * absolute(x))
     return _signed_as(x, m / (m + 2))
 
 
@@ -90,8 +90,8 @@ def _atan_ratio(square: float) -> float:
 
 
 def _atan(x: F) -> F:
-    steep = abs(x) > 1
-    t = where(steep, 1 / abs(x), abs(x))
+    steep = absolute(x) > 1
+    t = where(steep, 1 / absolute(x), absolute(x))
     angle = (t * t * t).apply("fma", _horner(t * t, _coefficients(_atan_ratio, 0, 1, 8)), t)
     return _signed_as(x, where(steep, math.pi / 2 - angle, angle))
 
@@ -118,8 +118,8 @@ def _log_erfc(offset: float) -> float:
 
 def _erf(x: F) -> F:
     near = x * _horner(x * x, _coefficients(_erf_ratio, 0, 1, 6))
-    far = 1 - _exp(_horner(minimum(abs(x), 4) - 1, _coefficients(_log_erfc, 0, 3, 8)))
-    return where(abs(x) < 1, near, _signed_as(x, far))
+    far = 1 - _exp(_horner(minimum(absolute(x), 4) - 1, _coefficients(_log_erfc, 0, 3, 8)))
+    return where(absolute(x) < 1, near, _signed_as(x, far))
 
 
 FLOAT32: dict[str, Callable[..., Any]] = {

@@ -34,6 +34,7 @@ class Assembler:
         self.globals: dict[str, None] = {}
         self.block = "entry"
         self._names = itertools.count()
+        self._known: dict[str, str] = {}
 
     def name(self) -> str:
         return f"v{next(self._names)}"
@@ -43,21 +44,27 @@ class Assembler:
         self.lines.append(f"{name} = {instruction}")
         return name
 
+    def once(self, instruction: str) -> str:
+        """An instruction without effects, which is not repeated while its value is in scope."""
+        if instruction not in self._known:
+            self._known[instruction] = self.let(instruction)
+        return self._known[instruction]
+
     def int(self, op: str, a: object, b: object) -> str:
-        return self.let(f"{op} i64 {a}, {b}")
+        return self.once(f"{op} i64 {a}, {b}")
 
     def select(self, condition: str, kind: str, a: object, b: object) -> str:
         test = self.mask if kind == self.vector else "i1"
-        return self.let(f"select {test} {condition}, {kind} {a}, {kind} {b}")
+        return self.once(f"select {test} {condition}, {kind} {a}, {kind} {b}")
 
     def smaller(self, a: object, b: object) -> str:
         return self.select(self.int("icmp slt", a, b), "i64", a, b)
 
     def offset(self, kind: str, pointer: str, count: object) -> str:
-        return self.let(f"getelementptr {kind}, ptr {pointer}, i64 {count}")
+        return self.once(f"getelementptr {kind}, ptr {pointer}, i64 {count}")
 
     def read(self, kind: str, pointer: str, position: object) -> str:
-        return self.let(f"load {kind}, ptr {self.offset(kind, pointer, position)}")
+        return self.once(f"load {kind}, ptr {self.offset(kind, pointer, position)}")
 
     def argument(self, position: object, kind: str = "i64") -> str:
         return self.read(kind, "%arguments", position)
@@ -85,8 +92,8 @@ class Assembler:
 
     def splat(self, kind: str, value: str) -> str:
         vector = f"<{self.lanes} x {kind}>"
-        first = self.let(f"insertelement {vector} poison, {kind} {value}, i32 0")
-        return self.let(
+        first = self.once(f"insertelement {vector} poison, {kind} {value}, i32 0")
+        return self.once(
             f"shufflevector {vector} {first}, {vector} poison, {self.integers} zeroinitializer"
         )
 
@@ -109,6 +116,10 @@ class Assembler:
             args = (self.vector, value), ("ptr", pointer), ("i32", 4), (self.mask, mask)
             self.call("void", f"llvm.masked.store.{self.suffix}.p0", *args)
 
+    def prefetch(self, pointer: str) -> None:
+        """Brings a line into the second-level cache, for reading."""
+        self.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", 0), ("i32", 2), ("i32", 1))
+
     def _enter(self, block: str) -> None:
         self.lines += [f"br label %{block}", f"{block}:"]
         self.block = block
@@ -123,6 +134,7 @@ class Assembler:
         first_line = len(self.lines)
         names = [self.let("") for _ in range(1 + len(carried))]
         state = LoopState(names[0], names[1:])
+        outer = dict(self._known)
         yield state
         following = self.int("add", names[0], step)
         kinds = ["i64"] + [self.vector] * len(carried)
@@ -133,7 +145,7 @@ class Assembler:
             f"br i1 {self.int('icmp slt', following, end)}, label %{head}, label %{after}",
             f"{after}:",
         ]
-        self.block = after
+        self.block, self._known = after, outer
 
     def source(self) -> str:
         head = (

@@ -13,14 +13,13 @@ import numpy as np
 
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import linear
 from onnxcshap.runtime.cpu.compiler import host_compiler
+from onnxcshap.runtime.cpu.forms import best_form
 from onnxcshap.runtime.cpu.fused import fused_source
 from onnxcshap.runtime.cpu.layers import CompiledLayer
 from onnxcshap.runtime.cpu.memory import aligned_zeros
 from onnxcshap.runtime.device import Device, Launch, Stretch, T, U
 from onnxcshap.runtime.kernels import Code
-from onnxcshap.runtime.layer_forms import as_elementwise, as_scatter, is_depthwise
 
 _WORK_OF_A_PIECE = 2**20  # enough that claiming it costs little
 _WORK_TO_WAKE_FOR = 2**24
@@ -99,17 +98,8 @@ class Cpu(Device):
     def lanes(self, dtype: np.dtype[Any]) -> int:
         return self.compiler.vector_bytes // dtype.itemsize
 
-    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any]) -> Node:
-        if is_depthwise(layer):
-            return as_elementwise(x, layer)
-        _, taps, fan_in, fan_out = layer.weights.shape
-        lanes = self.lanes(dtype)
-        if taps > 1 and fan_out < lanes:  # too few channels to fill a vector
-            reads = np.count_nonzero(layer.stencil.table >= 0)
-            wide = layer.stencil.inputs * fan_in * -(-taps * fan_out // lanes)
-            if wide + reads * 8 < reads * fan_in:
-                return as_scatter(x, layer)
-        return linear(x, layer)
+    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any], examples: int) -> Node:
+        return best_form(x, layer, dtype, self.lanes(dtype), examples)
 
     def compile(self, code: Code, dtype: np.dtype[Any]) -> int:
         return self.compiler.address(fused_source(code, dtype, self.lanes(dtype)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.vectors import Vector
-from onnxcshap.runtime.kernels import HEADER, Code, Instruction, argument_position
+from onnxcshap.runtime.kernels import HEADER, Code, Instruction, Pattern, argument_position
 
 
 @dataclass
@@ -20,50 +20,57 @@ class _Cursor:
 
     asm: Assembler
     code: Code
-    pointers: Sequence[str]  # each access's start, for this sample and reference
+    starts: dict[int, str]  # of each place, for this sample and reference
     rows: str
     length: str
     row: str
     column: str
     mask: str | None
+    target: str | None = None
 
     def _field(self, access: int, field: str, kind: str = "i64") -> str:
         return self.asm.argument(argument_position(access, field), kind)
 
-    def _both(self, mask: str) -> str:
-        return self.asm.let(f"and {self.asm.mask} {mask}, {self.mask}") if self.mask else mask
+    def _pointer(self, pattern: Pattern, element: object) -> str:
+        asm = self.asm
+        if self.target:
+            stride = asm.int(
+                "udiv", self._field(pattern.same_stride, "by_target"), asm.dtype.itemsize
+            )
+            element = asm.int("add", asm.int("mul", self.target, stride), element)
+        return asm.offset(asm.scalar, self.starts[pattern.same_place], element)
 
-    def _address(self, access: int, start: str, row: str) -> tuple[str, str | None]:
+    def _address(self, pattern: Pattern, row: str) -> tuple[str, str | None]:
         """A pointer (or, through a table, a vector of them) and the lanes that may use it."""
-        asm, pattern = self.asm, self.code.patterns[access]
+        asm = self.asm
         element = asm.int("add", asm.int("mul", row, self.length), self.column)
         if pattern.mode == "direct":
-            return asm.offset(asm.scalar, start, element), self.mask
-        table = self._field(access, "table", "ptr")
+            return self._pointer(pattern, element), self.mask
+        table = self._field(pattern.same_index, "table", "ptr")
         if pattern.mode == "each":
-            live = self.mask or "splat (i1 1)"
             args = (
                 ("ptr", asm.offset("i32", table, element)),
                 ("i32", 4),
-                (asm.mask, live),
+                (asm.mask, self.mask or "splat (i1 1)"),
                 (asm.integers, "splat (i32 -1)"),
             )
             entries = asm.call(asm.integers, f"llvm.masked.load.v{asm.lanes}i32.p0", *args)
+            start = self._pointer(pattern, 0)
             pointers = asm.let(f"getelementptr {asm.scalar}, ptr {start}, {asm.integers} {entries}")
             return pointers, asm.let(f"icmp sge {asm.integers} {entries}, zeroinitializer")
-        entry, mask = asm.let(f"sext i32 {asm.read('i32', table, row)} to i64"), self.mask
+        entry, mask = asm.once(f"sext i32 {asm.read('i32', table, row)} to i64"), self.mask
         if pattern.padded:
             present = asm.int("icmp sge", entry, 0)
-            mask = self._both(asm.splat("i1", present))
+            mask = asm.once(f"and {asm.mask} {asm.splat('i1', present)}, {mask or 'splat (i1 1)'}")
             # Masked lanes that point outside mapped memory are harmless, but very slow.
             entry = asm.select(present, "i64", entry, 0)
         if pattern.mode == "run":
             entry = asm.int("add", entry, self.column)
-        return asm.offset(asm.scalar, start, entry), mask
+        return self._pointer(pattern, entry), mask
 
-    def _read(self, access: int, start: str, row: str, fill: str) -> str:
-        asm, pattern = self.asm, self.code.patterns[access]
-        pointer, mask = self._address(access, start, row)
+    def _read(self, pattern: Pattern, row: str, fill: str) -> str:
+        asm = self.asm
+        pointer, mask = self._address(pattern, row)
         if pattern.mode == "each":
             args = (
                 (f"<{asm.lanes} x ptr>", pointer),
@@ -77,21 +84,21 @@ class _Cursor:
         value = asm.splat(asm.scalar, asm.read(asm.scalar, pointer, 0))
         return asm.select(mask, asm.vector, value, fill) if mask else value
 
-    def load(self, access: int, start: str) -> str:
+    def _load(self, access: int) -> str:
         asm, pattern = self.asm, self.code.patterns[access]
         fill = asm.number(-math.inf if pattern.combine == "max" else 0)
         if not pattern.combine:
-            return self._read(access, start, self.row, fill)
+            return self._read(pattern, self.row, fill)
         end = asm.int("mul", self._field(access, "terms"), self.rows)
         with asm.loop(self.row, end, self.rows, [fill]) as term:
-            value = Vector(asm, self._read(access, start, term.counter, fill))
+            value = Vector(asm, self._read(pattern, term.counter, fill))
             term.values = [Vector(asm, term.values[0]).apply(pattern.combine, value).name]
         return term.values[0]
 
-    def store(self, access: int, start: str, value: str) -> None:
+    def _store(self, pattern: Pattern, value: str) -> None:
         asm = self.asm
-        pointer, mask = self._address(access, start, self.row)
-        if self.code.patterns[access].mode == "each":
+        pointer, mask = self._address(pattern, self.row)
+        if pattern.mode == "each":
             args = (
                 (asm.vector, value),
                 (f"<{asm.lanes} x ptr>", pointer),
@@ -102,59 +109,45 @@ class _Cursor:
         else:
             asm.store(value, pointer, mask)
 
-    def run(self, instruction: Instruction, values: Sequence[Vector], target: str | None) -> Vector:
-        asm, operands = self.asm, [values[i] for i in instruction.operands]
+    def run(self, instruction: Instruction, values: Sequence[Vector]) -> Vector:
+        operands = [values[i] for i in instruction.operands]
         if instruction.op == "literal":
-            return Vector(asm, asm.number(instruction.number))
-        if instruction.op not in ("load", "store"):
-            return operands[0].apply(instruction.op, *operands[1:])
-        start = self.pointers[instruction.access]
-        if target is not None:
-            start = asm.offset(
-                "i8", start, asm.int("mul", target, self._field(instruction.access, "by_target"))
-            )
+            return Vector(self.asm, self.asm.number(instruction.number))
         if instruction.op == "load":
-            return Vector(asm, self.load(instruction.access, start))
-        self.store(instruction.access, start, operands[0].numbers)
-        return operands[0]
+            return Vector(self.asm, self._load(instruction.access))
+        if instruction.op == "store":
+            self._store(self.code.patterns[instruction.access], operands[0].numbers)
+            return operands[0]
+        return operands[0].apply(instruction.op, *operands[1:])
+
+
+def _start(asm: Assembler, access: int, pair: str, references: str) -> str:
+    pointer = asm.operand(argument_position(access, "slot"))
+    for field, op in (("by_sample", "udiv"), ("by_reference", "urem")):
+        stride = asm.argument(argument_position(access, field))
+        pointer = asm.offset("i8", pointer, asm.int("mul", asm.int(op, pair, references), stride))
+    return pointer
 
 
 def fused_source(code: Code, dtype: np.dtype[Any], lanes: int) -> str:
     asm = Assembler(dtype, lanes)
     rows, length, references, targets = (asm.argument(i) for i in range(len(HEADER)))
-    pairs = (
-        asm.int("udiv", "%begin", rows),
-        asm.int("add", asm.int("udiv", asm.int("sub", "%end", 1), rows), 1),
-    )
-    with asm.loop(*pairs) as pair:
-        batch = {
-            "by_sample": asm.int("udiv", pair.counter, references),
-            "by_reference": asm.int("urem", pair.counter, references),
-        }
-        pointers = []
-        for access in range(len(code.patterns)):
-            pointer = asm.operand(argument_position(access, "slot"))
-            for field, count in batch.items():
-                pointer = asm.offset(
-                    "i8",
-                    pointer,
-                    asm.int("mul", count, asm.argument(argument_position(access, field))),
-                )
-            pointers.append(pointer)
+    last_pair = asm.int("udiv", asm.int("sub", "%end", 1), rows)
+    with asm.loop(asm.int("udiv", "%begin", rows), asm.int("add", last_pair, 1)) as pair:
+        places = sorted({pattern.same_place for pattern in code.patterns})
+        starts = {access: _start(asm, access, pair.counter, references) for access in places}
         before = asm.int("mul", pair.counter, rows)
         first_row = asm.int("sub", 0, asm.smaller(asm.int("sub", before, "%begin"), 0))
         end_row = asm.smaller(asm.int("sub", "%end", before), rows)
         with asm.loop(first_row, end_row) as row, asm.loop(0, length, lanes) as column:
-            mask = (
-                None
-                if code.whole_vectors
-                else asm.first_lanes(asm.int("sub", length, column.counter))
-            )
-            cursor = _Cursor(asm, code, pointers, rows, length, row.counter, column.counter, mask)
+            left = asm.int("sub", length, column.counter)
+            mask = None if code.whole_vectors else asm.first_lanes(left)
+            cursor = _Cursor(asm, code, starts, rows, length, row.counter, column.counter, mask)
             values: list[Vector] = []
             for instruction in code.instructions[: code.shared]:
-                values.append(cursor.run(instruction, values, None))
+                values.append(cursor.run(instruction, values))
             with asm.loop(0, targets) as target:
+                cursor.target = target.counter
                 for instruction in code.instructions[code.shared :]:
-                    values.append(cursor.run(instruction, values, target.counter))
+                    values.append(cursor.run(instruction, values))
     return asm.source()

@@ -64,10 +64,14 @@ def _source(
                 reads = asm.offset(f"[{1 + rows} x i64]", taps, tap.counter)
                 filters = asm.offset(scalar, panel, asm.read("i64", reads, 0))
                 inputs = [row_pointer(source, reads, 1 + i, zeros) for i in range(rows)]
+                # The blocks that share these weights take turns to fetch the next ones.
+                share = asm.offset(asm.vector, filters, asm.int("urem", partial.counter, vectors))
+                coming = asm.offset(f"[{width} x {scalar}]", share, depth)
                 with asm.loop(0, depth, unroll, tap.values) as k:
                     for step in range(unroll):
                         channel = asm.int("add", k.counter, step)
                         line = asm.offset(f"[{width} x {scalar}]", filters, channel)
+                        asm.prefetch(asm.offset(f"[{width} x {scalar}]", coming, channel))
                         factors = [
                             asm.load(asm.offset(asm.vector, line, j)) for j in range(vectors)
                         ]

@@ -31,7 +31,7 @@ class Cuda(Device):
     def lanes(self, dtype: np.dtype[Any]) -> int:
         return 1
 
-    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any]) -> Node:
+    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any], examples: int) -> Node:
         """cuBLAS multiplies; a kernel gathers before it or after it, whichever moves less."""
         if is_depthwise(layer):
             return as_elementwise(x, layer)
