@@ -130,7 +130,7 @@ class Explainer:
                 self._examples(Samples.of(self._model, arrays, role)), self._known
             ).layouts
 
-        given = named_arrays(self._model, data, role)
+        given = named_arrays(self._model, data, role, self._fixed)
         arrays, hints = unpack_complex(self._model, given, self._layout, found_for, role)
         return Samples.of(self._model, arrays, role), (*self._known, *hints)
 

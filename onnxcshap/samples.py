@@ -91,7 +91,9 @@ def declared_examples(model: Model, guess: bool) -> dict[str, Example] | None:
     return examples
 
 
-def named_arrays(model: Model, data: Any, role: str) -> dict[str | None, Array]:
+def named_arrays(
+    model: Model, data: Any, role: str, fixed: Sequence[str] = ()
+) -> dict[str | None, Array]:
     """The data as finite arrays by input name. The name None is an array that was given alone."""
     names = [port.name for port in model.inputs]
     given: Mapping[Any, Any] = data if isinstance(data, Mapping) else {None: data}
@@ -110,8 +112,9 @@ def named_arrays(model: Model, data: Any, role: str) -> dict[str | None, Array]:
             raise InputError(f"{what} must hold numbers, not {array.dtype}")
         if array.size == 0:
             raise InputError(f"{what} is empty: it has shape {array.shape}")
-        if not np.isfinite(array).all():
-            place = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
+        # An input that is held still may be an attention mask of −inf.
+        if (bad := np.isnan(array) if name in fixed else ~np.isfinite(array)).any():
+            place = tuple(int(i) for i in np.argwhere(bad)[0])
             kind = "NaN" if np.isnan(array[place]) else "an infinity"
             raise InputError(f"{what} has {kind} at index {place}")
         arrays[name] = array
@@ -132,7 +135,7 @@ def _as_the_model_sees(array: Array, port: Port, role: str) -> Array:
         return array
     with np.errstate(over="ignore"):
         narrowed = array.astype(port.dtype).astype(np.float32)
-    if not np.isfinite(narrowed).all():
+    if (np.isinf(narrowed) & np.isfinite(array)).any():
         raise InputError(f"{port.name!r} in the {role} has values too large for {port.dtype}")
     return narrowed
 

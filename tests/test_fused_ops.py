@@ -53,6 +53,10 @@ def attention(x, *mask, **attributes):
     return x.op("Attention", x * GAIN, x, *mask, q_num_heads=2, kv_num_heads=2, **attributes)
 
 
+def rotated(x):
+    return x.op("RotaryEmbedding", *normal(2, 1, 4, 3), num_heads=1)
+
+
 PAIRS = {
     "layer norm": (
         lambda x: x.op("LayerNormalization", GAIN, SHIFT),
@@ -131,7 +135,7 @@ def test_fused_has_the_values_of_spelled_out(name):
         (lambda x: x.op("MeanVarianceNormalization"), [3, 2, 3], 13),
         (lambda x: x.op("LpNormalization", p=1, axis=1), [3, 4], 13),
         (lambda x: x.op("BatchNormalization", *[abs(MATRIX)] * 4, spatial=0), [6, 6], 7),
-        (lambda x: x.op("RotaryEmbedding", *normal(2, 1, 4, 3), num_heads=1) * x, [4, 6], 23),
+        (lambda x: (rotated(x) * x).op("ReduceSum", [1, 2]), [4, 6], 23),
         (lambda x: attention(x, softcap=2.0), [4, 6], 23),
         (lambda x: (x * 300.0).op("Softmax"), [4, 6], 13),
         (lambda x: (x * 30.0 + masked(-np.inf)).op("Softmax"), [4, 4], 13),
@@ -146,7 +150,7 @@ def test_sums(body, shape, opset):
 def test_embeddings_fused_with_their_layer_norm():
     def whole(tokens):
         operands = None, normal(9, 6), normal(4, 6), None, GAIN, SHIFT
-        return fused("EmbedLayerNormalization", tokens, *operands, epsilon=1e-5)
+        return fused("EmbedLayerNormalization", tokens, *operands, epsilon=1e-5, results=2)[0]
 
     def spelled(tokens):
         rows = tokens.graph.op("Gather", normal(9, 6), tokens)
@@ -155,6 +159,19 @@ def test_embeddings_fused_with_their_layer_norm():
     data = np.int32([[3, 1, 8, 1]]), np.int32([[0, 0, 0, 0], [2, 5, 8, 7]])
     models = [model_of(body, [4], dtype=np.int32) for body in (whole, spelled)]
     assert_same_parts(assert_sums(models[0], *data), explained(models[1], *data))
+
+
+@pytest.mark.parametrize("mask", [~FUTURE, masked(-1e9), masked(-np.inf)])
+def test_a_mask_that_is_an_input(mask):
+    def body(x):
+        element_type = onnx.helper.np_dtype_to_tensor_dtype(mask.dtype)
+        return attention(x, x.graph.input("mask", [1, 4, 4], 1, element_type))
+
+    causal = model_of(lambda x: attention(x, is_causal=1), [4, 6])
+    inputs, background = samples_for(causal)
+    given = {"x": inputs, "mask": mask[None, None]}
+    e = explained(model_of(body, [4, 6]), given, {"x": background}, fixed="mask")
+    assert_same_parts(e, explained(causal))
 
 
 def test_a_query_that_sees_no_key_gets_nothing():

@@ -42,9 +42,9 @@ def _filled_up(x: Tensor, channels: int) -> Tensor:
     return concatenate([x, full((x.shape[0], channels - x.shape[1], *x.shape[2:]), 0, x.dtype)], 1)
 
 
-def _used(along_axis: Array) -> int:
-    """How many channels there are before the unused ones at the end."""
-    return int(np.flatnonzero(along_axis).max(initial=0)) + 1
+def _used(filters: Array) -> int:
+    """How many entries of axis 0 come before the zeros at its end."""
+    return int(filters.nonzero()[0].max(initial=0)) + 1
 
 
 def _by_channel(node: OnnxNode, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ def blocked_conv(
 ) -> Tensor:
     x = x if x.shape[1] < _block(node) else _plain(node, x)
     filters, groups = plain_filters(weights.value, _block(node)), node.get("group", 1)
-    outputs, inputs = _used(filters.any((1, 2, 3))), _used(filters.any((0, 2, 3)))
+    outputs, inputs = _used(filters), _used(filters.swapaxes(0, 1))
     if groups == 1:
         x, filters = x[:, :inputs], filters[:outputs, :inputs]
     elif groups == len(filters) == x.shape[1]:
