@@ -48,7 +48,7 @@ def inspect(
         return analyse(loaded, declared | given, held, layout, known)
 
     try:
-        arrays = {} if inputs is None else named_arrays(loaded, inputs, "input")
+        arrays = {} if inputs is None else named_arrays(loaded, inputs, "input", fixed)
         network = analysed(
             *unpack_complex(loaded, arrays, layout, lambda a: analysed(a).layouts, "input")
         )

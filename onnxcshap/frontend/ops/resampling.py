@@ -149,6 +149,7 @@ def resize(node: OnnxNode, x: Tensor, *settings: Tensor | None) -> Tensor:
         return x
     if (resized < 1).any():
         raise ValueError(f"an input of shape {x.shape} is resized to nothing")
+    check_size([x.size // math.prod(x.shape[axis] for axis in axes), *resized])
     changes = {
         axis: _Axis(x.shape[axis], int(size), factor, bounds)
         for axis, size, factor, bounds in zip(axes, resized, factors, regions, strict=True)
