@@ -1,7 +1,10 @@
 """Each tool set up for the same job, as a function that returns values like shap's."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import copy
+import timeit
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,39 +24,54 @@ PAIRS_PER_BATCH = 128
 
 @dataclass(frozen=True)
 class Job:
-    """Explain the first `targets` outputs. The network and the ONNX file have the same weights."""
+    """Explain `targets` adjacent outputs. The network and the ONNX file have the same weights."""
 
-    network: nn.Module
+    network: nn.Module | None  # None for a model that exists only as ONNX
     model: Path
     samples: Array
     references: Array
     targets: int
     device: str
     threads: int
+    first_target: int = 0
+    pairs_per_batch: int = PAIRS_PER_BATCH
+    input_name: str = "x"
+    fixed: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> list[int]:
+        return list(range(self.first_target, self.first_target + self.targets))
+
+    @property
+    def samples_per_batch(self) -> int:
+        return max(1, self.pairs_per_batch // len(self.references))
 
     def tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
 
-class FirstOutputs(nn.Module):
+class ChosenOutputs(nn.Module):
     """shap explains every output, unless it is given fewer or spends a pass on ranking them."""
 
-    def __init__(self, network: nn.Module, count: int) -> None:
+    def __init__(self, network: nn.Module, chosen: list[int]) -> None:
         super().__init__()
         self.network = network
-        self.count = count
+        self.chosen = slice(chosen[0], chosen[-1] + 1)
 
     def forward(self, x: Tensor) -> Tensor:
         outputs: Tensor = self.network(x)
-        return outputs[:, : self.count]
+        return outputs[:, self.chosen]
 
 
 def with_onnxcshap(job: Job) -> Explain:
     from onnxcshap import Explainer
 
-    explainer = Explainer(job.model, job.references, device=job.device, threads=job.threads)
-    targets = list(range(job.targets))
-    return lambda: np.asarray(explainer(job.samples, targets=targets).values)
+    background, inputs = {job.input_name: job.references}, {job.input_name: job.samples}
+    inputs |= {name: state[None] for name, state in job.fixed.items()}
+    explainer = Explainer(
+        job.model, background, device=job.device, threads=job.threads, fixed=list(job.fixed)
+    )
+    return lambda: np.asarray(explainer(inputs, targets=job.outputs).values)
 
 
 def with_captum(job: Job) -> Explain:
@@ -64,10 +82,10 @@ def with_captum(job: Job) -> Explain:
     references = job.tensor(job.references)
 
     def explain() -> Array:
-        batches = job.tensor(job.samples).split(max(1, PAIRS_PER_BATCH // len(references)))
+        batches = job.tensor(job.samples).split(job.samples_per_batch)
         by_target = [
             torch.cat([method.attribute(batch, references, target).detach() for batch in batches])
-            for target in range(job.targets)
+            for target in job.outputs
         ]
         return torch.stack(by_target, -1).cpu().numpy()
 
@@ -77,7 +95,10 @@ def with_captum(job: Job) -> Explain:
 def with_shap(job: Job) -> Explain:
     from shap import DeepExplainer
 
-    explainer = DeepExplainer(FirstOutputs(job.network, job.targets), job.tensor(job.references))
+    assert job.network is not None
+    # A copy, because shap leaves activations on the modules, and after an error its hooks.
+    network = ChosenOutputs(copy.deepcopy(job.network), job.outputs)
+    explainer = DeepExplainer(network, job.tensor(job.references))
     return lambda: explainer.shap_values(job.tensor(job.samples), check_additivity=False)
 
 
@@ -85,7 +106,7 @@ PEERS = {"Captum": with_captum, "shap": with_shap}
 
 
 def forward_floor(job: Job) -> Callable[[], object]:
-    """ONNX Runtime's forward pass on as many samples as the job has pairs."""
+    """ONNX Runtime's forward pass on as many samples as the job has pairs, at its best batch."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
     provider, settings = "CPUExecutionProvider", {}
@@ -95,7 +116,15 @@ def forward_floor(job: Job) -> Callable[[], object]:
     if provider not in session.get_providers():
         raise RuntimeError(f"ONNX Runtime has no working {provider}")
     count = len(job.samples) * len(job.references)
-    batch = np.resize(job.references, (min(count, PAIRS_PER_BATCH), *job.references.shape[1:]))
-    return lambda: [
-        session.run(None, {"x": batch[: count - done]}) for done in range(0, count, len(batch))
-    ]
+    largest = min(count, job.pairs_per_batch)
+    batch = np.resize(job.references, (largest, *job.references.shape[1:]))
+
+    def forward(samples: int, size: int) -> None:
+        for done in range(0, samples, size):
+            session.run(None, {job.input_name: batch[: min(size, samples - done)], **job.fixed})
+
+    def trial_seconds(size: int) -> float:
+        return min(timeit.repeat(partial(forward, largest, size), number=1, repeat=2))
+
+    # Small batches stay in cache, and large ones share the cost of a call.
+    return partial(forward, count, min({1, min(8, largest), largest}, key=trial_seconds))

@@ -1,5 +1,6 @@
 """Complex-valued PyTorch layers on (real, imaginary) pairs of tensors, and their ONNX export."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -25,17 +26,18 @@ class ComplexProduct(nn.Module):
         return self.real_map(real) - self.imag_map(imag), self.real_map(imag) + self.imag_map(real)
 
 
+def complex_map(real_map: Callable[[], nn.Module]) -> ComplexProduct:
+    return ComplexProduct(real_map(), real_map())
+
+
 def complex_conv(
     inputs: int, outputs: int, kernel: int, stride: int = 1, bias: bool = True
 ) -> ComplexProduct:
-    real_map, imag_map = (
-        nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=bias) for _ in range(2)
-    )
-    return ComplexProduct(real_map, imag_map)
+    return complex_map(lambda: nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=bias))
 
 
 def complex_dense(inputs: int, outputs: int) -> ComplexProduct:
-    return ComplexProduct(nn.Linear(inputs, outputs), nn.Linear(inputs, outputs))
+    return complex_map(lambda: nn.Linear(inputs, outputs))
 
 
 class CReLU(nn.Module):
@@ -47,6 +49,31 @@ class CReLU(nn.Module):
 
     def forward(self, real: Tensor, imag: Tensor) -> Pair:
         return self.real_relu(real), self.imag_relu(imag)
+
+
+class ModReLU(nn.Module):
+    """Shrinks the magnitude and keeps the phase (Arjovsky et al., 2016), on (channels, time)."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(-0.2 * torch.rand(channels, 1))
+        self.relu = nn.ReLU()
+
+    def forward(self, real: Tensor, imag: Tensor) -> Pair:
+        size = magnitude(real, imag)
+        gain = self.relu(size + self.bias) / (size + 1e-6)
+        return gain * real, gain * imag
+
+
+class EachPart(nn.Module):
+    """Applies one real function to both parts."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, real: Tensor, imag: Tensor) -> Pair:
+        return self.function(real), self.function(imag)
 
 
 class MagnitudePool(nn.Module):
@@ -96,6 +123,48 @@ class ComplexBatchNorm(nn.Module):
         )
 
 
+class ComplexLayerNorm(nn.Module):
+    """Centres the last axis, and scales it to unit mean power."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(1 + 0.1 * torch.randn(width))
+        self.shift = nn.Parameter(0.1 * torch.randn(2, width))
+
+    def forward(self, real: Tensor, imag: Tensor) -> Pair:
+        real, imag = real - real.mean(-1, keepdim=True), imag - imag.mean(-1, keepdim=True)
+        gain = self.scale * torch.rsqrt((real * real + imag * imag).mean(-1, keepdim=True) + 1e-5)
+        return gain * real + self.shift[0], gain * imag + self.shift[1]
+
+
+class PositionCode(nn.Module):
+    def __init__(self, tokens: int, width: int) -> None:
+        super().__init__()
+        self.code = nn.Parameter(0.1 * torch.randn(2, tokens, width))
+
+    def forward(self, real: Tensor, imag: Tensor) -> Pair:
+        return real + self.code[0], imag + self.code[1]
+
+
+class ComplexAttention(nn.Module):
+    """Self-attention whose scores are the real part of Q·Kᴴ (Eilers and Jiang, 2023)."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.key, self.value, self.out = (complex_dense(width, width) for _ in range(4))
+
+    def forward(self, real: Tensor, imag: Tensor) -> Pair:
+        query, key, value = (
+            [part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in project(real, imag)]
+            for project in (self.query, self.key, self.value)
+        )
+        scores = query[0] @ key[0].transpose(2, 3) + query[1] @ key[1].transpose(2, 3)
+        weights = torch.softmax(scores / query[0].shape[-1] ** 0.5, -1)
+        mixed: Pair = self.out(*((weights @ part).transpose(1, 2).flatten(2) for part in value))
+        return mixed
+
+
 class Flatten(nn.Module):
     def forward(self, real: Tensor, imag: Tensor) -> Pair:
         return real.flatten(1), imag.flatten(1)
@@ -130,6 +199,22 @@ class Residual(nn.Module):
         return branch[0] + shortcut[0], branch[1] + shortcut[1]
 
 
+class Skip(nn.Module):
+    """A U-Net's skip connection: the branch's channels, padded to size, after the input's."""
+
+    def __init__(self, branch: nn.Module) -> None:
+        super().__init__()
+        self.branch = branch
+
+    def forward(self, real: Tensor, imag: Tensor) -> Pair:
+        def join(kept: Tensor, new: Tensor) -> Tensor:
+            missing = (0, kept.shape[3] - new.shape[3], 0, kept.shape[2] - new.shape[2])
+            return torch.cat([kept, nn.functional.pad(new, missing) if any(missing) else new], 1)
+
+        branch = self.branch(real, imag)
+        return join(real, branch[0]), join(imag, branch[1])
+
+
 class Classifier(nn.Module):
     """Takes a tensor whose last axis is (real, imaginary) and returns magnitudes as logits."""
 
@@ -139,6 +224,13 @@ class Classifier(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return magnitude(*self.body(x[..., 0], x[..., 1]))
+
+
+class IqClassifier(Classifier):
+    """Takes a signal whose two channels are I and Q."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return magnitude(*self.body(x[:, :1], x[:, 1:]))
 
 
 def export_onnx(network: nn.Module, sample_shape: tuple[int, ...], path: Path) -> None:
