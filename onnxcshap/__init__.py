@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from onnxcshap.errors import OnnxCShapError
     from onnxcshap.explainer import Explainer
     from onnxcshap.explanation import Explanation
+    from onnxcshap.exporting.exporter import export
     from onnxcshap.inspection.survey import inspect
     from onnxcshap.targets import Difference, PerSample, Weights
 
@@ -19,6 +20,7 @@ __all__ = [
     "OnnxCShapError",
     "PerSample",
     "Weights",
+    "export",
     "inspect",
 ]
 
@@ -26,6 +28,7 @@ _MODULES = {
     "Explainer": "explainer",
     "Explanation": "explanation",
     "OnnxCShapError": "errors",
+    "export": "exporting.exporter",
     "inspect": "inspection.survey",
 }
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from onnxcshap.errors import InputError
+
 StrPath = str | os.PathLike[str]
 
 
@@ -32,6 +34,13 @@ def check_writable(path: StrPath) -> None:
     """Raise the OSError that `atomic_write(path)` would meet, without touching `path`."""
     with _blaming(path):
         tempfile.TemporaryFile(dir=_destination(path).parent).close()
+
+
+def check_not_source(path: Path, **sources: StrPath | None) -> None:
+    """Refuse to write over a file that is read. Each keyword is a file's role."""
+    for role, source in sources.items():
+        if source and os.path.exists(source) and path.exists() and path.samefile(source):
+            raise InputError(f"{path} is the {role} file, and would be overwritten")
 
 
 def _destination(path: StrPath) -> Path:

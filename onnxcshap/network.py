@@ -46,11 +46,15 @@ def _possible_partner(model: Model) -> list[str]:
     return [p.name for p in model.outputs[1:] if form(p) == form(model.outputs[0])][:1]
 
 
-def _lower_outputs(model: Model, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _lower_outputs(
+    model: Model, inputs: Mapping[str, Tensor], wanted: Sequence[str]
+) -> dict[str, Tensor]:
     inputs = {
         **inputs,
         **{p.name: from_pairs(inputs[p.name]) for p in model.inputs if p.is_complex},
     }
+    if wanted:
+        return dict(zip(wanted, lower(model, inputs, wanted), strict=True))
     names = [model.outputs[0].name, *_possible_partner(model)]
     if len(names) > 1:
         with contextlib.suppress(UnsupportedError):  # it is no partner if it has no rule
@@ -58,18 +62,22 @@ def _lower_outputs(model: Model, inputs: Mapping[str, Tensor]) -> dict[str, Tens
     return {names[0]: lower(model, inputs, names[:1])[0]}
 
 
-def _lower_example(
-    model: Model, examples: Mapping[str, Example], nodes: Mapping[str, Node]
+def lower_example(
+    model: Model,
+    examples: Mapping[str, Example],
+    nodes: Mapping[str, Node],
+    wanted: Sequence[str] = (),
 ) -> dict[str, Tensor]:
+    """The outputs that are wanted; by default, the first and one that may be its other part."""
     inputs: dict[str, Tensor] = {
         port.name: Addressed.of(nodes[port.name], examples[port.name].onnx_shape, port.dtype)
         for port in model.inputs
     }
     batch = max(example.batch for example in examples.values())
     if batch <= 1:
-        return _lower_outputs(model, inputs)
+        return _lower_outputs(model, inputs, wanted)
     try:
-        outputs = _lower_outputs(model, inputs)
+        outputs = _lower_outputs(model, inputs, wanted)
         if all(tensor.shape[:1] == (1,) for tensor in outputs.values()):
             return outputs
     except ModelError:
@@ -81,7 +89,7 @@ def _lower_example(
             )
     return {
         name: tensor[:1] if tensor.shape[:1] == (batch,) else tensor
-        for name, tensor in _lower_outputs(model, inputs).items()
+        for name, tensor in _lower_outputs(model, inputs, wanted).items()
     }
 
 
@@ -124,7 +132,7 @@ def analyse(
     for name, example in examples.items():
         with originating_in(f"input {name!r}"):
             inputs[name] = variable(name, math.prod(example.shape))
-    tensors = _lower_example(model, examples, inputs)
+    tensors = lower_example(model, examples, inputs)
     first = next(iter(tensors))
     typed_output = Layout("axis", (first,), -1) if is_complex(tensors[first]) else None
     tensors = {name: as_pairs(tensor) for name, tensor in tensors.items()}

@@ -78,17 +78,21 @@ def fit(model: Model, port: Port, shape: tuple[int, ...]) -> Example | None:
     return Example(filled) if filled and _matches(filled, dims) else None
 
 
+def declared_example(model: Model, port: Port, guess: bool) -> Example | None:
+    """The example that the file declares. Without `guess`, None if a size is dynamic."""
+    batch = _batch_size(model, port)
+    dims = _dims(model, port)[bool(batch) :]
+    if not guess and (port.dims is None or any(isinstance(dim, str) for dim in dims)):
+        return None
+    return Example(tuple(_PROBE_LENGTH if isinstance(dim, str) else dim for dim in dims), batch)
+
+
 def declared_examples(model: Model, guess: bool) -> dict[str, Example] | None:
-    """The examples that the file declares. Without `guess`, None if any size is dynamic."""
-    examples = {}
-    for port in model.inputs:
-        batch = _batch_size(model, port)
-        dims = _dims(model, port)[bool(batch) :]
-        if not guess and (port.dims is None or any(isinstance(dim, str) for dim in dims)):
-            return None
-        shape = tuple(_PROBE_LENGTH if isinstance(dim, str) else dim for dim in dims)
-        examples[port.name] = Example(shape, batch)
-    return examples
+    """The example of every input, or None if one has none."""
+    found = {
+        p.name: example for p in model.inputs if (example := declared_example(model, p, guess))
+    }
+    return found if len(found) == len(model.inputs) else None
 
 
 def named_arrays(

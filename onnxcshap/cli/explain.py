@@ -98,14 +98,13 @@ def _default_inputs(model: Path, explainer: Explainer) -> tuple[Arrays, str]:
 
 
 def _check_destinations(arguments: argparse.Namespace) -> None:
-    from onnxcshap.files import check_writable
+    from onnxcshap.files import check_not_source, check_writable
 
     for path in filter(None, (arguments.output, arguments.plot)):
         check_writable(path)
-        for role in ("model", "input", "background"):
-            source = getattr(arguments, role)
-            if source and source.exists() and path.exists() and path.samefile(source):
-                raise InputError(f"{path} is the {role} file, and would be overwritten")
+        check_not_source(
+            path, model=arguments.model, input=arguments.input, background=arguments.background
+        )
     if arguments.output and arguments.output.suffix.lower() != ".npz":
         raise InputError(f"cannot write {arguments.output}: the result's name must end in .npz")
     if arguments.plot:

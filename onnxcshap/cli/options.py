@@ -31,27 +31,41 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_explainer_options(parser: argparse.ArgumentParser) -> None:
-    add_model_options(parser)
-    add = parser.add_argument_group("how it is explained").add_argument
-    add("--background", type=Path, metavar="B", help="references, .npy or .npz (default: zeros)")
-    add("--method", default="deepcshap", metavar="M", help="the method (default: %(default)s)")
-    add(
+def add_background_option(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--background", type=Path, metavar="B", help="references, .npy or .npz (default: zeros)"
+    )
+
+
+def add_split_option(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
         "--split",
         choices=("real-first", "symmetric"),
         default="real-first",
         help="how an activation divides its change between the parts (default: %(default)s)",
     )
-    add = parser.add_argument_group("how it runs").add_argument
-    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
-    add("--dtype", choices=("float32", "float64"), default="float32", help="default: %(default)s")
-    add(
+
+
+def add_memory_option(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
         "--memory-limit",
         type=byte_size,
         default="2G",
         metavar="SIZE",
         help="working memory, such as 512M or 4G (default: %(default)s)",
     )
+
+
+def add_explainer_options(parser: argparse.ArgumentParser) -> None:
+    add_model_options(parser)
+    add = (group := parser.add_argument_group("how it is explained")).add_argument
+    add_background_option(group)
+    add("--method", default="deepcshap", metavar="M", help="the method (default: %(default)s)")
+    add_split_option(group)
+    add = (group := parser.add_argument_group("how it runs")).add_argument
+    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
+    add("--dtype", choices=("float32", "float64"), default="float32", help="default: %(default)s")
+    add_memory_option(group)
     add("--threads", type=positive_integer, metavar="N", help="CPU threads (default: all cores)")
 
 

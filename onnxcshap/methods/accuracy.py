@@ -63,6 +63,22 @@ def _stray_token(values: Mapping[Node, Any]) -> str | None:
     return None
 
 
+def not_finite_error(
+    output: Node, point: Mapping[Node, Array], role: str, number: int
+) -> InputError | None:
+    """Why the output is not finite at this "sample" or "reference", if it is not."""
+    values = evaluate_all([output], point)
+    if stray := _stray_token(values):
+        return InputError(f"at {role} {number}, {stray}")
+    if (node := _first_not_finite(output, values)) is None:
+        return None
+    cure = "; give a background of realistic samples (with none, the one reference is all zeros)"
+    return InputError(
+        f"the model is not finite at {role} {number}, from {node.origin} on"
+        + cure * (role == "reference")
+    )
+
+
 def _first_loss(
     network: Network, x: Mapping[Node, Array], r: Mapping[Node, Array], settings: Settings
 ) -> Node | None:
@@ -106,18 +122,9 @@ def diagnose(
     ]
     (output,) = inline_steps([network.output])
     for i, point in enumerate([x, *references], -1):
-        values = evaluate_all([output], point)
-        if stray := _stray_token(values):
-            return InputError(f"at {f'sample {number}' if i < 0 else f'reference {i}'}, {stray}")
-        if node := _first_not_finite(output, values):
-            if i < 0:
-                return InputError(
-                    f"the model is not finite at sample {number}, from {node.origin} on"
-                )
-            return InputError(
-                f"the model is not finite at reference {i}, from {node.origin} on; "
-                "give a background of realistic samples (with none, the one reference is all zeros)"
-            )
+        role, which = ("sample", number) if i < 0 else ("reference", i)
+        if error := not_finite_error(output, point, role, which):
+            return error
     losses = (_first_loss(network, x, r, settings) for r in references)
     lost = next(filter(None, losses), None)
     cause = (

@@ -1,0 +1,56 @@
+"""`onnxcshap export`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from onnxcshap.cli.options import (
+    add_background_option,
+    add_memory_option,
+    add_model_options,
+    add_split_option,
+)
+from onnxcshap.cli.terminal import show
+
+
+def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
+    purpose = "write a model and its explainer as one standard ONNX file"
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "export", help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
+    )
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the file to write")
+    add("--input", type=Path, metavar="X", help="samples, .npy or .npz, to give the dynamic sizes")
+    add("--json", action="store_true", help="print one JSON document")
+    add_model_options(parser)
+    group = parser.add_argument_group("how it is explained")
+    add_background_option(group)
+    add_split_option(group)
+    add_memory_option(group)
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from onnxcshap.data.readers import read_data
+    from onnxcshap.exporting.exporter import check_destination, export
+
+    check_destination(arguments.output, input=arguments.input, background=arguments.background)
+    written = export(
+        arguments.model,
+        read_data(arguments.background) if arguments.background else None,
+        arguments.output,
+        inputs=read_data(arguments.input) if arguments.input else None,
+        split=arguments.split,
+        layout=arguments.layout,
+        output=arguments.output_tensor,
+        fixed=arguments.fixed,
+        memory_limit=arguments.memory_limit,
+    )
+    show([written.as_json()] if arguments.json else written.as_lines(), sys.stdout)
+    if arguments.json:
+        show(written.warnings(), sys.stderr)
+    return 0

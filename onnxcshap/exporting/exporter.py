@@ -1,0 +1,116 @@
+"""`onnxcshap.export`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.errors import InputError
+from onnxcshap.exporting.assembly import assemble
+from onnxcshap.exporting.passes import join_passes
+from onnxcshap.exporting.printer import FLOAT
+from onnxcshap.exporting.report import Export, background_notice
+from onnxcshap.exporting.saving import data_path, save
+from onnxcshap.exporting.signature import signature_of
+from onnxcshap.files import StrPath, check_not_source, check_writable
+from onnxcshap.frontend.model import Model, ModelSource, load_model
+from onnxcshap.graph.index import Array
+from onnxcshap.graph.primitives import inline_steps
+from onnxcshap.methods.accuracy import not_finite_error
+from onnxcshap.methods.registry import SPLITS, Settings
+from onnxcshap.network import Network
+from onnxcshap.samples import declared_example
+from onnxcshap.subject import Subject, choice
+
+
+def check_destination(path: StrPath, **sources: StrPath | None) -> None:
+    """Raises what writing would, and refuses to overwrite the files of these roles."""
+    check_writable(path)  # first, because a path with no name has no second file
+    for each in (Path(path), data_path(Path(path))):
+        check_writable(each)
+        check_not_source(each, **sources)
+
+
+def _check_sizes_known(model: Model, given: Collection[str]) -> None:
+    for port in model.inputs:
+        if port.name not in given and not declared_example(model, port, guess=False):
+            raise InputError(
+                f"the input {port.name!r} has a dynamic size, which an export must fix; "
+                "give a background or an input that shows it"
+            )
+
+
+def _network(subject: Subject, inputs: Any) -> Network:
+    examples = subject.background.examples if subject.background else {}
+    known = subject.known
+    if inputs is not None:
+        samples, known = subject.samples(inputs, "input")
+        examples = examples | samples.examples
+    _check_sizes_known(subject.model, examples)
+    return subject.network(subject.examples(None) | examples, known)
+
+
+def _check_references(network: Network, references: Sequence[Array]) -> None:
+    """One reference at which the model is not finite would spoil every explanation."""
+    (output,) = inline_steps([network.output])
+    for number, rows in enumerate(zip(*references, strict=True)):
+        values = [row.astype(np.float64)[None] for row in rows]
+        point = dict(zip(network.explained.values(), values, strict=True))
+        if error := not_finite_error(output, point, "reference", number):
+            raise error
+
+
+def export(
+    model: ModelSource,
+    background: Any,
+    path: StrPath,
+    *,
+    inputs: Any = None,
+    split: str = "real-first",
+    layout: str | None = None,
+    output: str | None = None,
+    fixed: str | Sequence[str] = (),
+    memory_limit: int = 2**31,
+) -> Export:
+    """Writes a DeepCSHAP explainer as one standard ONNX model. See docs/export.md.
+
+    The file contains the background samples.
+
+    Args:
+        model: a path, or an `onnx.ModelProto`.
+        background: the references, as for `Explainer`. None is one reference of zeros.
+        path: the file to write. Past 2 GB, its constants go to the same name with ".data" added.
+        inputs: samples, only to give the dynamic sizes that the background does not.
+        split, layout, output, fixed: as for `Explainer`.
+        memory_limit: bytes for activations when the file runs.
+    """
+    settings = Settings("deepcshap", choice("split", split, SPLITS), float(np.finfo(FLOAT).eps))
+    if memory_limit < 1:
+        raise InputError("the memory limit must be positive")
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"the path to write must be a path, not {type(path).__name__}")
+    check_destination(path, model=model if isinstance(model, str | os.PathLike) else None)
+
+    subject = Subject(model, background, layout, output, fixed)
+    network = _network(subject, inputs)
+    references = subject.references(network)
+    whole = subject.model if output is None else load_model(model)
+    passes = join_passes(whole, subject.model.outputs[0].name, network, settings)
+    if not network.fixed:  # or else the references' passes depend on the sample
+        _check_references(network, references)
+    signature = signature_of(whole, network, passes.outputs)
+    graph, arrays = assemble(network, passes, signature, references, memory_limit)
+    samples = len(references[0]) if subject.background else 0
+    files = save(graph, arrays, f"A DeepCSHAP explainer. {background_notice(samples)}", Path(path))
+    return Export(
+        files,
+        sum(file.stat().st_size for file in files),
+        samples,
+        [*signature.inputs, signature.target],
+        [*signature.outputs, *signature.contributions],
+        [port.name for port in whole.outputs if port.name not in passes.outputs],
+    )

@@ -1,0 +1,97 @@
+"""A model with its background: turns users' data into networks and rows of references."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.complex_data import unpack_complex
+from onnxcshap.errors import InputError
+from onnxcshap.frontend.model import Model, ModelSource, load_model
+from onnxcshap.graph.index import Array
+from onnxcshap.network import Network, analyse
+from onnxcshap.samples import Example, Samples, declared_examples, named_arrays
+from onnxcshap.structure.layout import Layout
+
+SHAPES_KEPT = 4  # analyses of a model with dynamic sizes
+
+
+def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    if value not in choices:
+        raise InputError(f"unknown {name} {value!r}; the choices are {', '.join(choices)}")
+    return str(value)
+
+
+def _analyse(
+    model: Model,
+    fixed: Sequence[str],
+    layout: str | None,
+    examples: tuple[tuple[str, Example], ...],
+    known: tuple[Layout, ...],
+) -> Network:
+    return analyse(model, dict(examples), fixed, layout, known)
+
+
+class Subject:
+    """The arguments are those of `Explainer`."""
+
+    def __init__(
+        self,
+        model: ModelSource,
+        background: Any,
+        layout: str | None,
+        output: str | None,
+        fixed: str | Sequence[str],
+    ) -> None:
+        self.model, self._layout = load_model(model, output), layout
+        self.input_names = [port.name for port in self.model.inputs]
+        self._fixed = [fixed] if isinstance(fixed, str) else list(fixed)
+        for name in self._fixed:
+            choice("input to fix", name, self.input_names)
+        self._lock = threading.Lock()
+        self._analysed = lru_cache(SHAPES_KEPT)(partial(_analyse, self.model, self._fixed, layout))
+        self.known: tuple[Layout, ...] = ()  # the layouts that only the background's type shows
+        self.background: Samples | None = None
+        if background is not None:
+            given, self.known = self.samples(background, "background")
+            # A copy, because kept activations must go on matching it.
+            self.background = Samples(
+                {n: a.copy() for n, a in given.arrays.items()}, given.examples
+            )
+
+    def examples(self, samples: Samples | None) -> dict[str, Example]:
+        """Each input's shape in these samples, or else as the file declares it."""
+        declared = declared_examples(self.model, guess=True) or {}
+        return declared | (samples.examples if samples else {})
+
+    def network(self, examples: Mapping[str, Example], known: tuple[Layout, ...]) -> Network:
+        with self._lock:
+            return self._analysed(tuple(examples.items()), known)
+
+    def samples(self, data: Any, role: str) -> tuple[Samples, tuple[Layout, ...]]:
+        """The data in the model's own layout, and the layouts that are known with it."""
+
+        def found_for(arrays: dict[str, Array]) -> Sequence[Layout]:
+            examples = self.examples(Samples.of(self.model, arrays, role))
+            return self.network(examples, self.known).layouts
+
+        given = named_arrays(self.model, data, role, self._fixed)
+        arrays, hints = unpack_complex(self.model, given, self._layout, found_for, role)
+        return Samples.of(self.model, arrays, role), (*self.known, *hints)
+
+    def references(self, network: Network) -> list[Array]:
+        """The background of each explained input, as (references, size)."""
+        if self.background is None:
+            return [np.zeros((1, node.size), np.float32) for node in network.explained.values()]
+        rows = self.background.rows(list(network.explained), (), "background")
+        for name in network.explained:
+            theirs, ours = self.background.examples[name].shape, network.examples[name].shape
+            if theirs != ours:
+                raise InputError(
+                    f"{name!r} has shape {ours} in the input, but {theirs} in the background"
+                )
+        return rows
