@@ -81,9 +81,10 @@ def side_by_side(layer: Layer, count: int) -> Layer | None:
     """The same layer, with `count` neighbouring outputs as one position of more channels.
 
     Each way in which the neighbours read one input position is a tap. None if there are too many.
+    The last position may have channels to spare.
     """
     _, taps, fan_in, _ = layer.weights.shape
-    table, blocks = layer.stencil.table, layer.stencil.outputs // count
+    table, blocks = layer.stencil.table, -(-layer.stencil.outputs // count)
     output, tap = np.nonzero(table >= 0)
     reads, which = np.unique(
         output // count * layer.stencil.inputs + table[output, tap], return_inverse=True

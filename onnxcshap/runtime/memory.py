@@ -16,7 +16,8 @@ ALIGNMENT = 16  # elements
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    """Room for a size, in an odd number of cache lines: neighbours then do not evict each other."""
+    return (-(-size // ALIGNMENT) | 1) * ALIGNMENT
 
 
 class Counts(NamedTuple):

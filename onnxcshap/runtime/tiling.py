@@ -35,10 +35,10 @@ class Tiler:
     def tiling(self, counts: Counts) -> Tiling:
         device = self.device
         fitting = max(1, self.budget // self.example_bytes)
-        apart = self.weight_bytes < _SHARED_WEIGHTS and min(fitting, counts.total) >= device.threads
-        threads = device.threads if apart else 1
         # Each tile reads all the weights, so it should bring at least as much data of its own.
-        best = max(device.tile_bytes, 2 * self.weight_bytes) // self.example_bytes
+        best = max(1, max(device.tile_bytes, 2 * self.weight_bytes) // self.example_bytes)
+        enough = device.threads * (1 if self.weight_bytes < _SHARED_WEIGHTS else best)
+        threads = device.threads if min(fitting, counts.total) >= enough else 1
         size = max(1, min(best, fitting // threads))
         # Targets share their slopes, so they stay together as long as memory allows.
         lone = counts.samples * counts.references < threads

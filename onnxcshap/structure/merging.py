@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -33,12 +33,19 @@ class _Affine:
     """A value that is, channel by channel, a sum of terms over one stencil, plus a bias."""
 
     stencil: Stencil
+    places: Array  # the stencil's outputs that it has
     terms: tuple[_Term, ...]
     bias: Array  # (groups, channels)
 
     def scaled(self, factor: Array | float) -> _Affine:
         terms = tuple(replace(term, scale=term.scale * factor) for term in self.terms)
-        return _Affine(self.stencil, terms, self.bias * factor)
+        return replace(self, terms=terms, bias=self.bias * factor)
+
+    @property
+    def channels(self) -> Hashable:
+        """Equal for values that differ only in their places."""
+        terms = [(t.node, t.columns.tobytes(), t.scale.tobytes()) for t in self.terms]
+        return frozenset(terms), self.bias.tobytes()
 
     def per_channel(self, values: Array) -> Array | None:
         """The values as (groups, channels), if they are the same at each position."""
@@ -51,7 +58,8 @@ class _Affine:
 def _of_layer(node: Node) -> _Affine:
     groups, _, _, channels = node.attr.weights.shape
     term = _Term(node, np.arange(channels), np.ones((groups, channels)))
-    return _Affine(node.attr.stencil, (term,), np.zeros((groups, channels)))
+    stencil = node.attr.stencil
+    return _Affine(stencil, positions(stencil.outputs), (term,), np.zeros((groups, channels)))
 
 
 def _of_take(node: Node, whole: _Affine) -> _Affine | None:
@@ -68,18 +76,18 @@ def _of_take(node: Node, whole: _Affine) -> _Affine | None:
     if (expected.ravel() != node.attr.dense()).any():
         return None
     terms = tuple(_Term(t.node, t.columns[chosen], t.scale[:, chosen]) for t in whole.terms)
-    stencil = Stencil.of(whole.stencil.table[places], whole.stencil.inputs)
-    return _Affine(stencil, terms, whole.bias[:, chosen])
+    return _Affine(whole.stencil, whole.places[places], terms, whole.bias[:, chosen])
 
 
 def _of_sum(a: _Affine, b: _Affine) -> _Affine | None:
-    if a.stencil != b.stencil or a.bias.shape != b.bias.shape:
+    same_places = a.stencil == b.stencil and np.array_equal(a.places, b.places)
+    if not same_places or a.bias.shape != b.bias.shape:
         return None
     terms: dict[tuple[Node, bytes], _Term] = {}
     for term in (*a.terms, *b.terms):
         key = term.node, term.columns.tobytes()
         terms[key] = replace(term, scale=term.scale + terms[key].scale) if key in terms else term
-    return _Affine(a.stencil, tuple(terms.values()), a.bias + b.bias)
+    return replace(a, terms=tuple(terms.values()), bias=a.bias + b.bias)
 
 
 def _affine(node: Node, known: Mapping[Node, _Affine]) -> _Affine | None:
@@ -116,9 +124,7 @@ def _exits(outputs: Sequence[Node]) -> dict[Node, _Affine]:
             forms[node] = form
 
     def is_exit(node: Node) -> bool:
-        if node in outputs or any(user not in forms or user.op == "linear" for user in users[node]):
-            return True
-        return len({forms[user].stencil for user in users[node]}) > 1
+        return node in outputs or any(u not in forms or u.op == "linear" for u in users[node])
 
     while True:
         exits = {node for node in forms if is_exit(node)}
@@ -146,16 +152,20 @@ class _Merger:
     def fan_in(self) -> dict[Node, int]:
         return {node.args[0]: node.attr.weights.shape[2] for node in self.layers}
 
+    @cached_property
+    def forms(self) -> dict[Hashable, _Affine]:
+        return {form.channels: form for form in self.exits.values()}
+
     def pays(self) -> bool:
         groups, taps, _, channels = self.layers[0].attr.weights.shape
-        columns = sum(form.bias.size for form in self.exits.values())
+        columns = sum(form.bias.size for form in self.forms.values())
         before = sum(node.attr.weights.size for node in self.layers)
         narrow = groups > 1 and channels < _NARROW
         return not narrow and taps * sum(self.fan_in.values()) * columns <= before
 
-    def layer(self, dtype: Any) -> Layer:
+    def layer(self, places: Array, dtype: Any) -> Layer:
         groups, taps = self.layers[0].attr.weights.shape[:2]
-        forms = list(self.exits.values())
+        forms = list(self.forms.values())
         rows = dict(zip(self.fan_in, _spans(list(self.fan_in.values())), strict=True))
         columns = _spans([form.bias.shape[1] for form in forms])
         # Laid out as ONNX stores filters, which makes these copies sequential.
@@ -167,17 +177,25 @@ class _Merger:
                 filters *= term.scale.astype(dtype)[..., None, None]
                 merged[:, span, rows[term.node.args[0]]] += filters
         bias = np.concatenate([form.bias for form in forms], axis=1)
-        return Layer(forms[0].stencil, merged.transpose(0, 3, 2, 1), bias if bias.any() else None)
+        stencil = Stencil.of(forms[0].stencil.table[places], forms[0].stencil.inputs)
+        return Layer(stencil, merged.transpose(0, 3, 2, 1), bias if bias.any() else None)
 
     def build(self, sources: Sequence[Node], dtype: Any) -> dict[Node, Node]:
-        layer = self.layer(dtype)
+        computed = np.unique(np.concatenate([form.places for form in self.exits.values()]))
+        layer = self.layer(computed, dtype)
         groups, _, fan_in, fan_out = layer.weights.shape
         slots = positions(layer.stencil.inputs * groups, fan_in)
         places = [slots[:, span] for span in _spans(list(self.fan_in.values()))]
         merged = linear(pack(list(zip(sources, places, strict=True)), slots.size), layer)
-        channels = positions(layer.stencil.outputs * groups, fan_out)
-        spans = _spans([form.bias.shape[1] for form in self.exits.values()])
-        return {n: take(merged, channels[:, s]) for n, s in zip(self.exits, spans, strict=True)}
+        elements = positions(computed.size, groups, fan_out)
+        widths = [form.bias.shape[1] for form in self.forms.values()]
+        spans = dict(zip(self.forms, _spans(widths), strict=True))
+        return {
+            node: take(
+                merged, elements[np.searchsorted(computed, form.places), :, spans[form.channels]]
+            )
+            for node, form in self.exits.items()
+        }
 
 
 def _spans(widths: Sequence[int]) -> list[slice]:

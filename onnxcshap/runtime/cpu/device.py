@@ -86,7 +86,7 @@ def _helpers(count: int, process: int) -> ThreadPoolExecutor:
 class Cpu(Device):
     name = "cpu"
     xp = np
-    tile_bytes = 2**20
+    tile_bytes = 2**21
     compiles_layers = True
 
     def __init__(self, threads: int | None) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from onnxcshap.graph.index import positions
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import linear
+from onnxcshap.graph.primitives import linear, take
 from onnxcshap.runtime.layer_forms import (
     as_elementwise,
     as_scatter,
@@ -41,10 +42,10 @@ def _options(
     if taps > 1 and fan_out < lanes:  # too few channels to fill a vector
         wide = layer.stencil.inputs * (fan_in + _PASS) * -(-taps * fan_out // lanes)
         yield wide + layer.stencil.reads * _GATHERED * fan_out / 8, partial(as_scatter, x, layer)
-    if groups == 1 and 2 * fan_out <= lanes:
-        count = next(n for n in range(lanes // fan_out, 0, -1) if layer.stencil.outputs % n == 0)
-        if (wider := side_by_side(layer, count)) is not None:
-            yield wider.stencil.reads * fan_in * _ONE_VECTOR, partial(linear, x, wider)
+    narrow = groups == 1 and 2 * fan_out <= lanes
+    if narrow and (wider := side_by_side(layer, lanes // fan_out)):
+        cost = wider.stencil.reads * fan_in * _ONE_VECTOR
+        yield cost, lambda: take(linear(x, wider), positions(layer.size))
     if plane := Plane.of(layer):
         passes = 2 * _PASS * (fan_in + fan_out) / lanes
         for tile in TILE_SHAPES:
