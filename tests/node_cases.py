@@ -28,6 +28,7 @@ from onnxcshap.structure.selections import find_selections
 EXCLUSIONS = {
     "^bernoulli|^training_dropout(?!_zero_ratio)": "The result is random, so the node is refused.",
     "^batchnorm.*training_mode": "Training mode mixes the samples of a batch, so it is refused.",
+    "^top_k": "They ask for several top values, and only the one top value has a rule.",
     "^equal_string|STRING": "Strings have no rule.",
     "^(identity|if)_opt|seq_none": "Optional values have no rule.",
     "e8m0_.*_to_FLOAT8E8M0": "A cast to bare exponents is refused.",

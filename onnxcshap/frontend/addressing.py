@@ -17,6 +17,8 @@ from onnxcshap.graph.node import variable
 from onnxcshap.graph.primitives import take
 from onnxcshap.graph.transpose import transpose
 
+_MAX_OPTIONS = 2**25  # in the table of a one-hot mask that still knows its contest
+
 
 def wrapped(indices: Tensor, length: int) -> Tensor:
     """Indices along an axis, the negative ones counted from its end; NaN for one outside it."""
@@ -31,7 +33,8 @@ def wrapped(indices: Tensor, length: int) -> Tensor:
 def one_hot(indices: Tensor, depth: int) -> Tensor:
     """Whether each index equals each number below `depth`, on a new last axis."""
     check_size([*indices.shape, depth])
-    numbers = indices.addressed() if isinstance(indices, Choice) else indices
+    too_many = isinstance(indices, Choice) and indices.options.size * depth > _MAX_OPTIONS
+    numbers = indices.addressed() if too_many else indices
     return numbers[..., None].equals(Constant(np.arange(depth)))
 
 

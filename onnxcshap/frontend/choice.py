@@ -101,14 +101,14 @@ class Contest:
 
 @dataclass(eq=False)
 class Choice(Tensor):
-    """Integers that depend on the data only through who wins a contest."""
+    """Numbers that depend on the data only through who wins a contest."""
 
     contest: Contest
     options: Array  # (*shape, members): the value if that member wins
     windows: Array  # which window decides each element
 
     def __post_init__(self) -> None:
-        self.shape, self.dtype = self.windows.shape, np.dtype(np.int64)
+        self.shape, self.dtype = self.windows.shape, self.options.dtype
 
     def view(self, rearrange: Callable[[Array], Array]) -> Tensor:
         rows = np.asarray(rearrange(positions(*self.shape)))
@@ -117,7 +117,21 @@ class Choice(Tensor):
         return Choice(self.contest, options[rows], self.windows.ravel()[rows])
 
     def retyped(self, dtype: Any) -> Tensor:
-        return self if np.dtype(dtype).kind == "i" else super().retyped(dtype)
+        if np.dtype(dtype).kind != "i" and not self.is_mask:
+            return super().retyped(dtype)
+        return Choice(self.contest, self.options.astype(dtype, copy=False), self.windows)
+
+    @cached_property
+    def is_mask(self) -> bool:
+        return bool(((self.options == 0) | (self.options == 1)).all())
+
+    def _masking(self, op: str, operands: Sequence[Tensor | float]) -> Tensor | None:
+        """The operation, if it keeps some data where this mask is 1 and gives 0 elsewhere."""
+        data = [operand for operand in operands if isinstance(operand, Addressed)]
+        last = operands[-1]
+        zeroes = isinstance(last, Constant) and not last.value.any()
+        masks = op == "mul" or (op == "where" and operands[0] is self and zeroes)
+        return Masked(self, data[0], op, operands) if masks and data and self.is_mask else None
 
     def special_elementwise(self, op: str, operands: Sequence[Tensor | float]) -> Tensor | None:
         def options(operand: Tensor | float) -> Tensor | float | None:
@@ -132,11 +146,9 @@ class Choice(Tensor):
 
         spread = [options(operand) for operand in operands]
         if any(operand is None for operand in spread):
-            return None
+            return self._masking(op, operands)
         result = Tensor.elementwise(op, [a for a in spread if a is not None]).value
-        choice = Choice(self.contest, result, np.broadcast_to(self.windows, result.shape[:-1]))
-        choice.dtype = result.dtype
-        return choice
+        return Choice(self.contest, result, np.broadcast_to(self.windows, result.shape[:-1]))
 
     def is_winner(self) -> Tensor:
         """(*shape, members): whether that member wins."""
@@ -162,3 +174,40 @@ class Choice(Tensor):
                 return joined.view(lambda a: a[inverse(rounds)].reshape(self.shape))
         candidates = data.view(lambda a: a.ravel()[elements])
         return sum_over(where(self.is_winner(), candidates, 0), [-1])[..., 0]
+
+
+@dataclass(eq=False)
+class Masked(Tensor):
+    """Data under a mask that a contest decides. Summing a one-hot mask's product is a gather."""
+
+    mask: Choice
+    data: Tensor
+    op: str
+    operands: Sequence[Tensor | float]
+
+    def __post_init__(self) -> None:
+        shapes = [operand.shape for operand in self.operands if isinstance(operand, Tensor)]
+        self.shape, self.dtype = np.broadcast_shapes(*shapes), self.data.dtype
+
+    def view(self, rearrange: Callable[[Array], Array]) -> Tensor:
+        return self.addressed().view(rearrange)
+
+    def addressed(self) -> Addressed:
+        plain = [a.addressed() if isinstance(a, Choice) else a for a in self.operands]
+        result: Tensor = Tensor.elementwise(self.op, plain)
+        return result.retyped(self.dtype).addressed()
+
+    def special_sum(self, axes: Sequence[int]) -> Tensor | None:
+        terms = Windows.along(self, axes).table  # (terms, *result shape)
+        rows = np.broadcast_to(positions(*self.mask.shape), self.shape).ravel()[terms]
+        windows = self.mask.windows.ravel()[rows]
+        if (windows != windows[0]).any():
+            return None
+        check_size([rows.size, self.mask.options.shape[-1]])
+        kept = (self.mask.options != 0).reshape(self.mask.size, -1)[rows]
+        if (kept.sum(0) != 1).any():
+            return None
+        places = np.take_along_axis(terms[..., None], kept.argmax(0)[None], 0)[0]
+        return Choice(self.mask.contest, places, windows[0]).gather(
+            self.data.broadcast_to(self.shape)
+        )

@@ -31,7 +31,8 @@ def apply_layer(x: Tensor, stencil: Stencil, weights: Array) -> Tensor:
 def _times_constant(x: Tensor, matrices: Tensor) -> Tensor:
     """x (..., inner) times matrices (..., inner, columns), whose other axes broadcast."""
     grouped = [axis for axis, dim in enumerate(matrices.shape[:-2]) if dim > 1]
-    if grouped and x.shape[-1] == 2:  # a 2×2 whitening, which stays elementwise
+    on_pairs = x.size > 2 and matrices.shape[-1] <= 2
+    if x.shape[-1] == 2 and (grouped or on_pairs):  # may be a pair axis, so it stays elementwise
         return x[..., :1] * matrices[..., 0, :] + x[..., 1:] * matrices[..., 1, :]
     x = x.broadcast_to([*np.broadcast_shapes(x.shape[:-1], matrices.shape[:-2]), x.shape[-1]])
     if x.size == x.shape[-1] and (np.diff(ids := x.addressed().ids.ravel()) < 0).any():

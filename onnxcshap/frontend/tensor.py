@@ -115,6 +115,10 @@ class Tensor(Formula):
         """Lets a kind of tensor take over an operation that it is part of."""
         return None
 
+    def special_sum(self, axes: Sequence[int]) -> Tensor | None:
+        """Lets a kind of tensor take over its sum over these axes."""
+        return None
+
 
 def _result_type(op: str, operands: Sequence[Tensor | float]) -> np.dtype[Any]:
     if op in TRUTH_VALUED:

@@ -99,6 +99,8 @@ def sum_over(tensor: Tensor, axes: Sequence[int]) -> Tensor:
     if not axes:
         return tensor
     chosen = {axis % tensor.ndim for axis in axes}
+    if (special := tensor.special_sum(sorted(chosen))) is not None:
+        return special
     in_memory = [axis for axis in tensor.addressed().memory_order() if axis in chosen]
     return Windows.along(tensor, in_memory).sum()
 

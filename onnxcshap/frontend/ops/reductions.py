@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.accumulation import max_over, min_over, product_over, running, running_sum
-from onnxcshap.frontend.addressing import one_hot
+from onnxcshap.frontend.addressing import Places, one_hot
 from onnxcshap.frontend.choice import Contest
+from onnxcshap.frontend.folding import fold
 from onnxcshap.frontend.ops.arithmetic import truncated
 from onnxcshap.frontend.ops.softmax import along_legacy_axis
 from onnxcshap.frontend.registry import OnnxNode, op
-from onnxcshap.frontend.tensor import Tensor, concatenate, full
+from onnxcshap.frontend.tensor import Constant, Tensor, concatenate, full
 from onnxcshap.frontend.windows import Windows, mean_over, sum_over
 from onnxcshap.graph.formula import exp, finite_or_zero, log, maximum, minimum, sqrt, where
 
@@ -62,6 +64,18 @@ def arg_extreme(node: OnnxNode, x: Tensor) -> Tensor:
     """A gather by these indices is a pool, with exact Shapley values."""
     axis, keys = node.get("axis", 0), x if node.op_type == "ArgMax" else -x.retyped(np.float64)
     return _dropped(node, _arg_max(keys, axis, node.get("select_last_index", 0)), [axis])
+
+
+@op("TopK")
+def top_k(node: OnnxNode, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
+    """Only for k = 1, which is a pool."""
+    if isinstance(x, Constant):
+        return fold(node, *filter(None, [x, k]))
+    if np.ravel(node.setting("k", k, 1)).item() != 1:
+        raise UnsupportedError("no rule for more than the one top value")
+    axis, keys = node.get("axis", -1), x if node.get("largest", 1) else -x.retyped(np.float64)
+    indices = _arg_max(keys, axis)
+    return [Places.of_elements(x.shape, indices, axis).read(x), indices]
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
