@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.node import Node, ancestors, consumers
 from onnxcshap.graph.primitives import results
+from onnxcshap.graph.routines import Fourier
 from onnxcshap.inspection.activations import complex_activation, real_activation, split_name
 from onnxcshap.inspection.blocks import WHOLE_OPERATORS, Block
 from onnxcshap.inspection.origins import Origins
@@ -57,6 +58,7 @@ class Namer:
 
     def __init__(self, output: Node, origins: Origins, complex_inputs: Collection[Block]) -> None:
         self.origins, self.complex = origins, set(complex_inputs)
+        self.users = consumers(ancestors([output]))
         self.merged_as_complex = {
             node.origin: node.attr.weights.shape
             for node in ancestors(merge_layers([output], np.float32))
@@ -71,6 +73,18 @@ class Namer:
 
     def _reads_complex(self, block: Block) -> bool:
         return not self.complex.isdisjoint(block.sources)
+
+    def _imaginary_part_is_read(self, transform: Block) -> bool:
+        """Of a DFT, whose parts alternate."""
+        pending = [node for node in transform.nodes if isinstance(node.attr, Fourier)]
+        while pending:
+            node = pending.pop()
+            for user in self.users[node] or [node]:
+                if user.is_elementwise and user is not node and user in transform.nodes:
+                    pending.append(user)  # the scale of an inverse
+                elif user.op != "take" or (user.attr.dense() % 2).any():
+                    return True
+        return False
 
     def _name(self, block: Block) -> Name:
         first, inherited = block.nodes[0], self._reads_complex(block)
@@ -196,7 +210,8 @@ class Namer:
         text = f"{text} {self.origins.window(first.origin)}".strip()
         scans = [node.attr for node in block.nodes if node.op == "scan"]
         if block.kind in ("DFT", "STFT"):
-            return Name("inverse " * self.origins.is_inverse(first.origin) + text, True, count)
+            text = "inverse " * self.origins.is_inverse(first.origin) + text
+            return Name(text, self._imaginary_part_is_read(block), count)
         if "Softmax" in block.kind and count == 2 and self._reads_complex(block):
             return Name(split_name(text), True)
         if not scans:

@@ -8,7 +8,10 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.graph.index import Array
-from onnxcshap.graph.node import Node
+from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.routines import Fourier
+from onnxcshap.structure.conjugates import multiplies_by_conjugate
+from onnxcshap.structure.forms import moving_args
 from onnxcshap.structure.layout import Layout, Shapes, listed, named_layouts, possible_layouts
 from onnxcshap.structure.phase import Orientation, Skeleton, as_complex, turned
 from onnxcshap.structure.regions import CLEARLY_COMPLEX, Regions
@@ -36,6 +39,24 @@ def seeds(
             first[probes:] = 0
         second[:] = turned(first)
     return {inputs[name]: array.reshape(len(array), -1) for name, array in arrays.items()}
+
+
+def _real_signals(regions: Regions) -> set[Node]:
+    """What some DFT reads with no imaginary part, before anything mixes it.
+
+    A short DFT turns such a signal's entries by ±i, just as if they were packed parts.
+    """
+
+    def is_real(pairs: Node) -> bool:
+        if pairs.op == "pack":
+            return not any((place.dense() % 2).any() for place in pairs.attr)
+        return pairs.op == "take" and bool((pairs.attr.dense()[1::2] < 0).all())
+
+    def mixes(node: Node) -> bool:
+        return len(moving_args(node, regions.varying)) > 1 or node.op in ("linear", "call")
+
+    read = [node.args[0] for node in regions.nodes if isinstance(node.attr, Fourier)]
+    return set(ancestors(filter(is_real, read), mixes))
 
 
 def _feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
@@ -82,13 +103,18 @@ def input_layouts(
     """The layout of each complex input; none for a network that reads its inputs as real."""
     found = list(dict.fromkeys([*known, *named_layouts(shapes)]))
     regions = Regions(outputs, inputs.values(), None)
+    real_signals = _real_signals(regions)
 
     def supported(layout: Layout, exactly: bool) -> bool:
+        if not layout.is_explicit and inputs[layout.names[0]] in real_signals:
+            return False
         if exactly:
             return _feeds_complex_layer(regions, seeds([layout], inputs, shapes, 1, real=True))
         given = seeds([layout], inputs, shapes, regions.skeleton.probes)
         level = CLEARLY_COMPLEX if layout.is_explicit else _CLEAR_WITHOUT_HINT
-        return _orients_first_pairs(regions, given, level)
+        return _orients_first_pairs(regions, given, level) or multiplies_by_conjugate(
+            regions.nodes, layout, inputs, shapes
+        )
 
     for exactly, explicit in ((True, True), (True, False), (False, True), (False, False)):
         taken = {name for layout in found for name in layout.names}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container, Mapping, Sequence
 
+from onnxcshap.graph.formula import TRUTH_VALUED
 from onnxcshap.graph.node import Node, ancestors
 from onnxcshap.graph.transpose import is_linear_in
 
@@ -27,6 +28,14 @@ def magnitude_parts(node: Node, varying: Container[Node]) -> tuple[Node, Node] |
         return None
     a, b = (_squared(arg, varying) for arg in node.args)
     return None if a is None or b is None or a is b else (a, b)
+
+
+def magnitude_behind(key: Node) -> tuple[Node, Node] | None:
+    """(a, b), if the key is a chain of functions of a² + b²."""
+    moving = {node for node in ancestors([key], lambda n: not n.is_elementwise) if node.axes}
+    while key.is_elementwise and len(args := moving_args(key, moving)) == 1:
+        key = args[0]
+    return magnitude_parts(key, moving)
 
 
 def is_function_of(node: Node, parts: Collection[Node]) -> bool:
@@ -75,21 +84,33 @@ class Meeting:
                 return next(iter(self.sides[parts[0]]))
         return None
 
-    def is_complex(self) -> bool:
-        """Whether the two make a magnitude or an angle, or gate each other into two results.
+    def _gatings(self) -> list[Node]:
+        """The products of one side with the other, if the two have several results.
 
         A real gate, such as a · σ(b), meets once and has one result.
         """
-        if self.first_of_magnitude() is not None:
-            return True
-        products = [
-            node
-            for node in self.joint
-            if not is_linear_in(node, self.varying) and any(map(self._is_one_sided, node.args))
-        ]
         leaving = [
             node
             for node in self.joint
             if not self.users.get(node) or any(user not in self.sides for user in self.users[node])
         ]
-        return self.real_part_of_angle() is not None or (len(products) > 1 and len(leaving) > 1)
+        return [
+            node
+            for node in (self.joint if len(leaving) > 1 else [])
+            if not is_linear_in(node, self.varying) and any(map(self._is_one_sided, node.args))
+        ]
+
+    def may_be_complex(self) -> bool:
+        """Whether they gate each other twice, as in exp z, but also in real cross-gating."""
+        return len(self._gatings()) > 1
+
+    def is_complex(self) -> bool:
+        """Whether they make a magnitude or an angle, or pass a gate of both or of their signs."""
+        if self.first_of_magnitude() is not None or self.real_part_of_angle() is not None:
+            return True
+        gated = [
+            node
+            for node in self._gatings()
+            if any(arg.op in TRUTH_VALUED or len(self.sides.get(arg, ())) == 2 for arg in node.args)
+        ]
+        return len(gated) > 1

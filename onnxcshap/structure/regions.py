@@ -88,12 +88,15 @@ class Regions:
         key = frozenset(found)
         if key not in self.pairs:
             a, b = sorted(found, key=_place)
-            complex_ = _is_spread(a) == _is_spread(b) and (
-                Meeting(a, b, self.users, self.varying).is_complex()
-                or self.orientation(a, b).exceeds(CLEARLY_COMPLEX)
-            )
-            self.pairs[key] = self._real_first(a, b) if complex_ else None
+            self.pairs[key] = self._real_first(a, b) if self._are_parts(a, b) else None
         return self.pairs[key]
+
+    def _are_parts(self, a: Node, b: Node) -> bool:
+        if _is_spread(a) != _is_spread(b):
+            return False
+        meeting = Meeting(a, b, self.users, self.varying)
+        level = _LEANING if meeting.may_be_complex() else CLEARLY_COMPLEX
+        return meeting.is_complex() or self.orientation(a, b).exceeds(level)
 
     def _mixes_any(self, mix: Node, others: set[Node], depth: int = 3) -> bool:
         terms = self.mixes.get(mix, set()) if depth else set()

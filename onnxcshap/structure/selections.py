@@ -24,7 +24,8 @@ from onnxcshap.graph.primitives import (
     take,
 )
 from onnxcshap.graph.restriction import restricted
-from onnxcshap.structure.forms import is_function_of, magnitude_parts, moving_args
+from onnxcshap.structure.forms import is_function_of, magnitude_behind
+from onnxcshap.structure.tournaments import find_tournaments
 
 UNROLLED_PLAYERS = 9  # up to 3×3, a window's code is written out player by player
 
@@ -66,20 +67,13 @@ class Selection:
         return Step("selection", body, (self.table.shape[1],) * len(parts), self)(*parts)
 
 
-def _magnitude_behind(key: Node) -> tuple[Node, Node] | None:
-    moving = {node for node in ancestors([key], lambda n: not n.is_elementwise) if node.axes}
-    while key.is_elementwise and len(args := moving_args(key, moving)) == 1:
-        key = args[0]
-    return magnitude_parts(key, moving)
-
-
 def _over_whole(key: Node, values: Sequence[Node]) -> list[Node] | None:
     """The key and values as formulas of one complex tensor, where that is a concatenation and
     each of its pieces has had its magnitude taken apart."""
     params = variable("real", 1), variable("imaginary", 1)
     pairs, formulas = [], set()
     for piece, place in zip(key.args, key.attr, strict=True):
-        pair = _magnitude_behind(piece)
+        pair = magnitude_behind(piece)
         shares = [piece, *[_share(value, place) for value in values]]
         if not pair or not all(is_function_of(share, pair) for share in shares):
             return None
@@ -104,7 +98,7 @@ def _share(value: Node, place: Index) -> Node:
 def _parts(key: Node, values: Sequence[Node]) -> Sequence[Node]:
     """The values that the key and all that it selects are formulas of."""
     others = [value for value in values if not is_function_of(value, [key])]
-    pair = _magnitude_behind(key)
+    pair = magnitude_behind(key)
     if others and pair and all(is_function_of(node, pair) for node in (key, *values)):
         return pair
     return others if others and is_function_of(key, others) else [key, *others]
@@ -131,7 +125,7 @@ def find_selections(outputs: Sequence[Node]) -> list[Node]:
     Selection commutes with elementwise formulas, so a pool that gathers the angle and rebuilds
     the value from it becomes the same step as one that gathers the parts.
     """
-    outputs = inside_scans(outputs, find_selections)
+    outputs = find_tournaments(inside_scans(outputs, find_selections))
     while selects := [node for node in ancestors(outputs) if node.op == "select"]:
         key: Node = selects[0].args[0]
         windows: Reduction = selects[0].attr
@@ -141,7 +135,7 @@ def find_selections(outputs: Sequence[Node]) -> list[Node]:
             key, *values = _over_whole(key, values) or [key, *values]
         parts = _parts(key, values)
         table = np.reshape(windows.index.dense(), (windows.rows, -1))
-        by_magnitude = set(parts) == set(_magnitude_behind(key) or ())
+        by_magnitude = set(parts) == set(magnitude_behind(key) or ())
         with originating_in(selects[0].origin):
             winners = Selection(table, Function.between(parts, [key]), by_magnitude)(*parts)
             selected = substitute(values, dict(zip(parts, winners, strict=True)))

@@ -1,0 +1,54 @@
+"""Finds a product of the input with its own conjugate: a covariance, or a phase step."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.node import Node
+from onnxcshap.graph.transpose import is_linear_in
+from onnxcshap.structure.layout import Layout, Shapes
+
+_TOLERANCE = 1e-9
+
+
+def _quadratic(nodes: Sequence[Node], inputs: Collection[Node]) -> list[Node]:
+    """The nodes that are polynomials of degree 2 in these inputs, and read no other."""
+    degrees = dict.fromkeys(inputs, 1)
+    for node in nodes:
+        moving = [arg for arg in node.args if arg.axes]
+        if not moving or any(degrees.get(arg, 3) > 2 for arg in moving):
+            continue
+        if node.op == "mul" or (node.op == "call" and node.attr.linear):
+            degrees[node] = sum(degrees[arg] for arg in moving)
+        elif node.op in ("take", "pack", "reduce", "linear") or is_linear_in(node, degrees):
+            degrees[node] = max(degrees[arg] for arg in moving)
+    return [node for node, degree in degrees.items() if degree == 2]
+
+
+def multiplies_by_conjugate(
+    nodes: Sequence[Node], layout: Layout, inputs: Mapping[str, Node], shapes: Shapes
+) -> bool:
+    """Whether the graph forms both parts of some z·conj(w), if the input has this layout.
+
+    Neither part changes when the input's phase turns. Conjugating the input flips just the
+    imaginary one, and that tells it from the energy of a real signal.
+    """
+    products = _quadratic(nodes, [inputs[name] for name in layout.names])
+    if not products:
+        return False
+    arrays = {name: np.zeros((3, *shapes[name])) for name in layout.names}
+    real, imaginary = layout.parts(arrays)
+    a, b = np.random.default_rng(2).standard_normal((2, *real.shape[1:]))
+    z = a + 1j * b
+    probes = np.stack([z, z * np.exp(1j), z.conj()])
+    real[:], imaginary[:] = probes.real, probes.imag
+    given = {inputs[name]: array.reshape(3, -1) for name, array in arrays.items()}
+    signs = set()
+    for plain, turned, conjugated in evaluate(products, given):
+        slack = _TOLERANCE * abs(plain)
+        steady = (abs(turned - plain) < slack) & (abs(plain) > _TOLERANCE * abs(plain).max())
+        signs |= {s for s in (1, -1) if (steady & (abs(conjugated - s * plain) < slack)).any()}
+    return len(signs) == 2
