@@ -181,7 +181,7 @@ class _Merger:
         return Layer(stencil, merged.transpose(0, 3, 2, 1), bias if bias.any() else None)
 
     def build(self, sources: Sequence[Node], dtype: Any) -> dict[Node, Node]:
-        computed = np.unique(np.concatenate([form.places for form in self.exits.values()]))
+        computed = np.flatnonzero(np.bincount(np.hstack([f.places for f in self.exits.values()])))
         layer = self.layer(computed, dtype)
         groups, _, fan_in, fan_out = layer.weights.shape
         slots = positions(layer.stencil.inputs * groups, fan_in)
