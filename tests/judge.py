@@ -50,4 +50,5 @@ def assert_sums_match(
         sums = sum(
             p[i].reshape(-1, len(targets)).sum(0, change.dtype) for p in explanation.parts.values()
         )
-        np.testing.assert_array_less(abs(sums - change), 1e-4 * abs(change) + 16 * 2.0**-23 * scale)
+        excess = abs(sums - change) - (1e-4 * abs(change) + 16 * 2.0**-23 * scale)
+        assert (excess <= 0).all(), f"sums {sums}, but changes {change}"
