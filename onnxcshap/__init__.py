@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from onnxcshap.exporting.exporter import export
     from onnxcshap.inspection.survey import inspect
     from onnxcshap.targets import Difference, PerSample, Weights
+    from onnxcshap.validation.run import validate
 
 __all__ = [
     "Difference",
@@ -22,6 +23,7 @@ __all__ = [
     "Weights",
     "export",
     "inspect",
+    "validate",
 ]
 
 _MODULES = {
@@ -30,6 +32,7 @@ _MODULES = {
     "OnnxCShapError": "errors",
     "export": "exporting.exporter",
     "inspect": "inspection.survey",
+    "validate": "validation.run",
 }
 
 

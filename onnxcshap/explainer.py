@@ -16,7 +16,6 @@ from onnxcshap.complex_data import by_feature, unpack_complex
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation
 from onnxcshap.frontend.model import Model, ModelSource, load_model
-from onnxcshap.frontend.tensor import is_integer
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.printing import format_graph
 from onnxcshap.methods.accuracy import diagnose, misses, residual
@@ -25,7 +24,7 @@ from onnxcshap.methods.registry import METHODS, SPLITS, Settings
 from onnxcshap.network import Network, analyse
 from onnxcshap.progress import Progress
 from onnxcshap.runtime.device import open_device
-from onnxcshap.samples import Example, Samples, declared_examples, named_arrays
+from onnxcshap.samples import Example, Samples, declared_examples, named_arrays, probe
 from onnxcshap.structure.layout import Layout
 from onnxcshap.targets import Targets, TargetsLike, resolve_targets
 
@@ -163,13 +162,7 @@ class Explainer:
 
     def probe(self) -> dict[str, Array]:
         """One seeded random sample, for a dry run."""
-        rng, examples = np.random.default_rng(0), self._examples(self._background)
-        return {
-            port.name: np.ones((1, *examples[port.name].shape), port.dtype)
-            if is_integer(port.dtype) or port.dtype == np.bool_
-            else rng.standard_normal((1, *examples[port.name].shape), np.float32)
-            for port in self._model.inputs
-        }
+        return probe(self._model, self._examples(self._background))
 
     def multiplier_graph(self) -> str:
         """The backward graph, a line for each node."""

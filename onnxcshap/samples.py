@@ -95,6 +95,17 @@ def declared_examples(model: Model, guess: bool) -> dict[str, Example] | None:
     return found if len(found) == len(model.inputs) else None
 
 
+def probe(model: Model, examples: Mapping[str, Example]) -> dict[str, Array]:
+    """One seeded random sample, for a dry run."""
+    rng = np.random.default_rng(0)
+    return {
+        port.name: np.ones((1, *examples[port.name].shape), port.dtype)
+        if is_integer(port.dtype) or port.dtype == np.bool_
+        else rng.standard_normal((1, *examples[port.name].shape), np.float32)
+        for port in model.inputs
+    }
+
+
 def named_arrays(
     model: Model, data: Any, role: str, fixed: Sequence[str] = ()
 ) -> dict[str | None, Array]:

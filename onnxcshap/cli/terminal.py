@@ -26,13 +26,15 @@ def show(lines: Iterable[str], stream: TextIO) -> None:
 
 
 @contextmanager
-def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(
+    quiet: bool, work: str = "explaining", unit: str = "pairs"
+) -> Iterator[Callable[[int, int], None]]:
     """Yield `progress(done, total)`. A log gets the bar only when the work is slow, and rarely."""
     from tqdm import tqdm
 
     pause = 0.1 if sys.stderr.isatty() else SLOW_SECONDS
     with tqdm(
-        desc="explaining", unit=" pairs", delay=pause, mininterval=pause, leave=False, disable=quiet
+        desc=work, unit=f" {unit}", delay=pause, mininterval=pause, leave=False, disable=quiet
     ) as bar:
 
         def progress(done: int, total: int) -> None:

@@ -1,4 +1,4 @@
-"""Reading the `test_data_set_*/input_*.pb` files that the ONNX model zoo puts beside a model."""
+"""Reading the `test_data_set_*/*.pb` files that the ONNX model zoo puts beside a model."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,30 +18,43 @@ def find_test_sets(model: Path) -> list[Path]:
 
 def read_test_sets(folders: Sequence[Path], input_names: Sequence[str]) -> dict[str, Array]:
     """Join the folders' tensors into one array of samples for each input."""
-    sets = [_read_test_set(folder, input_names) for folder in folders]
-    leading = [tensors[input_names[0]] for tensors in sets]
+    return _joined(folders, [_read_test_set(folder, "input", input_names) for folder in folders])
+
+
+def read_recorded_outputs(
+    folders: Sequence[Path], output_names: Sequence[str]
+) -> dict[str, Array] | None:
+    """The folders' outputs, sample after sample, or None if there are none."""
+    if not any(_numbered(folder, "output_*.pb") for folder in folders):
+        return None
+    return _joined(folders, [_read_test_set(folder, "output", output_names) for folder in folders])
+
+
+def _joined(folders: Sequence[Path], sets: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    leading = [next(iter(tensors.values())) for tensors in sets]
     holds_batches = any(array.ndim > 1 and len(array) > 1 for array in leading)
     if not holds_batches:
         sets = [{name: array[None] for name, array in tensors.items()} for tensors in sets]
     try:
-        return {name: np.concatenate([tensors[name] for tensors in sets]) for name in input_names}
+        return {name: np.concatenate([tensors[name] for tensors in sets]) for name in sets[0]}
     except ValueError as error:
         raise InputError(
             f"the test_data_set_* folders in {folders[0].parent} differ in shape; give --input"
         ) from error
 
 
-def _read_test_set(folder: Path, input_names: Sequence[str]) -> dict[str, Array]:
-    tensors = [_read_tensor(path) for path in _numbered(folder, "input_*.pb")]
-    if len(tensors) != len(input_names):
+def _read_test_set(folder: Path, role: str, names: Sequence[str]) -> dict[str, Array]:
+    tensors = [_read_tensor(path) for path in _numbered(folder, f"{role}_*.pb")]
+    if len(tensors) != len(names):
+        verb = "takes" if role == "input" else "gives"
         raise InputError(
-            f"{folder} has {len(tensors)} input_*.pb files, and the model takes {len(input_names)}"
+            f"{folder} has {len(tensors)} {role}_*.pb files, and the model {verb} {len(names)}"
         )
     named = dict(tensors)
-    if named.keys() == set(input_names):
-        return named
+    if named.keys() == set(names):
+        return {name: named[name] for name in names}
     # Many of the zoo's tensors have no name, or one from before the export.
-    return {name: array for name, (_, array) in zip(input_names, tensors, strict=True)}
+    return {name: array for name, (_, array) in zip(names, tensors, strict=True)}
 
 
 def _read_tensor(path: Path) -> tuple[str, Array]:

@@ -49,7 +49,7 @@ def label(node: gs.Node) -> str:
     return f"{op_type} {node.name or next((t.name for t in node.outputs if t.name), '')!r}"
 
 
-def _reads(node: gs.Node) -> Iterator[gs.Tensor]:
+def tensors_read(node: gs.Node) -> Iterator[gs.Tensor]:
     """The node's inputs, and what its subgraphs take from outside."""
     yield from (tensor for tensor in node.inputs if tensor.name)
     for graph in node.attrs.values():
@@ -59,18 +59,18 @@ def _reads(node: gs.Node) -> Iterator[gs.Tensor]:
 
 def _captures(graph: gs.Graph) -> list[gs.Tensor]:
     own = {t.name for t in graph.inputs} | {t.name for node in graph.nodes for t in node.outputs}
-    read = [*[tensor for node in graph.nodes for tensor in _reads(node)], *graph.outputs]
+    read = [*[tensor for node in graph.nodes for tensor in tensors_read(node)], *graph.outputs]
     return [t for t in read if t.name not in own and not isinstance(t, gs.Constant)]
 
 
-def _needed(graph: gs.Graph, outputs: Sequence[gs.Tensor]) -> list[gs.Node]:
+def needed_nodes(graph: gs.Graph, outputs: Sequence[gs.Tensor]) -> list[gs.Node]:
     """The nodes behind these outputs, in the file's order where that is a running order."""
     makers = {t.name: i for i, node in enumerate(graph.nodes) for t in node.outputs if t.name}
     needs: dict[int, list[int]] = {}
     pending = [makers[t.name] for t in outputs if t.name in makers]
     while pending:
         if (i := pending.pop()) not in needs:
-            needs[i] = [makers[t.name] for t in _reads(graph.nodes[i]) if t.name in makers]
+            needs[i] = [makers[t.name] for t in tensors_read(graph.nodes[i]) if t.name in makers]
             pending += needs[i]
     order = sorted(needs)
     if any(need >= i for i in needs for need in needs[i]):
@@ -94,18 +94,20 @@ class _Walk:
         self.refusals: list[Refusal] = []
 
     def run(self, graph: gs.Graph, outputs: Sequence[gs.Tensor]) -> list[Tensor]:
-        nodes = _needed(graph, outputs)
+        nodes = needed_nodes(graph, outputs)
         self.runs[id(graph)] += len(nodes) + 1
         if self.runs[id(graph)] > MAX_UNROLLED + 2 * len(nodes):
             raise ModelError(f"a loop unrolls past the limit of {MAX_UNROLLED:,} nodes")
-        readers = Counter(t.name for t in [*outputs, *[t for node in nodes for t in _reads(node)]])
+        readers = Counter(
+            t.name for t in [*outputs, *[t for node in nodes for t in tensors_read(node)]]
+        )
         for node in nodes:
             made = self._visit(node, tuple(readers[t.name] > 0 for t in node.outputs))
             for i, tensor in enumerate(node.outputs):
                 if made and readers[tensor.name] and (i >= len(made) or made[i] is None):
                     self.refusals.append(Refusal(label(node), f"no rule for its output {i}"))
                 self.values[tensor.name] = made[i] if i < len(made) else None
-            for tensor in _reads(node):  # address tables are large, so each goes when it can
+            for tensor in tensors_read(node):  # address tables are large, so each goes when it can
                 readers[tensor.name] -= 1
                 if not readers[tensor.name]:
                     self.values.pop(tensor.name, None)
@@ -137,7 +139,7 @@ class _Walk:
         domain = _domain(node)
         lowering = LOWERINGS.get((domain, node.op))
         try:
-            read = [self._value(tensor) for tensor in _reads(node)]
+            read = [self._value(tensor) for tensor in tensors_read(node)]
             if lowering is None and not can_fold(domain, node.op, read):
                 raise UnsupportedError("no rule for this operator")
             if any(value is None for value in read):

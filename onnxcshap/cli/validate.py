@@ -1,0 +1,90 @@
+"""`onnxcshap validate`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from onnxcshap.cli.options import add_model_options, positive_integer
+from onnxcshap.cli.terminal import progress_bar, show
+
+_EXIT_STATUS = {"pass": 0, "fail": 1, "not run": 2}
+
+
+def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
+    purpose = "check that an export is a sound complex network, or the same as another"
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "validate", help=purpose, description=f"{purpose.capitalize()}."
+    )
+    parser.set_defaults(run=run)
+    parser.add_argument(
+        "--input",
+        type=Path,
+        metavar="X",
+        help="samples, .npy or .npz (default: the test_data_set_* folders beside the model, "
+        "else a dry run)",
+    )
+    parser.add_argument("--background", type=Path, metavar="B", help="references (default: zeros)")
+    add_model_options(parser)
+    add = parser.add_argument_group("what it is compared with").add_argument
+    add("--expected", type=Path, metavar="Y", help="the training framework's outputs for --input")
+    add("--against", type=Path, metavar="OTHER.onnx", help="a trusted export of the same network")
+    for what in ("output", "attribution"):
+        add(
+            f"--max-{what}-drift",
+            type=float,
+            metavar="D",
+            help=f"the relative {what} drift that a sample may have (default: by the precision)",
+        )
+    add = parser.add_argument_group("how it runs").add_argument
+    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
+    add("--threads", type=positive_integer, metavar="N", help="CPU threads (default: all cores)")
+    add = parser.add_argument_group("what is written").add_argument
+    add("--json", action="store_true", help="print the report as one JSON document")
+    add("--junit", type=Path, metavar="REPORT.xml", help="also write the report as JUnit XML")
+    add("-q", "--quiet", action="store_true", help="no progress bar, and no report for a pass")
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from onnxcshap.data.readers import read_data
+    from onnxcshap.files import atomic_write, check_not_source, check_writable
+    from onnxcshap.validation.run import validate
+
+    if arguments.junit:
+        check_writable(arguments.junit)
+        roles = "model", "input", "background", "expected", "against"
+        check_not_source(arguments.junit, **{role: getattr(arguments, role) for role in roles})
+    inputs, background, expected = (
+        read_data(path) if path else None
+        for path in (arguments.input, arguments.background, arguments.expected)
+    )
+    with progress_bar(arguments.quiet, "validating", "checks") as progress:
+        report = validate(
+            arguments.model,
+            inputs,
+            background,
+            expected=expected,
+            against=arguments.against,
+            max_output_drift=arguments.max_output_drift,
+            max_attribution_drift=arguments.max_attribution_drift,
+            layout=arguments.layout,
+            output=arguments.output_tensor,
+            fixed=arguments.fixed,
+            device=arguments.device,
+            threads=arguments.threads,
+            progress=progress,
+        )
+    # The file comes before printing, so that a closed pipe cannot lose it.
+    if arguments.junit:
+        with atomic_write(arguments.junit) as file:
+            file.write(report.as_junit())
+    if arguments.json:
+        show([report.as_json()], sys.stdout)
+    elif not (arguments.quiet and report.passed):
+        show(report.as_lines(), sys.stdout)
+    elif report.dry_run:
+        show([report.data], sys.stderr)
+    return _EXIT_STATUS[report.status]

@@ -1,0 +1,1 @@
+"""`onnxcshap.validate`: checks of an exported model, a file for each family."""

@@ -1,0 +1,119 @@
+"""A sample's output does not depend on the rest of its batch.
+
+We compile one example, so only ONNX Runtime can show this. A batch of different samples is set
+against batches that each hold copies of one of them. All have the same shapes, so their tensors
+can be compared element by element, wherever the batch axis has gone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from onnxcshap.graph.index import Array
+from onnxcshap.validation.findings import Finding, Status
+from onnxcshap.validation.model_file import nodes_named_in
+from onnxcshap.validation.precision import FLOAT32, distance
+from onnxcshap.validation.runners import RuntimeRefusal, Session, Tensors
+from onnxcshap.validation.subject import Subject
+
+_SAMPLES = 3
+
+
+def _gap_to_nearest(together: Array, apart: Sequence[Array]) -> float:
+    """How far the elements are from what any one sample alone makes them."""
+    if any(each.shape != together.shape for each in apart):
+        return np.inf
+    choices = np.stack(apart).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        gaps = np.nan_to_num(abs(choices - together), nan=0)
+    return distance(together, np.take_along_axis(choices, gaps.argmin(0)[None], 0))
+
+
+def _gap_to_own(together: Array, apart: Sequence[Array], size: int) -> float:
+    """Also sees a sample that gets another's result, if an axis is as long as the batch."""
+    if any(each.shape != together.shape for each in apart) or size not in together.shape:
+        return _gap_to_nearest(together, apart)
+    return min(
+        distance(
+            together, np.stack([apart[i % len(apart)].take(i, axis) for i in range(size)], axis)
+        )
+        for axis, dim in enumerate(together.shape)
+        if dim == size
+    )
+
+
+class _Runs:
+    def __init__(self, subject: Subject, session: Session, size: int) -> None:
+        samples = subject.variants(min(size, _SAMPLES))
+        self.size = size
+        self.together = session(subject.feed(*samples))
+        self.apart = [session(subject.feed(*[sample] * len(samples))) for sample in samples]
+
+    def gap(self, name: str, by_row: bool) -> float:
+        if any(name not in run for run in (self.together, *self.apart)):
+            return 0
+        together, apart = self.together[name], [run[name] for run in self.apart]
+        return (
+            _gap_to_own(together, apart, self.size) if by_row else _gap_to_nearest(together, apart)
+        )
+
+
+def _first_to_mix(subject: Subject, size: int, level: float) -> list[str]:
+    runs = _Runs(subject, subject.inner_session, size)
+    for by_row in (False, True):
+        for name in subject.wiring.makers:
+            if runs.gap(name, by_row) > level:
+                return [name]
+    return subject.output_names[:1]
+
+
+def _gap_to_alone(subject: Subject, copies: Tensors) -> float:
+    """How far a sample among copies of itself is from the same in a batch of one."""
+    alone, gaps = subject.session(subject.feed(subject.variants(1)[0])), [0.0]
+    for name in alone.keys() & copies.keys():
+        one, many = alone[name], copies[name]
+        if one.ndim == many.ndim and np.all(np.less_equal(one.shape, many.shape)):
+            gaps.append(distance(many[tuple(map(slice, one.shape))], one))
+    return max(gaps)
+
+
+def check_batches(subject: Subject) -> Iterator[Finding]:
+    first = next((p for p in subject.model.inputs if subject.examples[p.name].batch), None)
+    fixed_at = max(example.batch for example in subject.examples.values())
+    is_dynamic = first is not None and (first.dims is None or isinstance(first.dims[0], str))
+    if fixed_at <= 1 and not is_dynamic:
+        yield Finding(Status.PASS, "the model takes one sample at a time, so none can mix")
+        return
+    subject.session(subject.feed(subject.samples[0]))
+    size = _SAMPLES if fixed_at <= 1 else fixed_at
+    try:
+        runs = _Runs(subject, subject.session, size)
+    except RuntimeRefusal as error:
+        yield Finding(
+            Status.FAIL,
+            f"the batch is declared dynamic, but a batch of {size} does not run: {error}",
+            nodes_named_in(subject, str(error)),
+            "export with a dynamic batch and an example of more than one sample, or declare it 1",
+        )
+        return
+    gap = max(runs.gap(name, by_row=True) for name in subject.output_names)
+    figures = {"distance": gap}
+    if gap > FLOAT32.output:
+        mixing = _first_to_mix(subject, size, FLOAT32.output / 10)
+        nodes = subject.wiring.labels(mixing)
+        evidence = f"in a batch of {size}, the other samples change a sample's output by {gap:.2g}"
+        if any("DynamicQuantize" in node for node in nodes) and gap <= subject.precision.output:
+            evidence += ", as dynamic quantisation takes one scale for the whole batch"
+            yield Finding(Status.INFO, evidence, nodes, "quantise statically to avoid it", figures)
+            return
+        advice = "make this node work sample by sample: check its axes and indices, and eval mode"
+        yield Finding(Status.FAIL, f"{evidence}: samples mix", nodes, advice, figures)
+    elif (shift := _gap_to_alone(subject, runs.apart[0])) > subject.precision.inner:
+        evidence = f"a sample's output changes by {shift:.2g} with the size of its batch"
+        advice = "look for a shape's first entry in the arithmetic, as in a mean written by hand"
+        yield Finding(Status.FAIL, evidence, subject.wiring.labels(subject.output_names), advice)
+    else:
+        evidence = f"in a batch of {size}, no sample's output depends on the others"
+        yield Finding(Status.PASS, evidence, figures=figures)

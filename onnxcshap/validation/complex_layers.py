@@ -1,0 +1,158 @@
+"""Complex layers are complex: a wrong sign fails, and what is merely unusual is described."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.node import Node, ancestors, consumers
+from onnxcshap.graph.primitives import concatenate, inline_steps, rebuild, rewrite
+from onnxcshap.inspection.blocks import Block, find_blocks
+from onnxcshap.inspection.origins import Origins
+from onnxcshap.labels import counted
+from onnxcshap.validation.complex_products import find_products
+from onnxcshap.validation.findings import Finding, Status
+from onnxcshap.validation.local_weights import LocalWeights, local_weights
+from onnxcshap.validation.subject import Subject
+from onnxcshap.validation.ties import Tie, tie_of
+
+_ROWS_TRIED = 4  # of each result
+_ADVICE = "(a + ib)(c + id) is (ac − bd) + i(ad + bc); correct the layer's code and export again"
+
+
+@dataclass
+class Census:
+    """The nodes of each layer or product, by what it is."""
+
+    complex: list[list[str]] = field(default_factory=list)
+    conjugate: list[list[str]] = field(default_factory=list)
+    real: list[list[str]] = field(default_factory=list)
+    wrong: list[tuple[list[str], Tie]] = field(default_factory=list)
+
+
+def _only_rounds(step: Node) -> bool:
+    """Whether an activation gives its argument back, to within a grid that is small beside it."""
+    body = step.attr.body
+    if step.attr.rule != "activation" or len(body.params) > 1 or len(body.outputs) > 1:
+        return False
+    if not any(node.op == "rint" for node in ancestors(body.outputs)):
+        return False
+    points = np.logspace(-6, 6, 49)[None]
+    above, below = (
+        evaluate(body.outputs, {body.params[0]: s * points})[0] / points for s in (1, -1)
+    )
+    return bool((np.maximum(abs(above - 1), abs(below + 1)) < 0.1).any())
+
+
+def _without_rounding(output: Node) -> Node:
+    """A quantised model rounds each real product before the products are added."""
+
+    def change(node: Node, args: list[Node]) -> Node:
+        if node.op == "result" and args[0].op == "step" and _only_rounds(args[0]):
+            return args[0].args[0]
+        return rebuild(node, args)
+
+    return rewrite([output], change)[0]
+
+
+def _ties_by_result(weights: LocalWeights) -> Iterator[Tie]:
+    """One tie for each value on the side of the rows. One that is not complex must be the rule."""
+    alive = weights.matrix.any(1)
+    for owner in range(len(weights.results.nodes)):
+        rows = np.flatnonzero((weights.results.owners == owner) & alive)[:_ROWS_TRIED]
+        wrong = []
+        for row in rows:
+            if (tie := tie_of(weights, int(row))) and tie.is_complex:
+                yield tie
+                break
+            wrong += [tie] if tie else []
+        else:
+            yield from wrong[:1] if 2 * len(wrong) >= len(rows) else ()
+
+
+def _spelling(results: Sequence[Node], layers: Sequence[Node]) -> list[str]:
+    """The layers behind these results, and the sums that join them."""
+    earliest = min(layer.serial for layer in layers)
+    nodes = ancestors(results, lambda n: n.op in ("linear", "result") or n.serial < earliest)
+    behind = {node: {node} for node in nodes if node in layers}
+    joins = []
+    for node in nodes:
+        if parts := [behind[arg] for arg in node.args if arg in behind]:
+            behind[node] = set().union(*parts)
+            if len(parts) > 1 and node.op != "pack" and parts[0] != parts[1]:
+                joins.append(node)
+    return list(dict.fromkeys(node.origin for node in [*joins, *[n for n in nodes if n in layers]]))
+
+
+def _count_layers(census: Census, layers: Sequence[Node], users: Mapping[Node, list[Node]]) -> None:
+    with np.errstate(all="ignore"):
+        weights = local_weights(layers, users)
+    if weights is None or not np.isfinite(weights.matrix).all():
+        return
+    found: dict[tuple[Node, ...], Tie] = {}
+    for tie in _ties_by_result(weights):
+        found[tuple(weights.results.nodes[i] for i in weights.results.owners[list(tie.rows)])] = tie
+    if not found:  # a filter of one or two weights shows nothing, but all of them together do
+        found = {tuple(weights.results.nodes): tie for tie in _ties_by_result(weights.transposed)}
+    if not found:
+        census.real.append(list(dict.fromkeys(layer.origin for layer in layers)))
+    for results, tie in found.items():
+        nodes = _spelling(results, layers)
+        if tie.is_complex:
+            (census.conjugate if tie.is_conjugate else census.complex).append(nodes)
+        else:
+            census.wrong.append((nodes, tie))
+
+
+def _count(census: Census, output: Node, origins: Origins) -> None:
+    output = _without_rounding(output)
+    nodes = ancestors([output])
+    users, start = consumers(nodes), Block("input")
+    for block in find_blocks(output, {n: start for n in nodes if n.op == "input"}, origins):
+        if block.kind == "layer":
+            _count_layers(census, block.nodes, users)
+    for product in find_products(inline_steps([output])):
+        sums = list(dict.fromkeys(node.origin for node in product.sums))
+        if product.tie.is_complex:
+            census.complex.append(sums)
+        else:
+            census.wrong.append((sums, product.tie))
+    for scan in dict.fromkeys(node.attr for node in nodes if node.op == "scan"):
+        _count(census, concatenate([node for node in scan.body.outputs if node.size]), origins)
+
+
+def take_census(subject: Subject) -> Census:
+    census = Census()
+    _count(census, subject.network.output, Origins(subject.model.graph))
+    return census
+
+
+def check_complex_layers(subject: Subject, census: Census) -> Iterator[Finding]:
+    for nodes, tie in census.wrong:
+        yield Finding(
+            Status.FAIL,
+            "a complex product has a wrong sign: a factor i on its input acts on its result as "
+            f"{tie}, which is no quarter turn",
+            nodes,
+            _ADVICE,
+        )
+    sound = len(census.complex) + len(census.conjugate)
+    if sound and not census.wrong:
+        yield Finding(
+            Status.PASS, f"{counted(sound, 'complex product')}, each with the right signs"
+        )
+    if census.conjugate:
+        evidence = "a conjugated input, or the parts in the other order"
+        nodes = [node for layer in census.conjugate for node in layer]
+        yield Finding(
+            Status.INFO, f"{counted(len(census.conjugate), 'layer')} with {evidence}", nodes
+        )
+    if not (sound or census.wrong or subject.network.layouts):
+        yield Finding(Status.INFO, "no layer is a complex product")
+    elif census.real or not (sound or census.wrong):
+        evidence = "no complex product: real, or treating the parts separately"
+        nodes = [node for layer in census.real for node in layer]
+        yield Finding(Status.INFO, f"{counted(len(census.real), 'layer')} with {evidence}", nodes)

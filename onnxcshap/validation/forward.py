@@ -1,0 +1,83 @@
+"""Our forward pass equals ONNX Runtime's, on the CPU and on CUDA."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from onnxcshap.labels import counted
+from onnxcshap.validation.findings import CannotRun, Finding, Status
+from onnxcshap.validation.model_file import nodes_named_in
+from onnxcshap.validation.precision import distance, distances
+from onnxcshap.validation.runners import CPU, CUDA, RuntimeRefusal, Session, Tensors, onnx_runtime
+from onnxcshap.validation.subject import Subject
+
+_CONDITIONING = 10  # two float32 runs may differ by so many times the error of one
+
+
+def _first_difference(subject: Subject, sample: Tensors, output: str, provider: str) -> list[str]:
+    wiring, threads = subject.wiring, subject.reading.threads
+    with contextlib.suppress(CannotRun, RuntimeRefusal):
+        session = Session(subject.source, subject.model, [*wiring.makers], True, threads, provider)
+        theirs, ours = session(subject.feed(sample)), subject.inner_lowered(sample)
+        for name in wiring.behind([output], lambda _: True):
+            comparable = name in ours and name in theirs and theirs[name].dtype.kind == "f"
+            if comparable and distance(ours[name], theirs[name]) > subject.precision.output:
+                return wiring.labels([name])
+    return wiring.labels([output])
+
+
+def _compared(subject: Subject, session: Session, provider: str, ours: list[Tensors]) -> Finding:
+    theirs = [session(subject.feed(sample)) for sample in subject.samples]
+    allowed, largest = subject.precision.output, 0.0
+    for name in ours[0].keys() & theirs[0].keys():
+        gaps = distances([each[name] for each in ours], [each[name] for each in theirs])
+        largest = max(largest, *gaps)
+        for number in np.flatnonzero(np.array(gaps) > allowed):
+            sample = subject.samples[number]
+            rounding = distance(ours[number][name], subject.lowered(sample, np.float64)[name])
+            if not gaps[number] <= _CONDITIONING * rounding < 1:
+                return Finding(
+                    Status.FAIL,
+                    f"at sample {number}, {name!r} differs from {provider}'s by "
+                    f"{gaps[number]:.2g} (allowed: {allowed:g})",
+                    _first_difference(subject, sample, name, provider),
+                    "the explanations are not of what this runtime computes; "
+                    "spell the node another way, or run it in float32",
+                    {"distance": gaps[number]},
+                )
+    evidence = f"equals {provider}'s within {largest:.2g} on {counted(len(ours), 'sample')}"
+    return Finding(Status.PASS, evidence, figures={"distance": largest})
+
+
+def _on_cuda(subject: Subject, ours: list[Tensors]) -> Finding:
+    inner, threads = subject.reading.output is not None, subject.reading.threads
+    reason = "it fell back to the CPU"
+    try:
+        session = Session(subject.source, subject.model, subject.output_names, inner, threads, CUDA)
+    except RuntimeRefusal as error:
+        reason = str(error)
+    else:
+        if CUDA in session.session.get_providers():
+            return _compared(subject, session, CUDA, ours)
+    return Finding(
+        Status.INFO, f"{CUDA} is installed but did not start, and was not compared: {reason}"
+    )
+
+
+def check_forward(subject: Subject) -> Iterator[Finding]:
+    try:
+        subject.session(subject.feed(subject.samples[0]))
+        ours = [subject.lowered(sample) for sample in subject.samples]
+        yield _compared(subject, subject.session, CPU, ours)
+        if CUDA in onnx_runtime().get_available_providers():
+            yield _on_cuda(subject, ours)
+    except RuntimeRefusal as error:
+        yield Finding(
+            Status.FAIL,
+            f"ONNX Runtime cannot run the model: {error}",
+            nodes_named_in(subject, str(error)),
+            "export with operators, types and an opset that this ONNX Runtime has",
+        )

@@ -1,0 +1,71 @@
+"""How far apart two honest runs of a model may be, by the coarsest numbers that it computes in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from onnxcshap.frontend.model import Model
+from onnxcshap.graph.index import Array
+from onnxcshap.inspection.origins import Origins
+
+
+@dataclass(frozen=True, order=True)
+class Precision:
+    """Tolerances, in the measures of docs/validation.md."""
+
+    output: float
+    attribution: float
+    inner: float
+    name: str
+
+
+FLOAT32 = Precision(1e-4, 1e-2, 1e-3, "float32")
+FLOAT16 = Precision(2e-2, 1e-1, 3e-2, "float16")
+INT8 = Precision(2e-1, 4e-1, 3e-1, "int8")
+
+
+def _of_type(dtype: object) -> Precision:
+    if isinstance(dtype, int):
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(dtype) if dtype else np.float32
+    name = str(getattr(dtype, "name", ""))
+    if name.startswith(("bfloat", "float8", "float4")):
+        return INT8  # they have 8 significant bits or fewer
+    return FLOAT16 if name == "float16" else FLOAT32
+
+
+def _of_node(node: gs.Node) -> Precision:
+    if node.op.startswith("Q") and node.op != "QuickGelu":
+        return INT8
+    if any(word in node.op.lower() for word in ("quant", "integer", "nbits")):
+        return INT8
+    types = [tensor.dtype for tensor in node.inputs]
+    return max(map(_of_type, [*types, node.attrs.get("to")]))
+
+
+def precision_of(model: Model) -> Precision:
+    return max(map(_of_node, Origins(model.graph).nodes.values()), default=FLOAT32)
+
+
+def distance(found: Array, wanted: Array, floor: float = 0) -> float:
+    """The L2 norm of the difference over that of `wanted`, or over `floor` if that is more.
+
+    Where both hold the same NaN or infinity they agree.
+    """
+    found, wanted = (np.ravel(a).astype(np.result_type(a, np.float64)) for a in (found, wanted))
+    if found.size != wanted.size:
+        return np.inf
+    with np.errstate(all="ignore"):
+        same = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
+        gap = np.linalg.norm(np.where(same, 0, found - wanted))
+        scale = max(np.linalg.norm(wanted[np.isfinite(wanted)]), floor)
+        return float(np.nan_to_num(gap / scale, nan=np.inf, posinf=np.inf)) if gap else 0.0
+
+
+def distances(found: list[Array], wanted: list[Array]) -> list[float]:
+    """For each sample. One whose values are all small is judged by the typical sample's norm."""
+    norms = [np.linalg.norm(a[np.isfinite(a)].astype(np.complex128)) for a in wanted]
+    return [distance(a, b, float(np.median(norms))) for a, b in zip(found, wanted, strict=True)]

@@ -1,0 +1,146 @@
+"""Two ways to run a model for its tensors: our lowering, and ONNX Runtime."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import importlib
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx_graphsurgeon as gs
+
+from onnxcshap.frontend.complex_tensor import as_pairs, from_pairs
+from onnxcshap.frontend.model import Model, ModelSource
+from onnxcshap.frontend.tensor import Addressed, Tensor, flat_node
+from onnxcshap.frontend.walker import lower
+from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.index import Array
+from onnxcshap.graph.node import variable
+from onnxcshap.samples import Example
+from onnxcshap.structure.selections import find_selections
+from onnxcshap.validation.findings import CannotRun
+
+Tensors = dict[str, Array]
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_FATAL_ONLY = 4
+
+
+class RuntimeRefusal(Exception):
+    """ONNX Runtime cannot load or run the model."""
+
+
+def feed(examples: Mapping[str, Example], batch: Sequence[Tensors]) -> Tensors:
+    """The ONNX inputs for these samples. One sample fills a batch of fixed size with copies."""
+    return {
+        name: np.stack([batch[i % len(batch)][name] for i in range(max(len(batch), example.batch))])
+        if example.batch
+        else batch[0][name]
+        for name, example in examples.items()
+    }
+
+
+class Lowered:
+    """Our forward pass of one sample, in NumPy."""
+
+    def __init__(self, model: Model, examples: Mapping[str, Example], names: Sequence[str]) -> None:
+        self.inputs = {name: variable(name, math.prod(e.shape)) for name, e in examples.items()}
+        given: dict[str, Tensor] = {}
+        for port in model.inputs:
+            example = examples[port.name]
+            tensor: Tensor = Addressed.of(self.inputs[port.name], example.onnx_shape, port.dtype)
+            if example.batch > 1:
+                tensor = tensor.broadcast_to((example.batch, *example.shape))
+            given[port.name] = from_pairs(tensor) if port.is_complex else tensor
+        tensors = model.graph.tensors()
+        graph = gs.Graph(model.graph.nodes, model.graph.inputs, [tensors[name] for name in names])
+        made = lower(dataclasses.replace(model, graph=graph), given, names)
+        kept = {
+            name: as_pairs(tensor)
+            for name, tensor in zip(names, made, strict=True)
+            if hasattr(tensor, "shape") and tensor.size
+        }
+        self.shapes = {name: tensor.shape for name, tensor in kept.items()}
+        self.outputs = find_selections([flat_node(tensor) for tensor in kept.values()])
+
+    def __call__(self, sample: Tensors, dtype: type = np.float32) -> Tensors:
+        given = {node: sample[n].reshape(1, -1).astype(dtype) for n, node in self.inputs.items()}
+        values = evaluate(self.outputs, given, dtype)
+        return {
+            name: np.broadcast_to(value[0], math.prod(shape)).reshape(shape)
+            for (name, shape), value in zip(self.shapes.items(), values, strict=True)
+        }
+
+
+def onnx_runtime() -> Any:
+    try:
+        return importlib.import_module("onnxruntime")
+    except ImportError:
+        raise CannotRun(
+            "ONNX Runtime is not installed",
+            "pip install 'onnxcshap[cpu]', or 'onnxcshap[gpu]' for CUDA",
+        ) from None
+
+
+def _with_outputs(source: ModelSource, names: Sequence[str]) -> bytes:
+    proto = copy.deepcopy(source) if isinstance(source, onnx.ModelProto) else onnx.load(source)
+    if proto.functions:
+        proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+    own = {output.name for output in proto.graph.output}
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in own)
+    if proto.ByteSize() >= 2**31:
+        raise CannotRun("ONNX Runtime cannot show the inner tensors of a model above 2 GB")
+    return bytes(proto.SerializeToString())
+
+
+class Session:
+    """The model in ONNX Runtime. The file's own outputs are run as in production, optimised."""
+
+    def __init__(
+        self,
+        source: ModelSource,
+        model: Model,
+        names: Sequence[str],
+        inner: bool,
+        threads: int | None,
+        provider: str = CPU,
+    ) -> None:
+        runtime = onnx_runtime()
+        self.names, self.ports = list(names), model.inputs
+        options = runtime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, threads or 0
+        # Spinning threads would take the cores from the checks that follow.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        content: str | bytes
+        if inner:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            content = _with_outputs(source, names)
+        elif isinstance(source, onnx.ModelProto):
+            content = source.SerializeToString()
+        else:
+            content = os.fspath(source)
+        # TF32 is its default on CUDA, and is as coarse as float16.
+        providers = [(CUDA, {"use_tf32": "0"}), CPU] if provider == CUDA else [CPU]
+        try:
+            self.session = runtime.InferenceSession(content, options, providers, enable_fallback=0)
+        except Exception as error:  # its errors have no base class of their own
+            raise RuntimeRefusal(" ".join(str(error).split())) from None
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        with np.errstate(over="ignore"):
+            typed = {p.name: np.array(inputs[p.name], p.dtype, order="C") for p in self.ports}
+        try:
+            values = self.session.run(self.names, typed)
+        except Exception as error:
+            raise RuntimeRefusal(" ".join(str(error).split())) from None
+        return {
+            name: value
+            for name, value in zip(self.names, values, strict=True)
+            if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size
+        }

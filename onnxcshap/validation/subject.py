@@ -1,0 +1,244 @@
+"""The model under test with its data, and what the checks share. Each piece is made once."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxcshap.complex_data import unpack_complex
+from onnxcshap.errors import InputError, ModelError
+from onnxcshap.explainer import Explainer
+from onnxcshap.frontend.model import ModelSource, load_model
+from onnxcshap.graph.index import Array
+from onnxcshap.network import Network, analyse
+from onnxcshap.samples import Example, Samples, declared_examples, named_arrays
+from onnxcshap.structure.layout import Layout
+from onnxcshap.validation.findings import CannotRun
+from onnxcshap.validation.precision import Precision, precision_of
+from onnxcshap.validation.runners import Lowered, RuntimeRefusal, Session, Tensors, feed
+from onnxcshap.validation.wiring import Wiring
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a model is to be read and run: the arguments of `Explainer` with these names."""
+
+    layout: str | None = None
+    output: str | None = None
+    fixed: Sequence[str] = ()
+    device: str = "auto"
+    threads: int | None = None
+
+
+def stacked(samples: Sequence[Tensors]) -> Tensors:
+    return {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
+
+
+def is_finite(tensors: Tensors) -> bool:
+    return all(np.isfinite(array).all() for array in tensors.values())
+
+
+class Subject:
+    """A sample is a dict of one example's real arrays, by ONNX input name."""
+
+    def __init__(self, source: ModelSource, reading: Reading) -> None:
+        self.source, self.reading = source, reading
+        self.model = load_model(source, reading.output)
+        self.name = "the model" if isinstance(source, onnx.ModelProto) else os.fspath(source)
+        self.input_names = [port.name for port in self.model.inputs]
+        self.output_names = [port.name for port in self.model.outputs]
+        if not self.input_names:
+            raise InputError(f"{self.name} has no input, so there is nothing to validate")
+        if unknown := [name for name in reading.fixed if name not in self.input_names]:
+            choices = ", ".join(self.input_names)
+            raise InputError(f"unknown input to fix {unknown[0]!r}; the choices are {choices}")
+        self.examples: dict[str, Example] = declared_examples(self.model, guess=True) or {}
+        self.samples: list[Tensors] = []
+        self.background: list[Tensors] = []
+        self.layout_doubt = ""
+        self._layout = reading.layout
+        self._known: list[Layout] = []
+        self._networks: dict[object, Network | ModelError] = {}
+
+    def read_as(self, reading: Reading) -> None:
+        """Before any check, and for the same output."""
+        self.reading, self._layout = reading, reading.layout
+
+    def fitted(self, data: Any, role: str) -> Samples:
+        """The user's data in the model's own real arrays."""
+
+        def layouts_for(arrays: dict[str, Array]) -> Sequence[Layout]:
+            examples = self.examples | Samples.of(self.model, arrays, role).examples
+            network = self._analysed(examples)
+            return network.layouts if isinstance(network, Network) else ()
+
+        given = named_arrays(self.model, data, role, self.reading.fixed)
+        arrays, hints = unpack_complex(self.model, given, self.reading.layout, layouts_for, role)
+        self._known += hints
+        return Samples.of(self.model, arrays, role)
+
+    def _analysed(self, examples: Mapping[str, Example]) -> Network | ModelError:
+        key = tuple(examples.items()), tuple(self._known)
+        if key not in self._networks:
+            try:
+                self._networks[key] = self._in_any_layout(examples)
+            except ModelError as error:
+                self._networks[key] = error
+        return self._networks[key]
+
+    def _in_any_layout(self, examples: Mapping[str, Example]) -> Network:
+        """A fault may be what hides the layout, so the checks go on without one."""
+        try:
+            return analyse(self.model, examples, self.reading.fixed, self._layout, self._known)
+        except InputError as error:
+            if self._layout:
+                raise
+            self._layout, self.layout_doubt = "real", str(error)
+            return self._in_any_layout(examples)
+
+    @cached_property
+    def _lowered(self) -> Lowered | ModelError:
+        try:
+            return Lowered(self.model, self.examples, self.output_names)
+        except ModelError as error:
+            return error
+
+    @property
+    def refusal(self) -> ModelError | None:
+        """Why we cannot run the model, if we cannot."""
+        found = self._lowered, self._analysed(self.examples)
+        return next((each for each in found if isinstance(each, ModelError)), None)
+
+    @property
+    def network(self) -> Network:
+        if isinstance(network := self._analysed(self.examples), ModelError):
+            raise CannotRun("onnxcshap cannot run the model")
+        return network
+
+    @property
+    def lowered(self) -> Lowered:
+        if isinstance(self._lowered, ModelError):
+            raise CannotRun("onnxcshap cannot run the model")
+        return self._lowered
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        return Wiring(self.model)
+
+    @cached_property
+    def precision(self) -> Precision:
+        return precision_of(self.model)
+
+    @cached_property
+    def session(self) -> Session:
+        inner = self.reading.output is not None
+        return Session(self.source, self.model, self.output_names, inner, self.reading.threads)
+
+    @cached_property
+    def inner_session(self) -> Session:
+        """Gives every tensor that depends on an input."""
+        names = list(self.wiring.makers)
+        return Session(self.source, self.model, names, True, self.reading.threads)
+
+    @cached_property
+    def inner_lowered(self) -> Lowered:
+        try:
+            return Lowered(self.model, self.examples, list(self.wiring.makers))
+        except ModelError as error:
+            raise CannotRun(f"onnxcshap cannot show the inner tensors: {error}") from None
+
+    def feed(self, *batch: Tensors) -> Tensors:
+        return feed(self.examples, batch)
+
+    @cached_property
+    def has_runtime(self) -> bool:
+        with contextlib.suppress(CannotRun, RuntimeRefusal):
+            self.session(self.feed(self.samples[0]))
+            return True
+        return False
+
+    def run(self, sample: Tensors) -> Tensors:
+        """The outputs from ONNX Runtime, or ours where it is absent or refuses the model."""
+        return self.session(self.feed(sample)) if self.has_runtime else self.lowered(sample)
+
+    def run_inner(self, sample: Tensors) -> Tensors:
+        if self.has_runtime:
+            return self.inner_session(self.feed(sample))
+        return self.inner_lowered(sample)
+
+    def one_sample(self, tensors: Tensors) -> Tensors:
+        """The results without the copies that fill a batch of fixed size."""
+        batch = max(example.batch for example in self.examples.values())
+        return {n: a[:1] if a.shape[:1] == (batch,) else a for n, a in tensors.items()}
+
+    @cached_property
+    def outputs(self) -> list[Tensors]:
+        return [self.one_sample(self.run(sample)) for sample in self.samples]
+
+    def explained_output(self, tensors: Tensors) -> Array:
+        """The first output, complex if it is."""
+        if not (layout := self.network.output_layout):
+            return tensors[self.output_names[0]]
+        real, imaginary = layout.parts(tensors)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(real + 1j * imaginary.astype(np.float64))
+
+    def varies(self, name: str) -> bool:
+        """Whether any real numbers may stand in for this input's."""
+        port = self.model.inputs[self.input_names.index(name)]
+        return "float" in port.dtype.name and name not in self.reading.fixed
+
+    def scaled(self, sample: Tensors, factor: float) -> Tensors:
+        return {name: a * factor if self.varies(name) else a for name, a in sample.items()}
+
+    def variants(self, count: int) -> list[Tensors]:
+        """So many different samples: the data's, and then the data with seeded noise."""
+        rng, distinct = np.random.default_rng(0), {}
+        for sample in [*self.samples, *self.background][: 4 * count]:
+            distinct[b"".join(sample[name].tobytes() for name in self.input_names)] = sample
+        found = list(distinct.values())[:count]
+        for i in range(count - len(found)):
+            found.append(
+                {
+                    name: a + rng.standard_normal(a.shape) * (a.std() or 1) / 2
+                    if self.varies(name)
+                    else np.roll(a, i + 1)
+                    for name, a in found[i % len(distinct)].items()
+                }
+            )
+        return found
+
+    @cached_property
+    def references(self) -> list[Tensors]:
+        """The background; or zeros; or, where zeros give NaN, a sample at half its size."""
+        zeros = {
+            name: np.zeros_like(a) if name in self.network.explained else a
+            for name, a in self.samples[0].items()
+        }
+        return self.background or [
+            zeros if is_finite(self.run(zeros)) else self.scaled(self.variants(2)[1], 0.5)
+        ]
+
+    def explainer_for(self, references: Sequence[Tensors]) -> Explainer:
+        explained = {n: a for n, a in stacked(references).items() if n in self.network.explained}
+        known = str(self._known[0]) if self._known else None
+        return Explainer(
+            self.source,
+            explained,
+            device=self.reading.device,
+            layout=self._layout or known,
+            output=self.reading.output,
+            fixed=self.reading.fixed,
+            threads=self.reading.threads,
+        )
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return self.explainer_for(self.references)
