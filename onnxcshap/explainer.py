@@ -7,45 +7,29 @@ import itertools
 import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from onnxcshap.complex_data import by_feature, unpack_complex
+from onnxcshap.bound_model import SHAPES_KEPT, BoundModel, choice
+from onnxcshap.complex_data import by_feature
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation
-from onnxcshap.frontend.model import Model, ModelSource, load_model
+from onnxcshap.frontend.model import ModelSource
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.printing import format_graph
 from onnxcshap.methods.accuracy import diagnose, misses, residual
 from onnxcshap.methods.engine import Attribution, Engine
 from onnxcshap.methods.registry import METHODS, SPLITS, Settings
-from onnxcshap.network import Network, analyse
+from onnxcshap.network import Network
 from onnxcshap.progress import Progress
 from onnxcshap.runtime.device import open_device
-from onnxcshap.samples import Example, Samples, declared_examples, named_arrays, probe
+from onnxcshap.samples import Example, Samples, declared_examples, probe
 from onnxcshap.structure.layout import Layout
 from onnxcshap.targets import Targets, TargetsLike, resolve_targets
 
-_SHAPES_KEPT = 4  # compilations of a model with dynamic sizes
 _FLOAT64 = np.dtype(np.float64)
-
-
-def _choice(name: str, value: Any, choices: Sequence[str]) -> str:
-    if value not in choices:
-        raise InputError(f"unknown {name} {value!r}; the choices are {', '.join(choices)}")
-    return str(value)
-
-
-def _analyse(
-    model: Model,
-    fixed: Sequence[str],
-    layout: str | None,
-    examples: tuple[tuple[str, Example], ...],
-    known: tuple[Layout, ...],
-) -> tuple[Network, dict[np.dtype[Any], Engine]]:
-    return analyse(model, dict(examples), fixed, layout, known), {}
 
 
 class Explainer:
@@ -80,31 +64,19 @@ class Explainer:
         memory_limit: int = 2**31,
         threads: int | None = None,
     ) -> None:
-        self.method = METHODS[_choice("method", method, list(METHODS))]
+        self.method = METHODS[choice("method", method, list(METHODS))]
         name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-        self.dtype = np.dtype(_choice("dtype", name, ["float32", "float64"]))
-        self._split, self._layout = _choice("split", split, SPLITS), layout
+        self.dtype = np.dtype(choice("dtype", name, ["float32", "float64"]))
+        self._split = choice("split", split, SPLITS)
         if memory_limit < 1 or (threads is not None and threads < 1):
             raise InputError("the memory limit and the number of threads must be positive")
         self._memory_limit, self._device = int(memory_limit), open_device(device, threads)
-        self._model = load_model(model, output)
-        self._fixed = [fixed] if isinstance(fixed, str) else list(fixed)
-        for name in self._fixed:
-            _choice("input to fix", name, self.input_names)
+        self._bound = bound = BoundModel(model, background, layout, output, fixed)
         self._lock = threading.RLock()
-        self._analysed = lru_cache(_SHAPES_KEPT)(
-            partial(_analyse, self._model, self._fixed, layout)
-        )
-        self._known: tuple[Layout, ...] = ()
-        self._background: Samples | None = None
-        if background is not None:
-            given, self._known = self._samples(background, "background")
-            # A copy, because the kept activations must go on matching it.
-            self._background = Samples(
-                {n: a.copy() for n, a in given.arrays.items()}, given.examples
-            )
-        if self._background or declared_examples(self._model, guess=False):
-            self._engine(self._examples(self._background), self._known, self.dtype)
+        self._engines: Callable[..., dict[np.dtype[Any], Engine]]
+        self._engines = lru_cache(SHAPES_KEPT)(lambda examples, known: {})
+        if bound.background or declared_examples(bound.model, guess=False):
+            self._engine(bound.examples(bound.background), bound.known, self.dtype)
 
     @property
     def device(self) -> str:
@@ -113,37 +85,7 @@ class Explainer:
 
     @property
     def input_names(self) -> list[str]:
-        return [port.name for port in self._model.inputs]
-
-    def _examples(self, samples: Samples | None) -> dict[str, Example]:
-        declared = declared_examples(self._model, guess=True) or {}
-        return declared | (samples.examples if samples else {})
-
-    def _network(self, examples: Mapping[str, Example], known: tuple[Layout, ...]) -> Network:
-        with self._lock:
-            return self._analysed(tuple(examples.items()), known)[0]
-
-    def _samples(self, data: Any, role: str) -> tuple[Samples, tuple[Layout, ...]]:
-        def found_for(arrays: dict[str, Array]) -> Sequence[Layout]:
-            return self._network(
-                self._examples(Samples.of(self._model, arrays, role)), self._known
-            ).layouts
-
-        given = named_arrays(self._model, data, role, self._fixed)
-        arrays, hints = unpack_complex(self._model, given, self._layout, found_for, role)
-        return Samples.of(self._model, arrays, role), (*self._known, *hints)
-
-    def _references(self, network: Network) -> list[Array]:
-        if self._background is None:
-            return [np.zeros((1, node.size), self.dtype) for node in network.explained.values()]
-        rows = self._background.rows(list(network.explained), (), "background")
-        for name in network.explained:
-            theirs, ours = self._background.examples[name].shape, network.examples[name].shape
-            if theirs != ours:
-                raise InputError(
-                    f"{name!r} has shape {ours} in the input, but {theirs} in the background"
-                )
-        return rows
+        return list(self._bound.input_names)
 
     def _settings(self, dtype: np.dtype[Any]) -> Settings:
         return Settings(self.method, self._split, float(np.finfo(dtype).eps))
@@ -152,9 +94,10 @@ class Explainer:
         self, examples: Mapping[str, Example], known: tuple[Layout, ...], dtype: np.dtype[Any]
     ) -> Engine:
         with self._lock, self._device.active():
-            network, engines = self._analysed(tuple(examples.items()), known)
+            engines = self._engines(tuple(examples.items()), known)
             if dtype not in engines:
-                references, settings = self._references(network), self._settings(dtype)
+                network = self._bound.network(examples, known)
+                references, settings = self._bound.references(network), self._settings(dtype)
                 engines[dtype] = Engine(
                     network, references, settings, self._device, dtype, self._memory_limit
                 )
@@ -162,11 +105,12 @@ class Explainer:
 
     def probe(self) -> dict[str, Array]:
         """One seeded random sample, for a dry run."""
-        return probe(self._model, self._examples(self._background))
+        return probe(self._bound.model, self._bound.examples(self._bound.background))
 
     def multiplier_graph(self) -> str:
         """The backward graph, a line for each node."""
-        engine = self._engine(self._examples(self._background), self._known, self.dtype)
+        bound = self._bound
+        engine = self._engine(bound.examples(bound.background), bound.known, self.dtype)
         return format_graph(
             dict(zip(engine.network.explained, engine.graph.contributions, strict=True))
         )
@@ -178,7 +122,7 @@ class Explainer:
         progress: Callable[[int, int], None] | None = None,
     ) -> Explanation:
         """Explains each sample. `progress(done, total)` counts sample-reference pairs."""
-        samples, known = self._samples(inputs, "input")
+        samples, known = self._bound.samples(inputs, "input")
         samples.rows(self.input_names, self.input_names, "input")
         engine = self._engine(samples.examples, known, self.dtype)
         network = engine.network

@@ -26,11 +26,23 @@ from onnxcshap.network import Network
 TOP_OUTPUT = -1  # as a target
 
 _SAMPLES = "samples"
-_TILE_ELEMENTS = 2**15  # in a typical tensor: enough to hide a node's overhead, and still in cache
+_TILE_ELEMENTS = 2**18  # in a typical tensor: ONNX Runtime gives a smaller one a single thread
+_ARENA_SLACK = 4  # a runtime has its own order of nodes, and reuses only buffers of equal size
 
 
 def _bytes(nodes: Sequence[Node]) -> int:
     return sum(node.size for node in nodes) * FLOAT.itemsize
+
+
+def _peak_bytes(nodes: Sequence[Node]) -> int:
+    """The most that these nodes hold at once, if each goes after its last reader."""
+    place = {node: i for i, node in enumerate(nodes)}
+    change = np.zeros(len(nodes) + 1, np.int64)
+    last = {arg: place[node] for node in nodes for arg in node.args}
+    for node in nodes:
+        change[place[node]] += node.size
+        change[last.get(node, place[node]) + 1] -= node.size
+    return max(int(change.cumsum().max()), 1) * FLOAT.itemsize
 
 
 class _Assembler:
@@ -53,7 +65,7 @@ class _Assembler:
         self.per_sample = [node for node in read if node.axes == Axes.SAMPLE]
 
         typical = np.mean([node.size for node in tiled if node.size] or [1])
-        most = min(_TILE_ELEMENTS / typical, memory_limit / 2 / max(_bytes(tiled), 1))
+        most = min(_TILE_ELEMENTS / typical, memory_limit / 2 / (_ARENA_SLACK * _peak_bytes(tiled)))
         tiles = math.ceil(count / max(int(most), 1))
         tile = math.ceil(count / tiles)
         # The last tile is filled up with the first references, which get no weight there.
@@ -89,11 +101,14 @@ class _Assembler:
         )
         forward.values.update(zip(passes.seeds, self._seeds(explained, target), strict=True))
         forward.print(self.per_sample)
+        # The Reshape changes nothing. Without it, ONNX Runtime logs a warning on loading wherever
+        # the inner graph reads both a node's input and its output.
+        held = {n: (x := forward.values[n]).then("Reshape", x.shape) for n in self.per_sample}
         sums = [xp.zeros((1, node.size), FLOAT) for node in passes.references] * len(passes.seeds)
 
         def add_tile(*params: Traced) -> list[Traced]:
             weights, *rows = params[len(sums) :]
-            backward = Printer(xp, forward.values | dict(zip(self.tiles, rows, strict=True)))
+            backward = Printer(xp, held | dict(zip(self.tiles, rows, strict=True)))
             return [
                 total + xp.matmul(weights, xp.broadcast_to(x, (weights.shape[1], total.shape[1])))
                 for total, x in zip(params, backward(passes.contributions), strict=False)

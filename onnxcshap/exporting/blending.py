@@ -80,9 +80,17 @@ def blend(outputs: Sequence[Node], finite: Collection[Node]) -> list[Node]:
     def change(node: Node, args: list[Node]) -> Node:
         facts = [known[arg] for arg in node.args]
         known[node] = _Known.FINITE if node in finite else _known(node, facts)
-        if node.op == "where" and known[node] and args[0].op in TRUTH_VALUED:
-            condition, chosen, otherwise = args
+        if node.op != "where" or args[0].op not in TRUTH_VALUED or not facts[2]:
+            return rebuild(node, args)
+        condition, chosen, otherwise = args
+        if facts[1]:
             return condition * chosen + (1 - condition) * otherwise
+        quotient = node.args[1]
+        if quotient.op == chosen.op == "div" and all(known[arg] for arg in quotient.args):
+            # A guarded quotient. Where it is not taken, it becomes 0 over something positive.
+            above, below = chosen.args
+            below = below if known[quotient.args[1]] >= _Known.NONNEGATIVE else condition * below
+            return condition * above / (below + (1 - condition)) + (1 - condition) * otherwise
         return rebuild(node, args)
 
     return rewrite(outputs, change)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxcshap.bound_model import BoundModel, choice
 from onnxcshap.errors import InputError
 from onnxcshap.exporting.assembly import assemble
 from onnxcshap.exporting.passes import join_passes
@@ -24,7 +25,6 @@ from onnxcshap.methods.accuracy import not_finite_error
 from onnxcshap.methods.registry import SPLITS, Settings
 from onnxcshap.network import Network
 from onnxcshap.samples import declared_example
-from onnxcshap.subject import Subject, choice
 
 
 def check_destination(path: StrPath, **sources: StrPath | None) -> None:
@@ -44,14 +44,14 @@ def _check_sizes_known(model: Model, given: Collection[str]) -> None:
             )
 
 
-def _network(subject: Subject, inputs: Any) -> Network:
-    examples = subject.background.examples if subject.background else {}
-    known = subject.known
+def _network(bound: BoundModel, inputs: Any) -> Network:
+    examples = bound.background.examples if bound.background else {}
+    known = bound.known
     if inputs is not None:
-        samples, known = subject.samples(inputs, "input")
+        samples, known = bound.samples(inputs, "input")
         examples = examples | samples.examples
-    _check_sizes_known(subject.model, examples)
-    return subject.network(subject.examples(None) | examples, known)
+    _check_sizes_known(bound.model, examples)
+    return bound.network(bound.examples(None) | examples, known)
 
 
 def _check_references(network: Network, references: Sequence[Array]) -> None:
@@ -95,16 +95,16 @@ def export(
         raise InputError(f"the path to write must be a path, not {type(path).__name__}")
     check_destination(path, model=model if isinstance(model, str | os.PathLike) else None)
 
-    subject = Subject(model, background, layout, output, fixed)
-    network = _network(subject, inputs)
-    references = subject.references(network)
-    whole = subject.model if output is None else load_model(model)
-    passes = join_passes(whole, subject.model.outputs[0].name, network, settings)
+    bound = BoundModel(model, background, layout, output, fixed)
+    network = _network(bound, inputs)
+    references = bound.references(network)
+    whole = bound.model if output is None else load_model(model)
+    passes = join_passes(whole, bound.model.outputs[0].name, network, settings)
     if not network.fixed:  # or else the references' passes depend on the sample
         _check_references(network, references)
     signature = signature_of(whole, network, passes.outputs)
     graph, arrays = assemble(network, passes, signature, references, memory_limit)
-    samples = len(references[0]) if subject.background else 0
+    samples = len(references[0]) if bound.background else 0
     files = save(graph, arrays, f"A DeepCSHAP explainer. {background_notice(samples)}", Path(path))
     return Export(
         files,

@@ -130,6 +130,11 @@ def _scan(xp: Tracer, scan: Scan, args: Sequence[Traced]) -> list[Traced]:
     return ends[:count] + [rows.swapaxes(0, 1).reshape(batch, -1) for rows in ends[count:]]
 
 
+def _is_stored(node: Node) -> bool:
+    """Constants go into the file as numbers, but one that repeats, as a bias does, only once."""
+    return not node.axes and not (node.op == "take" and 0 < node.args[0].size < node.size)
+
+
 class Printer:
     """Prints nodes into the builder's present graph, starting from values that are known."""
 
@@ -142,13 +147,13 @@ class Printer:
         return [self.values[node].astype(FLOAT) for node in outputs]
 
     def print(self, outputs: Sequence[Node]) -> None:
-        for node in ancestors(outputs, lambda node: node in self.values or not node.axes):
+        for node in ancestors(outputs, lambda node: node in self.values or _is_stored(node)):
             if node not in self.values:
                 self.values[node] = self._value(node)
 
     def _value(self, node: Node) -> Traced | list[Traced]:
         xp = self.xp
-        if not node.axes:
+        if _is_stored(node):
             return xp.asarray(evaluate([node], {})[0], FLOAT)
         args = [self.values[arg] for arg in node.args]
         if node.op == "result":

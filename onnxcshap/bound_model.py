@@ -36,7 +36,7 @@ def _analyse(
     return analyse(model, dict(examples), fixed, layout, known)
 
 
-class Subject:
+class BoundModel:
     """The arguments are those of `Explainer`."""
 
     def __init__(
