@@ -11,9 +11,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.index import Array, Index, inverse, positions
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import take
+from onnxcshap.graph.primitives import constant, take
 from onnxcshap.graph.restriction import restricted
 
 _Operand = tuple[Node, Array]  # a node, and the element of it at each position
@@ -57,6 +58,11 @@ def _first_of_two(elements: Array) -> Array:
     return np.asarray(first[elements] == positions(elements.size))
 
 
+def _is_mask(node: Node) -> bool:
+    """Whether a constant keeps one part of a pair, as (1, 0) does."""
+    return node.op == "constant" and node.size == 2 and 0 in node.attr.array
+
+
 def _arranged(places: Array, group: Sequence[_Operand]) -> Iterator[tuple[Array, list[_Operand]]]:
     """Puts the positions in memory order, and parts the two sides of a pair axis."""
     moving = [(node, ids, np.bincount(ids)) for node, ids in group if node.axes]
@@ -66,8 +72,7 @@ def _arranged(places: Array, group: Sequence[_Operand]) -> Iterator[tuple[Array,
         if counts.max() == 2 and not (counts == 1).any():  # spread over both parts
             side = _first_of_two(ids)
     for node, ids in group:
-        is_mask = node.op == "constant" and node.size == 2 and 0 in node.attr.array
-        if is_mask and ids.size > 2 and ids.min() < ids.max():  # keeps one part, as (1, 0) does
+        if _is_mask(node) and ids.size > 2 and ids.min() < ids.max():
             side = ids == 0
     if side is None and once:
         node, ids, counts = once[0]
@@ -85,10 +90,39 @@ def _arranged(places: Array, group: Sequence[_Operand]) -> Iterator[tuple[Array,
         yield from _arranged(places[half], [(node, ids[half]) for node, ids in group])
 
 
+def _already_aligned(
+    op: str, operands: Sequence[tuple[Sequence[Node], Array]], shape: tuple[int, ...]
+) -> tuple[list[Node], Array] | None:
+    """The common case, at a fraction of the cost: whole nodes that lie alike, and constants."""
+    if any(len(sources) > 1 or _is_mask(sources[0]) for sources, _ in operands):
+        return None
+    single = [(sources[0], ids) for sources, ids in operands]
+    lead = next((ids for node, ids in single if node.axes), None)
+    if lead is None or lead.shape != shape:
+        return None
+    order = np.argsort(lead.strides, kind="stable")[::-1]
+    alike = all(
+        node.size == lead.size and (ids is lead or np.array_equal(ids, lead))
+        for node, ids in single
+        if node.axes
+    )
+    if not alike or not Index(lead.transpose(order)).is_identity(lead.size):
+        return None
+
+    def spread(node: Node, ids: Array) -> Node:
+        numbers = node.attr.array if node.op == "constant" else evaluate([node], {})[0][0]
+        return constant(np.broadcast_to(numbers[ids], shape).transpose(order))
+
+    args = [spread(node, ids) if node.size and not node.axes else node for node, ids in single]
+    return [Node.elementwise(op, args)], lead
+
+
 def aligned_operation(
     op: str, operands: Sequence[tuple[Sequence[Node], Array]], shape: tuple[int, ...]
 ) -> tuple[list[Node], Array]:
     """The sources and addresses of an operation's result."""
+    if found := _already_aligned(op, operands, shape):
+        return found
     count = int(np.prod(shape))
     flat = [(sources, np.broadcast_to(ids, shape).reshape(count)) for sources, ids in operands]
     starts: dict[Node, int] = {}

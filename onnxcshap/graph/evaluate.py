@@ -15,7 +15,8 @@ from onnxcshap.graph.primitives import Function, Scan
 
 def _gather(source: Array, index: Index, fill: float = 0) -> Array:
     table = index.dense()
-    return np.where(table < 0, fill, source[:, table]) if index.padded else source[:, table]
+    taken = source.take(table, axis=1, mode="wrap")
+    return np.where(table < 0, fill, taken) if index.padded else taken
 
 
 def _call(function: Function, args: Sequence[Array], dtype: Any) -> list[Array]:

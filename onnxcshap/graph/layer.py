@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -73,16 +72,22 @@ class Layer:
         return Layer(self.stencil, self.weights)
 
     @cached_property
+    def by_sign(self) -> tuple[Layer, Layer]:
+        """The positive weights alone, and the negative ones."""
+        up, down = (clip(self.weights, 0) for clip in (np.maximum, np.minimum))
+        return Layer(self.stencil, up), Layer(self.stencil, down)
+
+    @cached_property
     def transposed(self) -> Layer:
         return Layer(self.stencil.transposed(), self.weights.swapaxes(2, 3))
 
     def __call__(self, x: Array) -> Array:
-        groups, _, fan_in, _ = self.weights.shape
+        groups, _, fan_in, fan_out = self.weights.shape
         x = x.reshape(-1, self.stencil.inputs, groups, fan_in).transpose(2, 0, 1, 3)
         x = np.concatenate([x, np.zeros_like(x[:, :, :1])], axis=2)
-        y: Any = sum(
-            x[:, :, reads].reshape(groups, -1, fan_in) @ np.array(self.weights[:, tap], x.dtype)
-            for tap, reads in enumerate(self.stencil.table.T)
-        )
+        y = np.zeros((groups, x.shape[1] * self.stencil.outputs, fan_out), x.dtype)
+        for tap, reads in enumerate(self.stencil.table.T):
+            rows = x.take(reads, axis=2, mode="wrap").reshape(groups, -1, fan_in)
+            y += rows @ np.array(self.weights[:, tap], x.dtype)
         y = np.moveaxis(y, 0, 1)
         return np.asarray(y if self.bias is None else y + self.bias).reshape(-1, self.size)

@@ -5,6 +5,7 @@ take      x[index], and 0 where the index is padding
 pack      pieces, each written to its own positions, and 0 elsewhere
 reduce    the sum or maximum over the rows of x[index]
 linear    a convolution or a dense layer
+guide     a difference unchanged, whose transpose lets only positive cotangents through
 call      a routine of the array library
 step      a function that a rule explains as a whole
 scan      a loop with a fixed trip count
@@ -15,6 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,11 @@ def _period(values: Array) -> int:
     return values.size
 
 
+@lru_cache(16)
+def _repeating(period: int, size: int) -> Index:
+    return Index(np.tile(positions(period), size // period))
+
+
 def constant(values: Array) -> Node:
     """Equal numbers give the same node. Those that repeat, as a bias does, are stored once."""
     flat = np.ravel(values)
@@ -58,9 +65,7 @@ def constant(values: Array) -> Node:
     stored = Node("constant", (), period, Numbers(flat[:period].tobytes(), flat.dtype))
     if period == flat.size:
         return stored
-    return Node(
-        "take", (stored,), flat.size, Index(np.tile(positions(period), flat.size // period))
-    )
+    return Node("take", (stored,), flat.size, _repeating(period, flat.size))
 
 
 def sized(node: Node, size: int) -> Node:
@@ -152,6 +157,11 @@ def linear(source: Node, layer: Layer) -> Node:
     groups, _, fan_in, _ = layer.weights.shape
     source = sized(source, layer.stencil.inputs * groups * fan_in)
     return Node("linear", (source,), layer.size, layer)
+
+
+def guide(source: Node, partners: Index | None = None) -> Node:
+    """With `partners`, a cotangent passes only if its partner's is positive too."""
+    return Node("guide", (source,), source.size, partners) if source.size else source
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,7 +65,7 @@ def _values_at(node: Node, roots: Sequence[Node], points: Array) -> Array:
     for leaf in ancestors([node], lambda n: n in roots or not n.is_elementwise):
         if leaf.axes and leaf not in values and not leaf.is_elementwise:
             values[leaf] = np.ones((1, 1))  # a fixed input
-    return evaluate([node], values)[0]
+    return evaluate([node], values, points.dtype)[0]
 
 
 def _slopes(node: Node, roots: Sequence[Node]) -> Array:
@@ -75,7 +75,9 @@ def _slopes(node: Node, roots: Sequence[Node]) -> Array:
     positive real axis, at the first magnitude where it is alive, unless it is blind to phase.
     """
     if len(roots) == 1:
-        below, above = np.split(_values_at(node, roots, np.array([[-9, -1, 9, 1.0]]).T), 2)
+        below, above = np.split(
+            _values_at(node, roots, np.array([[-9, -1, 9, 1]], np.float32).T), 2
+        )
         return np.asarray(np.sign(np.sign(np.nan_to_num(above - below)).sum(0, keepdims=True)))
     slopes = np.zeros((2, 1))
     for size in (2, 20, 200):
