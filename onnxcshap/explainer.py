@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -12,24 +10,38 @@ from typing import Any
 
 import numpy as np
 
+from onnxcshap.assembly import assemble
 from onnxcshap.bound_model import SHAPES_KEPT, BoundModel, choice
-from onnxcshap.complex_data import by_feature
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation
-from onnxcshap.frontend.model import ModelSource
+from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.printing import format_graph
-from onnxcshap.methods.accuracy import diagnose, misses, residual
-from onnxcshap.methods.engine import Attribution, Engine
-from onnxcshap.methods.registry import METHODS, SPLITS, Settings
-from onnxcshap.network import Network
+from onnxcshap.methods.accuracy import misses, not_finite
+from onnxcshap.methods.compiled import Compiled, compile_method
+from onnxcshap.methods.cost import ONE_DAY, cheaper_options, check_cost, check_time_limit
+from onnxcshap.methods.cut import check_layer
+from onnxcshap.methods.engine import Engine
+from onnxcshap.methods.forward import Machine
+from onnxcshap.methods.game import Game
+from onnxcshap.methods.registry import SPLITS, Settings
+from onnxcshap.methods.runner import Attribution, Job, unreported
+from onnxcshap.methods.table import ALIASES, METHODS
 from onnxcshap.progress import Progress
 from onnxcshap.runtime.device import open_device
-from onnxcshap.samples import Example, Samples, declared_examples, probe
+from onnxcshap.samples import Example, declared_examples, probe
 from onnxcshap.structure.layout import Layout
 from onnxcshap.targets import Targets, TargetsLike, resolve_targets
 
 _FLOAT64 = np.dtype(np.float64)
+
+
+def open_machine(device: str, dtype: Any, memory_limit: int, threads: int | None) -> Machine:
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    name = choice("dtype", name, ["float32", "float64"])
+    if memory_limit < 1 or (threads is not None and threads < 1):
+        raise InputError("the memory limit and the number of threads must be positive")
+    return Machine(open_device(device, threads), np.dtype(name), int(memory_limit))
 
 
 class Explainer:
@@ -38,20 +50,24 @@ class Explainer:
     Args:
         model: a path, or an `onnx.ModelProto`.
         background: the references, as `inputs` are given. None is one reference of zeros.
-        method: "deepcshap".
+        method: "deepcshap", or another of docs/methods.md.
         device: "auto" (CUDA if it works), "cpu", "cuda" or "cuda:N".
         dtype: "float32" or "float64".
         split: "real-first", or "symmetric" for the mean over both orders of the parts.
         layout: how the parts lie in the input, where the graph does not show it.
         output: the tensor to explain, if not the first output.
         fixed: the inputs to hold at each sample's own value.
+        groups: "channel", "band:WIDTH", a patch size, or a mask of integers.
+        layer: an inner tensor to attribute to, or the two that are its parts.
         memory_limit: bytes for activations, apart from the weights and the results.
+        time_limit: hours; a call that would take longer is refused, with its estimate.
         threads: CPU threads; by default, all.
+        options: those of the method, such as `steps` or `polar`.
     """
 
     def __init__(
         self,
-        model: ModelSource,
+        model: ModelSource | Model,
         background: Any = None,
         method: str = "deepcshap",
         device: str = "auto",
@@ -61,47 +77,56 @@ class Explainer:
         layout: str | None = None,
         output: str | None = None,
         fixed: str | Sequence[str] = (),
+        groups: Any = None,
+        layer: str | Sequence[str] = (),
         memory_limit: int = 2**31,
+        time_limit: float = ONE_DAY,
         threads: int | None = None,
+        **options: Any,
     ) -> None:
-        self.method = METHODS[choice("method", method, list(METHODS))]
-        name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-        self.dtype = np.dtype(choice("dtype", name, ["float32", "float64"]))
-        self._split = choice("split", split, SPLITS)
-        if memory_limit < 1 or (threads is not None and threads < 1):
-            raise InputError("the memory limit and the number of threads must be positive")
-        self._memory_limit, self._device = int(memory_limit), open_device(device, threads)
+        self.method = ALIASES.get(choice("method", method, [*METHODS, *ALIASES]), method)
+        self._method, self._split = METHODS[self.method], choice("split", split, SPLITS)
+        if split != SPLITS[0] and not self._method.takes_split:
+            raise InputError(f"{method} does not take the option 'split': it has no order of parts")
+        self._options = self._method.settle(options) | {"groups": groups}
+        self._time_limit = check_time_limit(time_limit)
+        self._machine = open_machine(device, dtype, memory_limit, threads)
+        self.dtype = self._machine.dtype
         self._bound = bound = BoundModel(model, background, layout, output, fixed)
+        self._layer = [layer] if isinstance(layer, str) else list(layer or ())
+        if self._layer:
+            check_layer(bound.model, self._layer)
         self._lock = threading.RLock()
-        self._engines: Callable[..., dict[np.dtype[Any], Engine]]
-        self._engines = lru_cache(SHAPES_KEPT)(lambda examples, known: {})
+        self._by_dtype = lru_cache(SHAPES_KEPT)(lambda *shapes: dict[np.dtype[Any], Compiled]())
         if bound.background or declared_examples(bound.model, guess=False):
-            self._engine(bound.examples(bound.background), bound.known, self.dtype)
+            self._compiled(bound.examples(bound.background), bound.known, self.dtype)
 
     @property
     def device(self) -> str:
         """The device that was taken, such as "cpu" or "cuda:0"."""
-        return self._device.name
+        return self._machine.device.name
 
     @property
     def input_names(self) -> list[str]:
         return list(self._bound.input_names)
 
-    def _settings(self, dtype: np.dtype[Any]) -> Settings:
-        return Settings(self.method, self._split, float(np.finfo(dtype).eps))
-
-    def _engine(
+    def _compiled(
         self, examples: Mapping[str, Example], known: tuple[Layout, ...], dtype: np.dtype[Any]
-    ) -> Engine:
-        with self._lock, self._device.active():
-            engines = self._engines(tuple(examples.items()), known)
-            if dtype not in engines:
-                network = self._bound.network(examples, known)
-                references, settings = self._bound.references(network), self._settings(dtype)
-                engines[dtype] = Engine(
-                    network, references, settings, self._device, dtype, self._memory_limit
+    ) -> Compiled:
+        bound = self._bound
+        with self._lock, self._machine.device.active():
+            kept = self._by_dtype(tuple(examples.items()), known)
+            if dtype not in kept:
+                network = bound.network(examples, known)
+                job = Job(
+                    network,
+                    bound.references(network),
+                    Settings(self._method.rules, self._split, float(np.finfo(dtype).eps)),
+                    dataclasses.replace(self._machine, dtype=dtype),
+                    self._options,
                 )
-            return engines[dtype]
+                kept[dtype] = compile_method(self._method, job, bound.model, self._layer)
+            return kept[dtype]
 
     def probe(self) -> dict[str, Array]:
         """One seeded random sample, for a dry run."""
@@ -110,10 +135,11 @@ class Explainer:
     def multiplier_graph(self) -> str:
         """The backward graph, a line for each node."""
         bound = self._bound
-        engine = self._engine(bound.examples(bound.background), bound.known, self.dtype)
-        return format_graph(
-            dict(zip(engine.network.explained, engine.graph.contributions, strict=True))
-        )
+        runner = self._compiled(bound.examples(bound.background), bound.known, self.dtype).runner
+        if not isinstance(runner, Engine):
+            raise InputError(f"{self.method} only runs the model, so it has no multiplier graph")
+        named = zip(runner.network.explained, runner.graph.contributions, strict=False)
+        return format_graph(dict(named))
 
     def __call__(
         self,
@@ -124,25 +150,34 @@ class Explainer:
         """Explains each sample. `progress(done, total)` counts sample-reference pairs."""
         samples, known = self._bound.samples(inputs, "input")
         samples.rows(self.input_names, self.input_names, "input")
-        engine = self._engine(samples.examples, known, self.dtype)
-        network = engine.network
+        compiled = self._compiled(samples.examples, known, self.dtype)
+        network, runner = compiled.whole.network, compiled.runner
         rows = samples.rows([*network.explained, *network.fixed], list(network.fixed), "input")
         count = len(rows[0])
-        chosen = resolve_targets(targets, count, network.output_shape, engine.is_complex)
-        counter = Progress(count * len(engine.background[0]), progress)
+        chosen = resolve_targets(targets, count, runner.network.output_shape, runner.is_complex)
+        self._check_cost(compiled, count, chosen.indices.shape[1] if chosen else 1)
+        counter = Progress(count * len(runner.background[0]), progress)
         blocks = []
-        for span, found in engine.explain(rows, chosen, counter.advance):
-            if (missed := np.flatnonzero(misses(found, self.dtype))).size:
-                exact = self._engine(samples.examples, known, _FLOAT64)
+        for span, found in compiled.explain(rows, chosen, counter.advance):
+            if self._method.sums and (missed := np.flatnonzero(misses(found, self.dtype))).size:
+                exact = self._compiled(samples.examples, known, _FLOAT64)
                 found = self._redone(exact, found, missed, span.start, rows, chosen)
+            for number in span.start + np.flatnonzero(not_finite(found)):
+                raise compiled.diagnose(number, [values[number] for values in rows], sums=False)
             blocks.append(found)
         counter.finish()
-        columns = zip(*[vars(block).values() for block in blocks], strict=True)
-        return self._explanation(network, samples, Attribution(*map(np.concatenate, columns)))
+        return assemble(compiled, blocks, rows, self.device)
+
+    def _check_cost(self, compiled: Compiled, samples: int, targets: int) -> None:
+        runner = compiled.runner
+        passes = samples * runner.passes(targets) * (5 if self._options.get("polar") else 1)
+        has_players = isinstance(runner, Game) and runner.plan.by_group
+        cheaper = cheaper_options(self._options, len(runner.background[0]), has_players)
+        check_cost(self.method, runner.forward, passes, self._time_limit, cheaper)
 
     def _redone(
         self,
-        exact: Engine,
+        exact: Compiled,
         found: Attribution,
         missed: Array,
         first: int,
@@ -150,44 +185,13 @@ class Explainer:
         targets: Targets | None,
     ) -> Attribution:
         """The block, with the samples that missed their sums done again in float64."""
-        numbers, arrays = first + missed, {name: a.copy() for name, a in vars(found).items()}
+        numbers, arrays = first + missed, {name: a.copy() for name, a in found.arrays().items()}
         again = [values[numbers] for values in rows]
         for span, better in exact.explain(
-            again, targets and targets.of_samples(numbers), lambda _: None
+            again, targets and targets.of_samples(numbers), unreported
         ):
             for number in numbers[span][misses(better, self.dtype)]:
-                sample = [values[number] for values in rows]
-                raise diagnose(
-                    exact.network, number, sample, exact.background, self._settings(_FLOAT64)
-                )
-            for name, values in vars(better).items():
+                raise exact.diagnose(number, [values[number] for values in rows], sums=True)
+            for name, values in better.arrays().items():
                 arrays[name][missed[span]] = values
-        return dataclasses.replace(found, **arrays)
-
-    def _explanation(self, network: Network, samples: Samples, found: Attribution) -> Explanation:
-        ends = itertools.accumulate(node.size for node in network.explained.values())
-        parts = {
-            name: found.contributions[..., end - node.size : end].reshape(
-                *found.targets.shape, *network.examples[name].shape
-            )
-            for (name, node), end in zip(network.explained.items(), ends, strict=True)
-        }
-        data = {name: samples.arrays[name].astype(self.dtype) for name in network.explained}
-        return Explanation(
-            values=_targets_last(by_feature(parts, network.layouts, operator.add)),
-            parts=_targets_last(parts),
-            outputs=found.outputs,
-            base_values=found.base_values,
-            targets=found.targets,
-            residual=residual(found),
-            data=by_feature(data, network.layouts, lambda real, imaginary: real + 1j * imaginary),
-            predictions=found.predictions,
-            method=self.method,
-            device=self.device,
-        )
-
-
-def _targets_last(arrays: Any) -> Any:
-    if isinstance(arrays, dict):
-        return {name: _targets_last(array) for name, array in arrays.items()}
-    return np.moveaxis(arrays, 1, -1).copy()
+        return Attribution(**arrays)

@@ -35,6 +35,13 @@ class Explanation:
         predictions: (samples,), the flat index of each sample's top output.
         method: the attribution method.
         device: where the values were computed, such as "cpu" or "cuda:0".
+
+    These are None unless the method or an option gives them:
+        groups: the number of each feature's group, in the features' shape.
+        group_values: (samples, groups, targets).
+        standard_errors: of a sampled estimate; like `group_values` if any, else like `values`.
+        absorbed: (samples, targets), the relevance that LRP does not bring back to the features.
+        magnitude, phase: like `values`, which they sum to.
     """
 
     values: Arrays
@@ -47,6 +54,12 @@ class Explanation:
     predictions: Array
     method: str
     device: str
+    groups: Arrays | None = None
+    group_values: Array | None = None
+    standard_errors: Arrays | None = None
+    absorbed: Array | None = None
+    magnitude: Arrays | None = None
+    phase: Arrays | None = None
 
     def __repr__(self) -> str:
         values = self.values
@@ -59,15 +72,7 @@ class Explanation:
 
     def save(self, path: StrPath) -> None:
         """Write a .npz file to exactly `path`, atomically."""
-        arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, dict):
-                arrays |= {f"{field.name}/{name}": array for name, array in value.items()}
-            else:
-                arrays[field.name] = value
-        with atomic_write(path) as file:
-            np.savez(file, **arrays)
+        save_fields(self, path)
 
     @classmethod
     def load(cls, path: StrPath) -> Explanation:
@@ -81,7 +86,7 @@ class Explanation:
             else:
                 stored[key] = str(array) if array.dtype.kind == "U" else array
         stored |= dicts
-        names = [field.name for field in fields(cls)]
+        names = [f.name for f in fields(cls) if f.default is not None or f.name in stored]
         if missing := [name for name in names if name not in stored]:
             raise InputError(f"{path} is not a whole result file: it lacks {', '.join(missing)}")
         return cls(**{name: stored[name] for name in names})
@@ -104,6 +109,19 @@ class Explanation:
         if path is not None:
             save(figure, path)
         return figure
+
+
+def save_fields(result: Any, path: StrPath) -> None:
+    """Write the fields of a dataclass that are not None. A dict gives an array for each name."""
+    arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    for field in fields(result):
+        value = getattr(result, field.name)
+        if isinstance(value, dict):
+            arrays |= {f"{field.name}/{name}": array for name, array in value.items()}
+        elif value is not None:
+            arrays[field.name] = value
+    with atomic_write(path) as file:
+        np.savez(file, **arrays)
 
 
 def by_input(arrays: Arrays) -> dict[str, Array]:

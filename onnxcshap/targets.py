@@ -51,6 +51,10 @@ class Targets:
     def of_samples(self, chosen: slice | Array) -> Targets:
         return Targets(self.indices[chosen], self.weights)
 
+    def of_columns(self, chosen: slice) -> Targets:
+        weights = None if self.weights is None else self.weights[chosen]
+        return Targets(self.indices[:, chosen], weights)
+
     def pick(self, outputs: Array) -> Array:
         """Each target's value, from outputs of shape (samples, outputs) or (outputs,)."""
         rows = np.broadcast_to(outputs, (len(self.indices), outputs.shape[-1]))

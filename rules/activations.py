@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnxcshap.graph.derivative import derivatives
 from onnxcshap.graph.formula import finite_or_zero, maximum, where
@@ -19,7 +19,7 @@ def relu(site: Site) -> list[Node]:
     return [where(rise > 0, rise / (abs(x) + abs(r)), 0) * dx]
 
 
-def _secants(
+def secants(
     site: Site,
     part: int,
     start: Sequence[Node],
@@ -49,7 +49,8 @@ def _secants(
     return slopes
 
 
-def _along(site: Site, orders: Sequence[Sequence[int]]) -> list[Node]:
+def values_on_the_way(site: Site) -> Callable[[Sequence[Node]], list[Node]]:
+    """The step as a function of any point between r and x."""
     g = site.step.body
     at_x, at_r = g(*site.x), g(*site.r)
 
@@ -60,10 +61,15 @@ def _along(site: Site, orders: Sequence[Sequence[int]]) -> list[Node]:
         halfway = zip(g(*point), at_x, at_r, strict=True)
         return [where(value.is_finite(), value, (a + b) * 0.5) for value, a, b in halfway]
 
-    slopes = [[ZERO] * len(site.dx) for _ in g.outputs]
+    return values
+
+
+def _along(site: Site, orders: Sequence[Sequence[int]]) -> list[Node]:
+    values = values_on_the_way(site)
+    slopes = [[ZERO] * len(site.dx) for _ in site.fx]
     for order in orders:
         for part, start, end in legs(site.x, site.r, order):
-            along_leg = _secants(site, part, start, end, (values(start), values(end)))
+            along_leg = secants(site, part, start, end, (values(start), values(end)))
             for row, slope in zip(slopes, along_leg, strict=True):
                 row[part] += slope / len(orders)
     return [total(slope * dx for slope, dx in zip(row, site.dx, strict=True)) for row in slopes]

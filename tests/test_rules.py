@@ -1,5 +1,6 @@
-"""Every rule in the registry: differences sum, the transpose is the adjoint, and the multiplier
-tends to the gradient. All in float64, on the graph's NumPy evaluator."""
+"""The rules of single steps: differences sum, the transpose is the adjoint, and the multiplier
+tends to the gradient. All in float64, on the graph's NumPy evaluator. The rules that weigh a whole
+layer, and LRP's, are tested in test_methods.py and test_method_peers.py."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -203,6 +204,7 @@ def assert_close(found, expected, tolerance):
     [
         pytest.param(method, example, id=f"{method}-{rule}-{example and example.name}")
         for method, rule in RULES
+        if method in ("deepcshap", "deeplift") and rule != "reveal-cancel"
         for example in EXAMPLES.get(rule, [None])
     ],
 )
@@ -225,6 +227,22 @@ def test_rule(method, example, split):
         for distance, tolerance in ((1e-7, 1e-4), (1e-12, 2e-6), (0, 2e-6)):
             slopes = linear_map.forwards(x, moved(x, away, distance), v)
             assert_close(slopes, [each / 2e-6 for each in rise], tolerance)
+
+
+@pytest.mark.parametrize(
+    "example",
+    [example for examples in EXAMPLES.values() for example in examples if example.smooth],
+    ids=lambda example: f"{example.rule}-{example.name}",
+)
+def test_gradient_rule(example):
+    rng, linear_map = np.random.default_rng(0), LinearMap(example, "gradient", SPLITS[0])
+    x = example.points(rng)
+    v = [rng.normal(size=a.shape) for a in x]
+    w = [rng.normal(size=(PAIRS, node.size)) for node in example.outputs]
+    rise = moved(example(moved(x, v, 1e-6)), example(moved(x, v, -1e-6)), -1)
+    forwards = linear_map.forwards(x, x, v)
+    assert_close(forwards, [each / 2e-6 for each in rise], 2e-6)
+    assert_close([inner(forwards, w)], [inner(v, linear_map.backwards(x, x, w))], 1e-11)
 
 
 @pytest.mark.parametrize("split", SPLITS)

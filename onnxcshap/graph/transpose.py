@@ -96,6 +96,9 @@ def _shares(node: Node, g: Node, linear_nodes: Container[Node]) -> Iterator[tupl
                 yield arg, (_scatter_add(g, reads, node.attr.index.dense(), arg.size), None)
             case "linear":
                 yield arg, (linear(g, node.attr.transposed), None)
+            case "guide":
+                passes = (g > 0) & (take(g, node.attr) > 0) if node.attr else g > 0
+                yield arg, (where(passes, g, 0), None)
             case "call":
                 yield arg, (node.attr.transpose(sized(g, node.size), args, i), None)
             case _:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,17 +14,17 @@ from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node, ancestors, variable
 from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.graph.routines import Lookup
-from onnxcshap.methods.engine import Attribution
 from onnxcshap.methods.linearise import linearise, recomputed
 from onnxcshap.methods.registry import Settings
+from onnxcshap.methods.runner import Attribution, Runner
 from onnxcshap.network import Network
 
 _OF_THE_DIFFERENCE = {4: 5e-5, 8: 1e-8}  # by the bytes of the number type
 _ROUNDINGS = 32  # of the output's scale
 
 
-def residual(found: Attribution) -> Array:
-    sums = found.contributions.sum(-1, found.outputs.dtype)
+def residual(found: Attribution, contributions: Array) -> Array:
+    sums = contributions.sum(-1, found.outputs.dtype)
     return np.asarray(sums - (found.outputs - found.base_values))
 
 
@@ -37,7 +38,7 @@ def misses(found: Attribution, dtype: np.dtype[Any]) -> Array:
         terms = np.minimum(abs(found.contributions).sum(-1), found.largest)
         rounding = _ROUNDINGS * np.finfo(dtype).eps * np.maximum(found.scale, terms)
         allowed = _OF_THE_DIFFERENCE[dtype.itemsize] * abs(found.outputs - found.base_values)
-        error = abs(residual(found))
+        error = abs(residual(found, found.contributions))
         holds = np.isfinite(error) & (error <= allowed + np.fmax(rounding, np.finfo(dtype).tiny))
     return np.asarray(~holds.all(1))
 
@@ -102,30 +103,38 @@ def _first_loss(
     return None
 
 
-def diagnose(
-    network: Network,
-    number: int,
-    sample: Sequence[Array],
-    background: Sequence[Array],
-    settings: Settings,
-) -> OnnxCShapError:
-    """The error for a sample that misses in float64 too."""
+def not_finite(found: Attribution) -> Array:
+    """For each sample, whether any of its results is NaN or infinite."""
+    flat = [array.reshape(len(array), -1) for array in (found.outputs, found.base_values)]
+    for array in (found.contributions, found.errors, found.magnitude):
+        flat += [] if array is None else [array.reshape(len(array), -1)]
+    return np.asarray(~np.all([np.isfinite(array).all(1) for array in flat], 0))
+
+
+def diagnose(runner: Runner, number: int, sample: Sequence[Array], sums: bool) -> OnnxCShapError:
+    """The error for a sample whose results are not finite, or miss a sum that should hold."""
+    network, background = runner.network, runner.background
     inputs = [*network.explained.values(), *network.fixed.values()]
-    x = {node: row.astype(np.float64)[None] for node, row in zip(inputs, sample, strict=True)}
-    references = [
-        x
-        | {
-            node: rows[i : i + 1].astype(np.float64)
-            for node, rows in zip(inputs, background, strict=False)
-        }
-        for i in range(len(background[0]))
-    ]
+
+    def point(rows: Sequence[Array]) -> dict[Node, Array]:
+        given = [*rows, *sample[len(rows) :]]
+        return {n: row.astype(np.float64)[None] for n, row in zip(inputs, given, strict=True)}
+
+    x, references = point(sample), [point(rows) for rows in zip(*background, strict=True)]
     (output,) = inline_steps([network.output])
-    for i, point in enumerate([x, *references], -1):
-        role, which = ("sample", number) if i < 0 else ("reference", i)
-        if error := not_finite_error(output, point, role, which):
-            return error
-    losses = (_first_loss(network, x, r, settings) for r in references)
+    points = itertools.chain(
+        [(x, "sample", number)],
+        [(r, "reference", i) for i, r in enumerate(references)],
+        ((point(p), "a mix of a reference and sample", number) for p in runner.suspects(sample)),
+    )
+    if error := next(filter(None, (not_finite_error(output, *each) for each in points)), None):
+        return error
+    if not sums:
+        return InputError(
+            f"the results of sample {number} are not finite: they overflow {runner.dtype}"
+            + "; set the dtype to float64" * (runner.dtype != np.float64)
+        )
+    losses = (_first_loss(network, x, r, runner.job.settings) for r in references)
     lost = next(filter(None, losses), None)
     cause = (
         f"the sum is first lost at {lost.origin}"

@@ -8,7 +8,7 @@ from onnxcshap.errors import UnsupportedError
 from onnxcshap.graph.node import ZERO, Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import Function, Scan, linear, rebuild, results, substitute
 from onnxcshap.methods.linearity import checked
-from onnxcshap.methods.registry import RULES, Settings, Site
+from onnxcshap.methods.registry import Settings, Site, find_rule
 
 # A forward node's value at the sample, or at the reference.
 Lookup = Callable[[Node], Node]
@@ -41,7 +41,7 @@ def _scan(node: Node, dx: Sequence[Node], at: Sequence[Lookup], settings: Settin
 
 
 def _step(node: Node, dx: Sequence[Node], at: Sequence[Lookup], settings: Settings) -> list[Node]:
-    rule = RULES.get((settings.method, node.attr.rule))
+    rule = find_rule(settings.method, node.attr.rule)
     if rule is None:
         raise UnsupportedError(f"{node.origin}: {settings.method} has no rule {node.attr.rule!r}")
     x, r = ([side(arg) for arg in node.args] for side in at)

@@ -20,6 +20,7 @@ def _fault(node: Node, moving: Container[Node]) -> str | None:
             "take",
             "pack",
             "linear",
+            "guide",
             "scan",
             "result",
         )

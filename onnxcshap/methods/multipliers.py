@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxcshap.graph.formula import where
@@ -10,7 +10,7 @@ from onnxcshap.graph.node import ZERO, Axes, Node, ancestors, variable
 from onnxcshap.graph.primitives import inline_steps, sized, take
 from onnxcshap.graph.sinking import sink_takes
 from onnxcshap.graph.transpose import transpose
-from onnxcshap.methods.linearise import linearise
+from onnxcshap.methods.linearise import Lookup, linearise
 from onnxcshap.methods.registry import Settings
 
 
@@ -38,22 +38,48 @@ class Side:
 class MultiplierGraph:
     """The forward pass saves `saved`; the backward pass reads them as `at_x` and `at_r`."""
 
-    saved: Mapping[Node, Node]  # each forward node, and the primitives that compute it
+    saved: Mapping[
+        Node, Node
+    ]  # each forward node, the output first, and the primitives that compute it
     at_x: Mapping[Node, Node]
     at_r: Mapping[Node, Node]
     seed: Node  # a target's weights over the output
     contributions: Sequence[Node]
 
 
-def multiplier_graph(output: Node, inputs: Sequence[Node], settings: Settings) -> MultiplierGraph:
-    x, r = Side("x", Axes.SAMPLE), Side("r", Axes.REFERENCE)
+def multipliers(
+    output: Node, inputs: Sequence[Node], x: Lookup, r: Lookup, settings: Settings
+) -> tuple[Node, list[Node]]:
+    """A target's weights over the output, and each input's multipliers for that target."""
     differences = {node: variable("difference", node.size) for node in inputs}
     change = linearise([output], differences, x, r, settings).get(output, ZERO)
     seed = variable("target", output.size, Axes.SAMPLE | Axes.TARGET)
-    multipliers = transpose(sink_takes(inline_steps([change])), [seed], list(differences.values()))
+    return seed, transpose(sink_takes(inline_steps([change])), [seed], list(differences.values()))
+
+
+def times_difference(multiplier: Node, x: Node, r: Node) -> Node:
+    return where(x.equals(r), 0, multiplier * (x - r))
+
+
+def times_input(multiplier: Node, x: Node, r: Node) -> Node:
+    return where(x.equals(0), 0, multiplier * x)
+
+
+def alone(multiplier: Node, x: Node, r: Node) -> Node:
+    return multiplier
+
+
+def multiplier_graph(
+    output: Node,
+    inputs: Sequence[Node],
+    settings: Settings,
+    contribution: Callable[[Node, Node, Node], Node] = times_difference,
+) -> MultiplierGraph:
+    x, r = Side("x", Axes.SAMPLE), Side("r", Axes.REFERENCE)
+    seed, found = multipliers(output, inputs, x, r, settings)
     contributions = [
-        sized(where(x(node).equals(r(node)), 0, multiplier * (x(node) - r(node))), node.size)
-        for node, multiplier in zip(inputs, multipliers, strict=True)
+        sized(contribution(multiplier, x(node), r(node)), node.size)
+        for node, multiplier in zip(inputs, found, strict=True)
     ]
     used = set(ancestors(contributions))
     at_x, at_r = ({n: v for n, v in side.saved.items() if v in used} for side in (x, r))

@@ -9,13 +9,12 @@ from typing import TypeVar
 from onnxcshap.graph.node import ZERO, Node
 from onnxcshap.graph.primitives import Step
 
-METHODS = {"deepcshap": "deepcshap", "deep-shap": "deepcshap"}
 SPLITS = ("real-first", "symmetric")
 
 
 @dataclass(frozen=True)
 class Settings:
-    method: str
+    method: str  # the set of rules
     split: str
     epsilon: float  # of the number type
 
@@ -55,6 +54,14 @@ Rule = Callable[[Site], Sequence[Node]]
 R = TypeVar("R", bound=Rule)
 
 RULES: dict[tuple[str, str], Rule] = {}
+ANY_STEP = "*"  # an elementwise step that has no rule under its own name
+_FALLS_BACK_ON = {"deeplift": "deepcshap", "lrp": "gradient"}
+
+
+def find_rule(method: str, step: str) -> Rule | None:
+    sets = method, _FALLS_BACK_ON.get(method, method)
+    keys = [(each, name) for name in (step, ANY_STEP) for each in sets]
+    return next((RULES[key] for key in keys if key in RULES), None)
 
 
 def rule(*steps: str, method: str = "deepcshap") -> Callable[[R], R]:

@@ -1,0 +1,131 @@
+"""Makes steps of the affine parts of a graph, for methods whose rules weigh a layer's terms.
+
+A layer is a convolution or a matrix product with the scales, shifts, sums and views that follow
+it, or else such a run of operations alone. So batch norms fold in, and a shortcut is a term.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnxcshap.graph.node import Node, ancestors, originating_in
+from onnxcshap.graph.primitives import Function, Step, rebuild, rewrite, substitute
+
+_VIEWS = ("take", "pack")
+
+
+@dataclass(frozen=True)
+class Affine:
+    """The detail of such a step. The first `moving` parameters of `maps` carry differences."""
+
+    maps: Function
+    moving: int
+    has_weights: bool
+    never_negative: Sequence[bool]
+    options: Mapping[str, float] = field(default_factory=dict)
+    feeds: Step | None = None  # the activation whose arguments the maps give
+
+
+def _never_negative(node: Node) -> bool:
+    if node.op in _VIEWS:
+        return all(map(_never_negative, node.args))
+    step = node.args[0] if node.op == "result" else node
+    if step.op == "step" and step.attr.rule == "selection":
+        return _never_negative(step.args[node.attr])
+    return step.op == "step" and step.attr.rule == "relu"
+
+
+class _Finder:
+    def __init__(self, inputs: Collection[Node]) -> None:
+        self._moves = dict.fromkeys(inputs, True)
+
+    def moves(self, node: Node) -> bool:
+        for part in ancestors([node], self._moves.__contains__):
+            if part not in self._moves:
+                self._moves[part] = any(self._moves[arg] for arg in part.args)
+        return self._moves[node]
+
+    def is_affine(self, node: Node) -> bool:
+        kinds = (*_VIEWS, "linear", "reduce")
+        return (node.is_elementwise or node.op in kinds) and self.moves(node)
+
+    def layers(self, outputs: Sequence[Node]) -> list[Node]:
+        """The convolutions and matrix products that the outputs are sums of."""
+        run = ancestors(outputs, lambda node: node.op == "linear" or not self.is_affine(node))
+        return [node for node in run if node.op == "linear" and self.moves(node)]
+
+    def affine(self, outputs: Sequence[Node]) -> tuple[Affine, list[Node]]:
+        """The outputs as maps of the values where their layer begins, and those values."""
+        starts = {layer.args[0] for layer in self.layers(outputs)}
+
+        def is_leaf(node: Node) -> bool:
+            return node in starts or not self.is_affine(node)
+
+        leaves = [node for node in ancestors(outputs, is_leaf) if is_leaf(node) and node.size]
+        leaves.sort(key=lambda node: not self.moves(node))
+        maps = Function.traced(
+            lambda *params: substitute(outputs, dict(zip(leaves, params, strict=True))),
+            [leaf.size for leaf in leaves],
+        )
+        moving = [leaf for leaf in leaves if self.moves(leaf)]
+        return Affine(maps, len(moving), bool(starts), list(map(_never_negative, moving))), leaves
+
+    def scan(self, node: Node, args: list[Node], run: Callable[..., list[Node]]) -> Node:
+        """The scan, with a pass run on its body."""
+        body, carries = node.attr.body, node.attr.carries
+        moving = [p for i, p in enumerate(body.params) if i < carries or self.moves(args[i])]
+        inner = node.attr.with_outputs(run(body.outputs, moving))
+        return Node("scan", rebuild(node, args).args, 0, inner)
+
+
+def layers_as_steps(
+    outputs: Sequence[Node], inputs: Collection[Node], rule: str, options: Mapping[str, float]
+) -> list[Node]:
+    """The graph, with each layer as a step of this rule."""
+    finder, steps = _Finder(inputs), dict[Node, Node]()
+
+    def closed(node: Node) -> Node:
+        if not finder.is_affine(node):
+            return node
+        if node.op in _VIEWS:
+            return rebuild(node, list(map(closed, node.args)))
+        if node not in steps:
+            affine, leaves = finder.affine([node])
+            step = Step(rule, affine.maps, (node.size,), replace(affine, options=options))
+            with originating_in(node.origin):
+                (steps[node],) = step(*leaves)
+        return steps[node]
+
+    def change(node: Node, args: list[Node]) -> Node:
+        if node.op in ("linear", "call", "step", "scan") or (
+            node.op == "reduce" and finder.layers(args)
+        ):
+            args = list(map(closed, args))
+        if node.op == "scan":
+            return finder.scan(node, args, lambda *body: layers_as_steps(*body, rule, options))
+        return rebuild(node, args)
+
+    return list(map(closed, rewrite(outputs, change)))
+
+
+def activations_with_their_terms(outputs: Sequence[Node], inputs: Collection[Node]) -> list[Node]:
+    """The graph, with each activation also given the values where the layer before it begins."""
+    finder = _Finder(inputs)
+
+    def change(node: Node, args: list[Node]) -> Node:
+        if node.op == "scan":
+            return finder.scan(node, args, activations_with_their_terms)
+        if node.op != "step" or node.attr.rule not in ("relu", "activation"):
+            return rebuild(node, args)
+        if all(part.op in _VIEWS or not finder.is_affine(part) for part in _run_behind(args)):
+            return rebuild(node, args)
+        affine, leaves = finder.affine(args)
+        body = Function((*node.attr.body.params, *affine.maps.params), node.attr.body.outputs)
+        step = Step("reveal-cancel", body, node.attr.sizes, replace(affine, feeds=node.attr))
+        return Node("step", [*args, *leaves], 0, step)
+
+    def _run_behind(args: Sequence[Node]) -> list[Node]:
+        return ancestors(args, lambda part: part.op not in _VIEWS)
+
+    return rewrite(outputs, change)

@@ -1,0 +1,156 @@
+"""The compiled forward pass, which every method runs."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.graph.index import Array
+from onnxcshap.graph.node import Axes, Node, ancestors
+from onnxcshap.graph.primitives import inline_steps
+from onnxcshap.graph.sinking import sink_takes
+from onnxcshap.runtime.device import Device
+from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place, aligned
+from onnxcshap.runtime.program import Program, Scratch
+from onnxcshap.runtime.tiling import Tiler, even_slices
+from onnxcshap.structure.merging import merge_layers
+
+_EXAMPLES_IN_A_BLOCK = 4096
+_SECONDS_TO_TIME = 0.05
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where work runs, in which number type, and in how many bytes."""
+
+    device: Device
+    dtype: np.dtype[Any]
+    memory_limit: int
+
+
+def length(span: slice) -> int:
+    return int(span.stop - span.start)
+
+
+def as_complex(halves: Array) -> Array:
+    real, imaginary = np.split(halves, 2, axis=-1)
+    return np.asarray(real + 1j * imaginary)
+
+
+def output_alone(output: Node, dtype: np.dtype[Any]) -> dict[Node, Node]:
+    """What a forward pass saves if no rule will read it."""
+    (merged,) = merge_layers([output], dtype)
+    return {merged: sink_takes(inline_steps([merged]))[0]}
+
+
+def _work(outputs: Sequence[Node]) -> int:
+    """Roughly, the arithmetic operations of one example."""
+    return sum(
+        node.attr.length * _work(node.attr.body.outputs)
+        if node.op == "scan"
+        else getattr(node.attr, "products", node.size)
+        for node in ancestors(outputs)
+    )
+
+
+class Forward:
+    """Leaves a record for each example: its inputs, and the saved values, the output first."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Node],
+        saved: Mapping[Node, Node],
+        machine: Machine,
+        spare: Sequence[Node] = (),
+    ) -> None:
+        """The records have room for the `spare` values too, which the caller fills in."""
+        self.inputs, self.machine, self._saved = inputs, machine, saved
+        self.device, self.dtype = machine.device, machine.dtype
+        self.scratch = Scratch(self.device, self.dtype)
+        stored = list(dict.fromkeys([*inputs, *saved, *spare]))
+        ends = list(itertools.accumulate((aligned(node.size) for node in stored), initial=0))
+        self.offsets, self.record_size = dict(zip(stored, ends, strict=False)), ends[-1]
+        output = next(iter(saved))
+        self.output_span = slice(self.offsets[output], self.offsets[output] + output.size)
+        self.records_that_fit = machine.memory_limit // (self.record_size * self.dtype.itemsize)
+        places = self.places({node: node for node in stored}, Axes.SAMPLE, 0)
+        outputs = [(value, places[node], node.size) for node, value in saved.items()]
+        self.program = Program({node: places[node] for node in inputs}, outputs, self.scratch)
+        self._tiler = self.tiler(self.program, 1)
+
+    def places(self, nodes: Mapping[Node, Node], axes: Axes, slot: int) -> dict[Node, Place]:
+        """Where another program finds each node's stand-in, in records that it is given."""
+        record = Buffer(self.record_size, axes, FIRST_OPEN + slot)
+        return {stand_in: Place(record, self.offsets[node]) for node, stand_in in nodes.items()}
+
+    def tiler(self, program: Program, extra: int) -> Tiler:
+        """Tiles get a quarter of the memory. Each example needs `extra` numbers of its own."""
+        size = (program.arena_size(Counts()) + extra) * self.dtype.itemsize
+        return Tiler(
+            self.device, size, program.weight_bytes, program.reuse, self.machine.memory_limit // 4
+        )
+
+    def each(self, threads: int, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return self.device.map(work, items) if threads > 1 else [work(item) for item in items]
+
+    def blocks(self, count: int, first: int = 0, share: int = 8) -> Iterator[tuple[slice, Any]]:
+        """Spans of examples, each with room for its records in 1/`share` of the memory."""
+        most = min(self.records_that_fit // share, _EXAMPLES_IN_A_BLOCK)
+        for span in even_slices(count - first, most) if count > first else ():
+            with self.scratch.lend(length(span) * self.record_size) as room:
+                yield slice(first + span.start, first + span.stop), room.reshape(length(span), -1)
+
+    def view(self, records: Any, node: Node) -> Any:
+        return records[:, self.offsets[node] :][:, : node.size]
+
+    def fill(self, records: Any, nodes: Sequence[Node], rows: Sequence[Array]) -> None:
+        for node, values in zip(nodes, rows, strict=True):
+            with np.errstate(over="ignore"):
+                given = self.device.xp.asarray(values.astype(self.dtype, copy=False))
+            self.view(records, node)[...] = given
+
+    def run(self, records: Any) -> Array:
+        """Runs on the inputs in these records. Returns the outputs, in float64."""
+        tiling = self._tiler.tiling(Counts(len(records)))
+
+        def run_tile(tile: slice) -> None:
+            self.program.run(Counts(length(tile)), [records[tile].reshape(-1)], tiling.threads == 1)
+
+        self.each(tiling.threads, run_tile, tiling.samples)
+        return self.device.to_host(records[:, self.output_span]).astype(np.float64)
+
+    def record(self, rows: Sequence[Array], records: Any) -> Array:
+        self.fill(records, self.inputs, rows)
+        return self.run(records)
+
+    def outputs(self, rows: Sequence[Array]) -> Array:
+        """The output for any number of examples. One row of an input serves all."""
+        with self.device.active():
+            return np.concatenate(
+                [
+                    self.record([each[span] if len(each) > 1 else each for each in rows], records)
+                    for span, records in self.blocks(max(map(len, rows)))
+                ]
+            )
+
+    @cached_property
+    def work(self) -> int:
+        return _work(list(self._saved.values()))
+
+    @cached_property
+    def seconds(self) -> float:
+        """The measured time of one example among many."""
+        for count in (4**power for power in range(1, 8)):
+            rows = [np.broadcast_to(np.float32(1), (count, node.size)) for node in self.inputs]
+            self.outputs(rows)  # binds the program to these counts
+            start = time.perf_counter()
+            self.outputs(rows)
+            if (taken := time.perf_counter() - start) > _SECONDS_TO_TIME:
+                break
+        return taken / count

@@ -1,0 +1,161 @@
+"""The plans that fit a linear model to the worths: KernelSHAP and LIME."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from onnxcshap.errors import InputError
+from onnxcshap.graph.index import Array
+from onnxcshap.methods.coalitions import subsets
+from onnxcshap.methods.game import Plan
+
+_PASSES = 2**15  # for a sample, beyond which a coalition meets only some of the references
+_LARGEST_DESIGN = 2**28  # numbers
+_RIDGE = 1e-11  # of the mean eigenvalue; it only keeps a singular fit solvable
+
+
+def _check_size(rows: int, players: int) -> None:
+    if rows * players > _LARGEST_DESIGN:
+        raise InputError(
+            f"a regression of {rows:,} coalitions on {players:,} players needs "
+            f"{rows * players / 2**26:,.0f} GiB; give groups, or fewer samples"
+        )
+
+
+class _LeastSquares:
+    """A weighted fit, solved once for all samples. Of several exact fits it takes the shortest."""
+
+    def __init__(self, design: Array, weights: Array) -> None:
+        self.roots = np.sqrt(weights)[:, None]
+        self.design = design = design * self.roots
+        self.is_tall = len(design) > design.shape[1]
+        gram = design.T @ design if self.is_tall else design @ design.T
+        gram[np.diag_indices_from(gram)] += _RIDGE * gram.trace() / len(gram) or 1
+        self.inverse = (
+            np.linalg.solve(gram, design.T) if self.is_tall else np.linalg.solve(gram, design).T
+        )
+
+    def __call__(self, observed: Array, with_errors: bool) -> tuple[Array, Array | None]:
+        observed = observed * self.roots
+        values = self.inverse @ observed
+        if not (with_errors and self.is_tall):
+            return values, None
+        # Each misfit is scaled to what it would be with its own row left out: the jackknife.
+        misfits = abs(observed - self.design @ values) ** 2
+        return values, np.sqrt(self._influence @ misfits)
+
+    @cached_property
+    def _influence(self) -> Array:
+        slack = np.maximum(1 - np.einsum("ij,ji->i", self.design, self.inverse), 1e-6)
+        return np.asarray(self.inverse**2 / slack)
+
+
+class _Regression(Plan):
+    """If the samples are enough for every coalition, each is run once, on every reference."""
+
+    def __init__(self, players: int, references: int, samples: int, seed: int) -> None:
+        self.players, self.strata, self.seed = players, references, seed
+        self.is_exact = players < 31 and 2**players <= samples
+        self.draws = 2**players if self.is_exact else samples
+        self.turns = references if self.is_exact else min(references, max(1, _PASSES // samples))
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.random.default_rng([self.seed, 1]).permutation(self.strata)
+
+    def _in_turn(self, draws: Array, turns: Array) -> Array:
+        return np.asarray(self._order[(draws * self.turns + turns) % self.strata])
+
+
+class KernelShap(_Regression):
+    """Lundberg and Lee (2017), with each coalition beside its complement, and the sum imposed.
+
+    The coalitions are the pairs, and then the empty and the full one for each reference.
+    """
+
+    def __init__(self, players: int, references: int, samples: int | None, seed: int) -> None:
+        super().__init__(players, references, samples or min(2 * players + 2048, 4096), seed)
+        self.pairs = self.draws // 2 - 1 if self.is_exact else max(1, self.draws // 2)
+        self.ends = references // math.gcd(references, self.turns)  # until the turns repeat
+        self.count = 2 * (self.pairs + self.ends)
+        _check_size(self.pairs, players)
+
+    @cached_property
+    def _halves(self) -> Array:
+        n, rng = self.players, np.random.default_rng(self.seed)
+        if self.is_exact or n == 1:
+            return subsets(np.arange(1, self.pairs + 1), n)
+        chances = 1 / (np.arange(1, n) * np.arange(n - 1, 0, -1))
+        sizes = rng.choice(np.arange(1, n), self.pairs, p=chances / chances.sum())
+        return rng.permuted(np.arange(n) < sizes[:, None], axis=1)
+
+    @cached_property
+    def _fit(self) -> _LeastSquares:
+        n, sizes = self.players, self._halves.sum(1)
+        weights = np.ones(self.pairs)
+        if self.is_exact:
+            weights /= [math.comb(n, size) * size * (n - size) for size in map(int, sizes)]
+        return _LeastSquares(self._halves - sizes[:, None] / n, weights)
+
+    def references(self, coalitions: Array, turns: Array) -> Array:
+        pairs = coalitions // 2
+        return self._in_turn(np.where(pairs < self.pairs, pairs, pairs - self.pairs), turns)
+
+    def members(self, coalitions: Array) -> Array:
+        pairs, is_complement = np.divmod(coalitions, 2)
+        members = np.ones((len(coalitions), self.players), bool)
+        members[pairs < self.pairs] = self._halves[pairs[pairs < self.pairs]]
+        return np.asarray(members ^ is_complement[:, None].astype(bool))
+
+    def solve(self, worths: Array) -> tuple[Array, Array | None]:
+        gaps, wholes = np.split(worths[::2] - worths[1::2], [self.pairs])
+        even = wholes.mean(0, keepdims=True) / self.players
+        if self.players == 1:
+            return even, None
+        lead = self._halves.mean(1, keepdims=True) - 0.5
+        observed = gaps / 2 - lead * wholes[np.arange(self.pairs) % self.ends]
+        departures, errors = self._fit(observed, not self.is_exact)
+        return even + departures - departures.mean(0), errors
+
+
+class Lime(_Regression):
+    """Ribeiro, Singh and Guestrin (2016). Each player is present at even odds, and a coalition
+    weighs exp(−d² / 2·width²), where d is its cosine distance from the full one."""
+
+    def __init__(
+        self, players: int, references: int, samples: int | None, seed: int, width: float
+    ) -> None:
+        super().__init__(players, references, samples or 2048, seed)
+        self.count, self.width = self.draws, width
+        _check_size(self.count, players)
+
+    @cached_property
+    def _coalitions(self) -> Array:
+        if self.is_exact:
+            return subsets(np.arange(self.count), self.players)
+        return np.random.default_rng(self.seed).integers(
+            2, size=(self.count, self.players), dtype=bool
+        )
+
+    @cached_property
+    def _weights(self) -> Array:
+        squares = (1 - np.sqrt(self._coalitions.mean(1))) ** 2
+        weights = np.exp((squares.min() - squares) / (2 * self.width**2))
+        return np.asarray(weights / weights.sum())
+
+    @cached_property
+    def _fit(self) -> _LeastSquares:
+        return _LeastSquares(self._coalitions - self._weights @ self._coalitions, self._weights)
+
+    def references(self, coalitions: Array, turns: Array) -> Array:
+        return self._in_turn(coalitions, turns)
+
+    def members(self, coalitions: Array) -> Array:
+        return np.asarray(self._coalitions[coalitions])
+
+    def solve(self, worths: Array) -> tuple[Array, Array | None]:
+        has_errors = not self.is_exact and self.count > self.players + 1
+        return self._fit(worths - self._weights @ worths, has_errors)

@@ -1,0 +1,188 @@
+"""Each method: which rules, which points, how to average, and whether its sum must hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.errors import InputError
+from onnxcshap.graph.node import Node
+from onnxcshap.methods import coalitions
+from onnxcshap.methods.affine import activations_with_their_terms, layers_as_steps
+from onnxcshap.methods.engine import Engine
+from onnxcshap.methods.game import Game
+from onnxcshap.methods.gradcam import GradCam
+from onnxcshap.methods.guides import with_guides
+from onnxcshap.methods.multipliers import alone, multiplier_graph, times_difference, times_input
+from onnxcshap.methods.options import OPTIONS, check_option
+from onnxcshap.methods.paths import PathEngine, quadrature, random_points
+from onnxcshap.methods.regression import KernelShap, Lime
+from onnxcshap.methods.runner import Job, Runner
+from onnxcshap.structure.merging import merge_layers
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    build: Callable[[Job], Runner]
+    rules: str  # the set of rules, as the registry names it
+    options: Mapping[str, Any] = field(default_factory=dict)  # that it takes, with their defaults
+    sums: bool = False  # whether it promises local accuracy
+    implied: Mapping[str, Any] = field(default_factory=dict)  # options that cannot be changed
+
+    @property
+    def takes_split(self) -> bool:
+        return self.rules in ("deepcshap", "deeplift") and "baseline" not in self.options
+
+    def settle(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """All its options, from those that a user gave. None stands for the default."""
+        given = {name: value for name, value in given.items() if value is not None}
+        for name in given.keys() - self.options.keys():
+            takers = [method.name for method in METHODS.values() if name in method.options]
+            raise InputError(
+                f"{self.name} does not take the option {name!r}; "
+                f"its own are: {', '.join(self.options) or 'none'}"
+                + f". {name!r} is for {', '.join(takers)}"
+                * (name in OPTIONS)
+            )
+        options = {**self.options, **{name: check_option(name, v) for name, v in given.items()}}
+        if "alpha" in options:
+            alpha = given.get("alpha", options["beta"] + 1)
+            if not np.isclose(alpha - 1, given.get("beta", alpha - 1)):
+                raise InputError(f"alpha less beta must be 1, not {alpha - options['beta']:g}")
+            options |= {"alpha": alpha, "beta": alpha - 1}
+        if options.get("polar") and options.get("reduce") == "abs":
+            raise InputError("polar splits a sum of parts, so it cannot go with reduce='abs'")
+        return {**options, **self.implied}
+
+
+def _merged(job: Job, output: Node | None = None) -> Node:
+    return merge_layers([output or job.network.output], job.machine.dtype)[0]
+
+
+def _guided(job: Job, whole_values: bool) -> Node:
+    return _merged(job, with_guides(job.network, whole_values))
+
+
+def _layered(job: Job, rule: str) -> Node:
+    return layers_as_steps([_merged(job)], job.network.explained.values(), rule, job.options)[0]
+
+
+def _revealed(job: Job) -> Node:
+    return activations_with_their_terms([_merged(job)], job.network.explained.values())[0]
+
+
+def _backward(
+    contribution: Callable[[Node, Node, Node], Node],
+    graph: Callable[[Job], Node] = _merged,
+    engine: type[Engine] = Engine,
+) -> Callable[[Job], Runner]:
+    """A method that is one backward pass through this form of the graph."""
+
+    def build(job: Job) -> Runner:
+        inputs = list(job.network.explained.values())
+        return engine(job, multiplier_graph(graph(job), inputs, job.settings, contribution))
+
+    return build
+
+
+def _references(job: Job) -> int:
+    return len(job.background[0])
+
+
+def _integrated_gradients(job: Job) -> Runner:
+    return PathEngine(job, quadrature(_references(job), job.options["steps"]))
+
+
+def _expected_gradients(job: Job) -> Runner:
+    samples, seed = job.options["samples"], job.options["seed"]
+    return PathEngine(job, random_points(_references(job), samples, seed))
+
+
+def _occlusion(job: Job) -> Runner:
+    players = job.features.groups
+    return Game(job, coalitions.Occlusion(np.arange(players)[:, None], players, _references(job)))
+
+
+def _patch_occlusion(job: Job) -> Runner:
+    patch, stride = job.options["patch"], job.options["stride"]
+    return Game(job, coalitions.PatchOcclusion(job.features, patch, stride, _references(job)))
+
+
+def _draws(job: Job) -> tuple[int, int, int | None, int]:
+    return job.features.groups, _references(job), job.options["samples"], job.options["seed"]
+
+
+def _shapley(job: Job) -> Runner:
+    if job.options["samples"] is None and job.features.groups <= coalitions.EXACT_PLAYERS:
+        return Game(job, coalitions.AllCoalitions(job.features.groups, _references(job)))
+    return Game(job, coalitions.Permutations(*_draws(job)))
+
+
+def _kernel_shap(job: Job) -> Runner:
+    return Game(job, KernelShap(*_draws(job)))
+
+
+def _lime(job: Job) -> Runner:
+    return Game(job, Lime(*_draws(job), job.options["kernel_width"]))
+
+
+def _relevance(rule: str) -> Callable[[Job], Runner]:
+    return _backward(times_input, partial(_layered, rule=rule))
+
+
+_REDUCE, _POLAR, _MEAN = {"reduce": "sum"}, {"polar": False}, {"baseline": "mean"}
+_BASELINE: dict[str, Any] = {"baseline": "each", **_POLAR}
+_SAMPLED = {"samples": None, "seed": 0, **_BASELINE}
+_MULTIPLY = _backward(times_difference)
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("deepcshap", _MULTIPLY, "deepcshap", _POLAR, sums=True),
+        Method("gradient", _backward(alone), "gradient", _REDUCE),
+        Method("gradient-x-input", _backward(times_input), "gradient", _REDUCE),
+        Method(
+            "integrated-gradients",
+            _integrated_gradients,
+            "gradient",
+            {"steps": 50, **_REDUCE, **_BASELINE},
+        ),
+        Method(
+            "expected-gradients",
+            _expected_gradients,
+            "gradient",
+            {"samples": 256, "seed": 0, **_REDUCE, **_POLAR},
+        ),
+        Method(
+            "guided-z", _backward(alone, partial(_guided, whole_values=True)), "gradient", _REDUCE
+        ),
+        Method(
+            "guided-c", _backward(alone, partial(_guided, whole_values=False)), "gradient", _REDUCE
+        ),
+        Method("deeplift", _MULTIPLY, "deeplift", _POLAR, sums=True, implied=_MEAN),
+        Method("expected-deeplift", _MULTIPLY, "deeplift", _POLAR, sums=True),
+        Method(
+            "reveal-cancel", _backward(times_difference, _revealed), "deeplift", _POLAR, sums=True
+        ),
+        Method("lrp-epsilon", _relevance("epsilon"), "lrp", {"epsilon": 1e-6}),
+        Method("lrp-alpha-beta", _relevance("alpha-beta"), "lrp", {"alpha": 2, "beta": 1}),
+        Method("deep-taylor", _relevance("z-plus"), "lrp", implied={"alpha": 1, "beta": 0}),
+        Method("gradcam", _backward(alone, engine=GradCam), "gradient"),
+        Method("occlusion", _occlusion, "deepcshap", _BASELINE),
+        Method(
+            "occlusion-patch",
+            _patch_occlusion,
+            "deepcshap",
+            {"patch": None, "stride": None, **_BASELINE},
+        ),
+        Method("shapley", _shapley, "deepcshap", _SAMPLED, sums=True),
+        Method("kernel-shap", _kernel_shap, "deepcshap", _SAMPLED, sums=True),
+        Method("lime", _lime, "deepcshap", {"kernel_width": 0.25, **_SAMPLED}),
+    )
+}
+ALIASES = {"deep-shap": "deepcshap"}
