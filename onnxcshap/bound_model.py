@@ -41,7 +41,7 @@ class BoundModel:
 
     def __init__(
         self,
-        model: ModelSource,
+        model: ModelSource | Model,
         background: Any,
         layout: str | None,
         output: str | None,

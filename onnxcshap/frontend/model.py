@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Hashable, MutableMapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx
@@ -38,6 +40,10 @@ class Model:
     opsets: dict[str, int]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    # What `analyse` has made of this model, for as long as something else holds it.
+    analysed: MutableMapping[Hashable, Any] = field(
+        default_factory=WeakValueDictionary, init=False, repr=False, compare=False
+    )
 
 
 def _read(source: ModelSource) -> onnx.ModelProto:
@@ -116,8 +122,10 @@ def quietly() -> AbstractContextManager[None]:
     return silence
 
 
-def load_model(source: ModelSource, output: str | None = None) -> Model:
+def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
     """The graph in running order. Its outputs are `output` alone, or else the file's."""
+    if isinstance(source, Model):
+        return source
     proto = _read(source)
     name = "the model" if isinstance(source, onnx.ModelProto) else os.fspath(source)
     if not proto.graph.output or not proto.opset_import:

@@ -149,6 +149,8 @@ def _normalisation_up_to(last: Block) -> list[Block]:
     inside: list[Block] = []
     frontier, found = {last}, []
     while (block := max(frontier, key=lambda b: b.place)).kind in _IN_A_NORMALISATION:
+        if block in inside:  # one operator's nodes, on both sides of another block
+            return []
         inside.append(block)
         frontier = (frontier - {block}) | block.sources
         if len(frontier) == 1:

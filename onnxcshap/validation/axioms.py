@@ -12,7 +12,7 @@ from onnxcshap.graph.index import Array
 from onnxcshap.labels import counted
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
-from onnxcshap.validation.precision import distances
+from onnxcshap.validation.precision import Limits, distances
 from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject, stacked
 
@@ -30,11 +30,11 @@ def _local_accuracy(subject: Subject, explanation: Explanation) -> Finding:
         found, explanation.targets, explanation.outputs, strict=True
     ):
         values[targets] = outputs
-    gap = max(distances(found, wanted))
+    gaps = distances(found, wanted)
     figures = {"local_accuracy_error": error, "average_output": size}
     evidence = f"local accuracy error {error:.2g}, at an average |output| of {size:.4g}"
-    if gap > subject.precision.inner:
-        evidence += f", but the output that is explained is {gap:.2g} from the model's"
+    if not Limits.of(subject.precision.inner, None).admit(gaps):
+        evidence += f", but the output that is explained is {max(gaps):.2g} from the model's"
         nodes = subject.wiring.labels(subject.output_names[:1])
         return Finding(Status.FAIL, evidence, nodes, _ADVICE, figures)
     return Finding(Status.PASS, evidence, figures=figures)

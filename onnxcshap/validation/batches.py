@@ -104,7 +104,7 @@ def check_batches(subject: Subject) -> Iterator[Finding]:
         mixing = _first_to_mix(subject, size, FLOAT32.output / 10)
         nodes = subject.wiring.labels(mixing)
         evidence = f"in a batch of {size}, the other samples change a sample's output by {gap:.2g}"
-        if any("DynamicQuantize" in node for node in nodes) and gap <= subject.precision.output:
+        if any("DynamicQuantize" in node for node in nodes) and gap <= subject.precision.inner:
             evidence += ", as dynamic quantisation takes one scale for the whole batch"
             yield Finding(Status.INFO, evidence, nodes, "quantise statically to avoid it", figures)
             return

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.node import Node, ancestors, consumers
 from onnxcshap.graph.primitives import concatenate, inline_steps, rebuild, rewrite
 from onnxcshap.inspection.blocks import Block, find_blocks
 from onnxcshap.inspection.origins import Origins
 from onnxcshap.labels import counted
+from onnxcshap.structure.regions import Regions
+from onnxcshap.structure.steps import find_steps
 from onnxcshap.validation.complex_products import find_products
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.local_weights import LocalWeights, local_weights
@@ -31,31 +32,24 @@ class Census:
     conjugate: list[list[str]] = field(default_factory=list)
     real: list[list[str]] = field(default_factory=list)
     wrong: list[tuple[list[str], Tie]] = field(default_factory=list)
+    # One matrix with a whitening folded in is tied as a cosine transform is.
+    doubtful: list[tuple[list[str], Tie]] = field(default_factory=list)
 
 
-def _only_rounds(step: Node) -> bool:
-    """Whether an activation gives its argument back, to within a grid that is small beside it."""
-    body = step.attr.body
-    if step.attr.rule != "activation" or len(body.params) > 1 or len(body.outputs) > 1:
-        return False
-    if not any(node.op == "rint" for node in ancestors(body.outputs)):
-        return False
-    points = np.logspace(-6, 6, 49)[None]
-    above, below = (
-        evaluate(body.outputs, {body.params[0]: s * points})[0] / points for s in (1, -1)
-    )
-    return bool((np.maximum(abs(above - 1), abs(below + 1)) < 0.1).any())
-
-
-def _without_rounding(output: Node) -> Node:
-    """A quantised model rounds each real product before the products are added."""
+def _without_rounding(outputs: Sequence[Node]) -> list[Node]:
+    """A quantised model rounds and clips each real product before the products are added."""
+    rounded: set[Node] = set()
 
     def change(node: Node, args: list[Node]) -> Node:
-        if node.op == "result" and args[0].op == "step" and _only_rounds(args[0]):
-            return args[0].args[0]
+        moving = [i for i, arg in enumerate(node.args) if arg.axes]
+        follows = len(moving) == 1 and node.args[moving[0]] in rounded
+        if node.op == "rint" or (follows and node.op in ("add", "max", "min")):
+            rounded.add(node)
+            if moving and node.op != "add":
+                return args[moving[0]]
         return rebuild(node, args)
 
-    return rewrite([output], change)[0]
+    return rewrite(outputs, change)
 
 
 def _ties_by_result(weights: LocalWeights) -> Iterator[Tie]:
@@ -99,16 +93,22 @@ def _count_layers(census: Census, layers: Sequence[Node], users: Mapping[Node, l
         found = {tuple(weights.results.nodes): tie for tie in _ties_by_result(weights.transposed)}
     if not found:
         census.real.append(list(dict.fromkeys(layer.origin for layer in layers)))
-    for results, tie in found.items():
+    spelled: dict[frozenset[str], tuple[list[str], list[Tie]]] = {}
+    for results, tie in found.items():  # one layer may be read through several views
         nodes = _spelling(results, layers)
-        if tie.is_complex:
-            (census.conjugate if tie.is_conjugate else census.complex).append(nodes)
+        spelled.setdefault(frozenset(nodes), (nodes, []))[1].append(tie)
+    for nodes, ties in spelled.values():
+        if wrong := [tie for tie in ties if not tie.is_complex]:
+            is_sure = len(layers) > 1 or wrong[0].is_plain
+            (census.wrong if is_sure else census.doubtful).append((nodes, wrong[0]))
+        elif all(tie.is_conjugate for tie in ties):
+            census.conjugate.append(nodes)
         else:
-            census.wrong.append((nodes, tie))
+            census.complex.append(nodes)
 
 
-def _count(census: Census, output: Node, origins: Origins) -> None:
-    output = _without_rounding(output)
+def _count(census: Census, outputs: Sequence[Node], origins: Origins) -> None:
+    output = concatenate([node for node in outputs if node.size])
     nodes = ancestors([output])
     users, start = consumers(nodes), Block("input")
     for block in find_blocks(output, {n: start for n in nodes if n.op == "input"}, origins):
@@ -121,12 +121,16 @@ def _count(census: Census, output: Node, origins: Origins) -> None:
         else:
             census.wrong.append((sums, product.tie))
     for scan in dict.fromkeys(node.attr for node in nodes if node.op == "scan"):
-        _count(census, concatenate([node for node in scan.body.outputs if node.size]), origins)
+        _count(census, scan.body.outputs, origins)
 
 
 def take_census(subject: Subject) -> Census:
-    census = Census()
-    _count(census, subject.network.output, Origins(subject.model.graph))
+    """Of all the outputs, and with no layout, since a wrong sign hides that."""
+    census, outputs = Census(), _without_rounding(subject.lowered.outputs)
+    in_steps = find_steps(Regions(outputs, subject.lowered.inputs.values(), {}), outputs)
+    _count(census, in_steps, Origins(subject.model.graph))
+    if census.complex or census.conjugate or census.wrong:
+        census.wrong += census.doubtful
     return census
 
 
@@ -144,7 +148,8 @@ def check_complex_layers(subject: Subject, census: Census) -> Iterator[Finding]:
         yield Finding(
             Status.PASS, f"{counted(sound, 'complex product')}, each with the right signs"
         )
-    if census.conjugate:
+    # Where most layers look conjugate, an optimiser has put the imaginary parts first.
+    if 0 < len(census.conjugate) < max(2, len(census.complex)):
         evidence = "a conjugated input, or the parts in the other order"
         nodes = [node for layer in census.conjugate for node in layer]
         yield Finding(

@@ -22,7 +22,7 @@ _Form = dict[tuple[Hashable, Hashable], float]  # the coefficient of each produc
 
 @dataclass(frozen=True)
 class Product:
-    sums: tuple[Node, Node]
+    sums: Sequence[Node]
     tie: Tie
 
 
@@ -49,9 +49,10 @@ def _factor(node: Node, factors: Collection[Node]) -> list[tuple[Hashable, float
 
 
 def _forms(nodes: Sequence[Node]) -> dict[Node, _Form]:
-    """The sums of products that are not merely a part of a longer sum."""
+    """Each sum of products."""
     factors = {arg for node in nodes if _is_product(node) for arg in node.args}
-    users, forms = consumers(nodes), {}
+    users = consumers(nodes)
+    forms: dict[Node, _Form] = {}
     for node in nodes:
         form: _Form = defaultdict(float)
         if _is_product(node) and any(user.op in _SUMS for user in users[node]):
@@ -63,11 +64,11 @@ def _forms(nodes: Sequence[Node]) -> dict[Node, _Form]:
                     form[term] += sign * weight
         if 0 < len(form) <= _MOST_TERMS:
             forms[node] = {term: weight for term, weight in form.items() if weight}
-    return {
-        node: form
-        for node, form in forms.items()
-        if len(form) > 1 and (not users[node] or any(user.op not in _SUMS for user in users[node]))
-    }
+    return {node: form for node, form in forms.items() if len(form) > 1}
+
+
+def _sums_behind(sums: Sequence[Node], forms: Collection[Node]) -> list[Node]:
+    return [node for node in ancestors(sums, lambda node: node not in forms) if node in forms]
 
 
 def _coefficients(
@@ -78,7 +79,10 @@ def _coefficients(
 
 def find_products(outputs: Sequence[Node]) -> Iterator[Product]:
     """Each two sums of which one has a·c and b·d, and the other a·d and b·c."""
-    forms = _forms(ancestors(outputs))
+    nodes = ancestors(outputs)
+    sums, users = _forms(nodes), consumers(nodes)
+    # In Gauss's form, only the whole sum is a part of the product.
+    forms = {n: form for n, form in sums.items() if not {u.op for u in users[n]} <= set(_SUMS)}
     holders: dict[frozenset[Hashable], set[Node]] = defaultdict(set)
     for node, form in forms.items():
         for term in form:
@@ -97,4 +101,6 @@ def find_products(outputs: Sequence[Node]) -> Iterator[Product]:
                     seen.add(key)
                     p, q = both[:, 0], both[:, 1]
                     p, q = (p, q) if np.linalg.det(p) else (q, p)
-                    yield Product((node, other), Tie((0, 1), q @ np.linalg.pinv(p)))
+                    yield Product(
+                        _sums_behind([node, other], sums), Tie((0, 1), q @ np.linalg.pinv(p))
+                    )

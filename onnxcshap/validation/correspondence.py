@@ -41,9 +41,14 @@ def _size(shapes: Shapes) -> int:
     return sum(math.prod(shape) for shape in shapes.values())
 
 
+def numbered(shapes: Shapes) -> Tensors:
+    """Each number's place, with the tensors taken end to end."""
+    return _cut(positions(_size(shapes)), shapes)
+
+
 def _features(shapes: Shapes, layouts: Sequence[Layout]) -> list[Array]:
     """The places of each complex or real tensor's numbers, with the parts on a first axis."""
-    places = _cut(positions(_size(shapes)), shapes)
+    places = numbered(shapes)
     paired = {name for layout in layouts for name in layout.names}
     found = [np.stack(layout.parts(places)) for layout in layouts]
     found += [array[None] for name, array in places.items() if name not in paired]
@@ -80,7 +85,7 @@ def correspondences(
 
     def tables() -> Iterator[Array]:
         if ours == theirs and not (our_layouts and their_layouts):
-            yield flat(_cut(positions(_size(ours)), ours), list(theirs))
+            yield flat(numbered(ours), list(theirs))
         for own, other in itertools.product(
             readings(ours, our_layouts), readings(theirs, their_layouts)
         ):

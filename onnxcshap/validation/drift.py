@@ -11,21 +11,19 @@ import numpy as np
 
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explanation import Explanation
-from onnxcshap.graph.index import Array, positions
-from onnxcshap.labels import counted
+from onnxcshap.graph.index import Array
 from onnxcshap.samples import Example, declared_examples, fit
 from onnxcshap.structure.layout import Layout, Shapes, possible_layouts
 from onnxcshap.targets import PerSample
-from onnxcshap.validation.correspondence import Correspondence, correspondences, flat
+from onnxcshap.validation.correspondence import Correspondence, correspondences, flat, numbered
 from onnxcshap.validation.findings import CannotRun, Finding, Status
 from onnxcshap.validation.parting import first_to_part
-from onnxcshap.validation.precision import distance, distances
+from onnxcshap.validation.precision import Limits, distance, distances
 from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject, stacked
 
 _GROUPS = 4
 _CLEARLY_BETTER = 0.25  # what another correspondence must bring the drift down to
-_SAMPLES_LISTED = 8
 
 
 def _shapes(examples: Mapping[str, Example]) -> dict[str, tuple[int, ...]]:
@@ -36,10 +34,22 @@ def _layouts(subject: Subject) -> list[Layout]:
     return [] if subject.refusal else list(subject.network.layouts)
 
 
-def _explained_tensors(subject: Subject, outputs: Tensors) -> tuple[Shapes, list[Layout]]:
-    layout = None if subject.refusal else subject.network.output_layout
-    names = layout.names if layout else subject.output_names[:1]
-    return {name: outputs[name].shape for name in names}, [layout] if layout else []
+def _output_layouts(subject: Subject) -> list[Layout]:
+    return [] if subject.refusal else list(filter(None, [subject.network.output_layout]))
+
+
+def _explained_shapes(subject: Subject, outputs: Tensors, other: Subject) -> Shapes:
+    """Rounding or a fault may hide that two outputs are a pair, where the other model shows it."""
+    names = subject.output_names[: 1 + any(len(k.names) > 1 for k in _output_layouts(other))]
+    for layout in _output_layouts(subject):
+        names = list(layout.names)
+    return {name: outputs[name].shape for name in names}
+
+
+def _places(subject: Subject, shapes: Shapes) -> Array:
+    """Where each target's parts lie among the outputs' numbers: (parts, targets)."""
+    places = subject.explained_output(numbered(shapes)).ravel()
+    return np.array([places.real, places.imag][: 1 + np.iscomplexobj(places)], np.int64)
 
 
 def _sized_like(subject: Subject, other: Subject) -> dict[str, Example]:
@@ -75,11 +85,6 @@ def grouped_drift(found: Array, wanted: Array) -> float:
     return float(abs(np.bincount(groups, (found - wanted)[order])).sum() / shares[-1])
 
 
-def _listed(drifts: list[float]) -> str:
-    more = " …" * (len(drifts) > _SAMPLES_LISTED)
-    return " ".join(f"{drift:.2g}" for drift in drifts[:_SAMPLES_LISTED]) + more
-
-
 class Comparison:
     """`other` is the export that is trusted. It gets the subject's data, in its own layout."""
 
@@ -104,7 +109,11 @@ class Comparison:
         for inputs in self._choices:
             other.samples = [inputs(sample)]
             wanted = other.one_sample(other.run(other.samples[0]))
-            ends = *_explained_tensors(subject, found), *_explained_tensors(other, wanted)
+            ours, theirs = (
+                _explained_shapes(subject, found, other),
+                _explained_shapes(other, wanted, subject),
+            )
+            ends = ours, _output_layouts(subject), theirs, _output_layouts(other)
             for outputs in correspondences(*ends):
                 names = list(outputs.theirs)
                 gap = distance(flat(outputs(found), names), flat(wanted, names))
@@ -113,7 +122,7 @@ class Comparison:
             if best is None:
                 raise InputError(
                     f"{other.name} is not an export of the same network: "
-                    f"it gives {ends[2]}, and {subject.name} gives {ends[0]}"
+                    f"it gives {theirs}, and {subject.name} gives {ours}"
                 )
             if least <= self.precision.output:
                 break
@@ -133,58 +142,54 @@ class Comparison:
                 drifts.append(distances([y[name] for y in ours], [y[name] for y in theirs]))
         return [float(drift) for drift in np.max(drifts, axis=0)]
 
-    def _our_targets(self, theirs: Array) -> Array:
-        def places(subject: Subject, shapes: Shapes) -> Array:
-            """Where each target's real part lies among the outputs' numbers."""
-            size = sum(math.prod(shape) for shape in shapes.values())
-            numbered = Correspondence({"": (size,)}, shapes, positions(size))({"": positions(size)})
-            return np.asarray(subject.explained_output(numbered).real, np.int64).ravel()
-
+    def _our_targets(self, theirs: Array) -> tuple[Array, Array]:
+        """The part and the target of ours that hold the real part of each of their targets."""
         outputs = self._best[1]
-        if (self.subject.network.output_layout is None) != (
-            self.other.network.output_layout is None
-        ):
-            raise CannotRun("only one of the two outputs is read as complex")
-        wanted = outputs.places[places(self.other, outputs.theirs)[theirs]]
-        return np.array(
-            [np.argmax(places(self.subject, outputs.ours) == place) for place in wanted]
-        )
+        wanted = outputs.places[_places(self.other, outputs.theirs)[0, theirs]]
+        matches = _places(self.subject, outputs.ours) == wanted[:, None, None]
+        if not matches.any((1, 2)).all():
+            raise CannotRun("the two models keep their outputs' parts in different orders")
+        _, parts, targets = np.nonzero(matches)
+        return parts, targets
 
     def attribution_drifts(self) -> tuple[list[float], list[float]]:
         """For the trusted model's top output: by groups, and feature by feature."""
         subject, other, inputs = self.subject, self.other, self._best[0]
         other.background = [inputs(reference) for reference in subject.references]
         theirs = other.explainer(stacked(other.samples))
-        targets = PerSample(self._our_targets(theirs.targets[:, 0]))
-        ours = subject.explainer(stacked(subject.samples), targets)
+        parts, targets = self._our_targets(theirs.targets[:, 0])
+        ours = subject.explainer(stacked(subject.samples), PerSample(targets))
 
-        def parts(explanation: Explanation, number: int, shapes: Shapes) -> Tensors:
-            given = {name: values[number] for name, values in explanation.parts.items()}
+        def values(explanation: Explanation, number: int, shapes: Shapes) -> Tensors:
+            given = {name: each[number] for name, each in explanation.parts.items()}
             return {n: given.get(n, np.zeros(shape)).reshape(shape) for n, shape in shapes.items()}
 
         grouped, single, names = [], [], list(inputs.theirs)
-        for number in range(len(subject.samples)):
-            found = flat(inputs(parts(ours, number, inputs.ours)), names)
-            wanted = flat(parts(theirs, number, inputs.theirs), names)
-            grouped.append(grouped_drift(*[np.append(v.real, v.imag) for v in (found, wanted)]))
+        for number, part in enumerate(parts):
+            found = flat(inputs(values(ours, number, inputs.ours)), names)
+            wanted = flat(values(theirs, number, inputs.theirs), names)
+            if np.iscomplexobj(found) and np.iscomplexobj(wanted):
+                found, wanted = (np.append(each.real, each.imag) for each in (found, wanted))
+            else:
+                found, wanted = found.imag if part else found.real, wanted.real
+            grouped.append(grouped_drift(found, wanted))
             single.append(distance(found, wanted))
         return grouped, single
 
-    def _verdict(self, drifts: list[float], allowed: float, what: str) -> Finding:
-        over = sum(drift > allowed for drift in drifts)
-        evidence = f"up to {max(drifts):.2g} from {self.other.name} (allowed: {allowed:g})"
-        evidence += f", too much at {counted(over, 'sample')}" * bool(over)
+    def _verdict(self, what: str, drifts: list[float], limit: float | None) -> Finding:
+        limits = Limits.of(getattr(self.precision, what), limit)
+        holds = limits.admit(drifts)
         advice = f"correct the layer where they part, or raise --max-{what}-drift if it is meant"
         return Finding(
-            Status.FAIL if over else Status.PASS,
-            f"{evidence}; by sample: {_listed(drifts)}",
-            advice=advice if over else "",
-            figures={"drift": drifts, "allowed": allowed, "precision": self.precision.name},
+            Status.PASS if holds else Status.FAIL,
+            f"from {self.other.name}: {limits.describe(drifts)}",
+            advice="" if holds else advice,
+            figures={"drift": drifts, "precision": self.precision.name, **vars(limits)},
         )
 
     def check_outputs(self, limit: float | None) -> Iterator[Finding]:
         drifts = self.output_drifts()
-        verdict = self._verdict(drifts, self.precision.output if limit is None else limit, "output")
+        verdict = self._verdict("output", drifts, limit)
         if verdict.status is Status.PASS:
             yield verdict
             return
@@ -199,6 +204,5 @@ class Comparison:
 
     def check_attributions(self, limit: float | None) -> Iterator[Finding]:
         grouped, single = self.attribution_drifts()
-        allowed = self.precision.attribution if limit is None else limit
-        verdict = self._verdict(grouped, allowed, "attribution")
+        verdict = self._verdict("attribution", grouped, limit)
         yield dataclasses.replace(verdict, figures={**verdict.figures, "by_feature": single})

@@ -34,7 +34,9 @@ def _broken_weights(subject: Subject) -> Iterator[Finding]:
 
 
 def check_finite(subject: Subject) -> Iterator[Finding]:
-    findings = list(_broken_weights(subject))
+    if findings := list(_broken_weights(subject)):
+        yield from findings
+        return
     at_references = [subject.run(reference) for reference in subject.background]
     for role, samples, outputs in (
         ("sample", subject.samples, subject.outputs),
@@ -45,7 +47,7 @@ def check_finite(subject: Subject) -> Iterator[Finding]:
                 f"the output is NaN or infinite at {len(broken)} of "
                 f"{counted(len(samples), role)}, first at {role} {broken[0]}"
             )
-            advice = "guard a division, root or logarithm with an epsilon; keep what overflows in float32"
+            advice = "add an epsilon to a divisor, root or logarithm; avoid float16 overflow"
             findings.append(
                 Finding(Status.FAIL, evidence, _cause(subject, samples[broken[0]]), advice)
             )

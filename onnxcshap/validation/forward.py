@@ -10,7 +10,7 @@ import numpy as np
 from onnxcshap.labels import counted
 from onnxcshap.validation.findings import CannotRun, Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
-from onnxcshap.validation.precision import distance, distances
+from onnxcshap.validation.precision import Limits, distance, distances
 from onnxcshap.validation.runners import CPU, CUDA, RuntimeRefusal, Session, Tensors, onnx_runtime
 from onnxcshap.validation.subject import Subject
 
@@ -31,23 +31,27 @@ def _first_difference(subject: Subject, sample: Tensors, output: str, provider: 
 
 def _compared(subject: Subject, session: Session, provider: str, ours: list[Tensors]) -> Finding:
     theirs = [session(subject.feed(sample)) for sample in subject.samples]
-    allowed, largest = subject.precision.output, 0.0
-    for name in ours[0].keys() & theirs[0].keys():
+    limits, largest = Limits.of(subject.precision.output, None), 0.0
+    for name in [name for name in ours[0] if name in theirs[0]]:
         gaps = distances([each[name] for each in ours], [each[name] for each in theirs])
         largest = max(largest, *gaps)
-        for number in np.flatnonzero(np.array(gaps) > allowed):
-            sample = subject.samples[number]
-            rounding = distance(ours[number][name], subject.lowered(sample, np.float64)[name])
-            if not gaps[number] <= _CONDITIONING * rounding < 1:
-                return Finding(
-                    Status.FAIL,
-                    f"at sample {number}, {name!r} differs from {provider}'s by "
-                    f"{gaps[number]:.2g} (allowed: {allowed:g})",
-                    _first_difference(subject, sample, name, provider),
-                    "the explanations are not of what this runtime computes; "
-                    "spell the node another way, or run it in float32",
-                    {"distance": gaps[number]},
-                )
+        if limits.admit(gaps):
+            continue
+        exact = [subject.lowered(sample, np.float64)[name] for sample in subject.samples]
+        roundings = distances([each[name] for each in ours], exact)
+        unexplained = [
+            0 if g <= _CONDITIONING * r < 1 else g for g, r in zip(gaps, roundings, strict=True)
+        ]
+        if not limits.admit(unexplained):
+            sample = subject.samples[int(np.argmax(unexplained))]
+            return Finding(
+                Status.FAIL,
+                f"{name!r} differs from {provider}'s: {limits.describe(gaps)}",
+                _first_difference(subject, sample, name, provider),
+                "the explanations are not of what this runtime computes; "
+                "spell the node another way, or run it in float32",
+                {"distance": max(gaps)},
+            )
     evidence = f"equals {provider}'s within {largest:.2g} on {counted(len(ours), 'sample')}"
     return Finding(Status.PASS, evidence, figures={"distance": largest})
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from onnxcshap.frontend.walker import label
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import ancestors
 from onnxcshap.structure.layout import Layout, possible_layouts
@@ -13,6 +14,8 @@ from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject, is_finite
 
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_SOUND = Finding(Status.PASS, "each input, and each part, changes an output")
 _SAMPLES = 3
 _NOISE_LEVELS = (1, 100)  # the second gets past a threshold, or a unit that is dead on the data
 
@@ -51,6 +54,26 @@ def _packings(subject: Subject, name: str, is_complex: bool) -> Sequence[Layout]
     return [layout for layout in possible if layout.is_explicit or is_complex]
 
 
+def _starved_layers(subject: Subject) -> Iterator[Finding]:
+    """Layers that are wired to an input, and yet get nothing from it."""
+    live = {node.origin for node in ancestors(subject.lowered.outputs) if node.axes}
+    wiring = subject.wiring
+    idle = [
+        t for t, node in wiring.makers.items() if node.op in _LAYERS and label(node) not in live
+    ]
+    if not idle:
+        return
+    lowered = subject.inner_lowered
+    constant = {
+        name for name, node in zip(lowered.shapes, lowered.outputs, strict=True) if not node.axes
+    }
+    if starved := [name for name in idle if name in constant]:
+        sources = wiring.behind(starved, constant.__contains__)[:1]
+        evidence = "these layers read a value that is always the same, as a part that was zeroed is"
+        advice = "look for a cast to a real type, or a product with 0, just before them"
+        yield Finding(Status.FAIL, evidence, wiring.labels([*sources, *starved]), advice)
+
+
 def check_ignored(subject: Subject, has_complex_layers: bool) -> Iterator[Finding]:
     read = set(ancestors(subject.lowered.outputs))
     findings = []
@@ -67,4 +90,4 @@ def check_ignored(subject: Subject, has_complex_layers: bool) -> Iterator[Findin
                 evidence = f"no output depends on the {part} part of {name!r} (layout {layout})"
                 advice = "look for a cast to a real type, or for one part that is read twice"
                 findings.append(Finding(Status.FAIL, evidence, readers, advice))
-    yield from findings or [Finding(Status.PASS, "each input, and each part, changes an output")]
+    yield from findings or list(_starved_layers(subject)) or [_SOUND]

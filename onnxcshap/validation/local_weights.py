@@ -152,7 +152,7 @@ def local_weights(layers: Sequence[Node], users: Mapping[Node, list[Node]]) -> L
             args = [reached.get(arg, np.ones((1, 1), np.float32)) for arg in node.args]
             reached[node] = evaluate_node(node, args, np.float32)
     exits = [n for n in after if not users[n] or any(user not in reached for user in users[n])]
-    expansion, counts = _Expansion(taps), []
+    expansion, counts = _Expansion(taps), list[int]()
     for node in exits:
         elements = np.flatnonzero(np.isnan(reached[node]))[:_MOST_ROWS]
         expansion.add(node, sum(counts) + positions(elements.size), elements, np.ones(1))

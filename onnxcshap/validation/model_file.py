@@ -15,7 +15,11 @@ from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.subject import Subject
 
 # What exporters and converters do leave, and no runtime minds.
-_HARMLESS = ("topologically sorted", "Field 'shape' of 'type' is required")
+_HARMLESS = (
+    "topologically sorted",
+    "Field 'shape' of 'type' is required",
+    "in initializer but not in graph input",
+)
 
 
 def nodes_named_in(subject: Subject, message: str) -> list[str]:

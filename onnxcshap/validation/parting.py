@@ -67,7 +67,7 @@ def _gaps(sought: Array, trace: Array) -> Array:
 def first_to_part(
     subject: Subject, other: Subject, convert: Callable[[Tensors], Tensors], level: float
 ) -> list[str]:
-    """The subject's nodes that first make values which are not within `level` of any of the other's."""
+    """The first nodes of the subject whose values are not within `level` of any in the other."""
     samples, wiring = subject.variants(_INPUTS), subject.wiring
     sizes = {name: values.size for name, values in subject.run_inner(samples[0]).items()}
     ours = _traces(subject, samples, _some)

@@ -12,6 +12,9 @@ from onnxcshap.frontend.model import Model
 from onnxcshap.graph.index import Array
 from onnxcshap.inspection.origins import Origins
 
+_WORST_TO_MEDIAN = 4
+_SAMPLES_LISTED = 8
+
 
 @dataclass(frozen=True, order=True)
 class Precision:
@@ -24,8 +27,32 @@ class Precision:
 
 
 FLOAT32 = Precision(1e-4, 1e-2, 1e-3, "float32")
-FLOAT16 = Precision(2e-2, 1e-1, 3e-2, "float16")
-INT8 = Precision(2e-1, 4e-1, 3e-1, "int8")
+FLOAT16 = Precision(2e-2, 2e-1, 3e-2, "float16")
+INT8 = Precision(1e-1, 5e-1, 3e-1, "int8")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """On the median sample and on the worst. Rounding can change a pool's winner in a few."""
+
+    median_limit: float
+    worst_limit: float
+
+    @classmethod
+    def of(cls, default: float, given: float | None) -> Limits:
+        """A user's limit holds for every sample."""
+        return cls(default, _WORST_TO_MEDIAN * default) if given is None else cls(given, given)
+
+    def admit(self, gaps: list[float]) -> bool:
+        return bool(np.median(gaps) <= self.median_limit and max(gaps) <= self.worst_limit)
+
+    def describe(self, gaps: list[float]) -> str:
+        listed = " ".join(f"{gap:.2g}" for gap in gaps[:_SAMPLES_LISTED])
+        return (
+            f"median {np.median(gaps):.2g} (limit {self.median_limit:g}), "
+            f"worst {max(gaps):.2g} (limit {self.worst_limit:g}); "
+            f"by sample {listed}{' …' * (len(gaps) > _SAMPLES_LISTED)}"
+        )
 
 
 def _of_type(dtype: object) -> Precision:
@@ -61,7 +88,7 @@ def distance(found: Array, wanted: Array, floor: float = 0) -> float:
     with np.errstate(all="ignore"):
         same = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
         gap = np.linalg.norm(np.where(same, 0, found - wanted))
-        scale = max(np.linalg.norm(wanted[np.isfinite(wanted)]), floor)
+        scale = max(float(np.linalg.norm(wanted[np.isfinite(wanted)])), floor)
         return float(np.nan_to_num(gap / scale, nan=np.inf, posinf=np.inf)) if gap else 0.0
 
 

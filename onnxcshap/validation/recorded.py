@@ -9,9 +9,8 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.graph.index import Array
-from onnxcshap.labels import counted
 from onnxcshap.validation.findings import Finding, Status
-from onnxcshap.validation.precision import distances
+from onnxcshap.validation.precision import Limits, distances
 from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject
 
@@ -55,22 +54,16 @@ def _computed(subject: Subject, outputs: Tensors, name: str, wanted: Array) -> A
 def check_recorded(subject: Subject, recorded: Tensors, limit: float | None) -> Iterator[Finding]:
     if not recorded:
         yield Finding(Status.INFO, "no recorded outputs were given, so none were compared")
-    allowed = subject.precision.output if limit is None else limit
+    limits = Limits.of(subject.precision.output, limit)
     for name, wanted in recorded.items():
         found = [_computed(subject, outputs, name, wanted) for outputs in subject.outputs]
-        gaps = distances(found, list(wanted[: len(found)]))
-        worst, nodes = int(np.argmax(gaps)), subject.wiring.labels([name])
-        if gaps[worst] <= allowed:
-            evidence = f"{name!r} equals the record within {gaps[worst]:.2g}"
-            yield Finding(Status.PASS, evidence, figures={"distances": gaps})
+        gaps = distances(found, list(wanted))
+        evidence = f"{name!r} from the record: {limits.describe(gaps)}"
+        figures = {"drift": gaps, **vars(limits)}
+        if limits.admit(gaps):
+            yield Finding(Status.PASS, evidence, figures=figures)
             continue
-        evidence = (
-            f"{name!r} differs from the record at {counted(sum(g > allowed for g in gaps), 'sample')}"
-            f", by {gaps[worst]:.2g} at sample {worst} (allowed: {allowed:g})"
-        )
-        if found[0].size != wanted.shape[1]:
-            evidence = (
-                f"{name!r} has {found[0].size} values a sample, and the record {wanted.shape[1]}"
-            )
-        advice = "check the checkpoint, eval mode and preprocessing; --against a good export finds the layer"
-        yield Finding(Status.FAIL, evidence, nodes, advice, {"distances": gaps})
+        if (size := found[0].size) != wanted.shape[1]:
+            evidence = f"{name!r} has {size} values a sample, and the record {wanted.shape[1]}"
+        advice = "check the checkpoint and the preprocessing; --against finds the layer"
+        yield Finding(Status.FAIL, evidence, subject.wiring.labels([name]), advice, figures)

@@ -21,7 +21,7 @@ from onnxcshap.frontend.tensor import Addressed, Tensor, flat_node
 from onnxcshap.frontend.walker import lower
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.index import Array
-from onnxcshap.graph.node import variable
+from onnxcshap.graph.node import Node, variable
 from onnxcshap.samples import Example
 from onnxcshap.structure.selections import find_selections
 from onnxcshap.validation.findings import CannotRun
@@ -70,7 +70,9 @@ class Lowered:
         self.outputs = find_selections([flat_node(tensor) for tensor in kept.values()])
 
     def __call__(self, sample: Tensors, dtype: type = np.float32) -> Tensors:
-        given = {node: sample[n].reshape(1, -1).astype(dtype) for n, node in self.inputs.items()}
+        given: dict[Node, Array] = {
+            node: sample[n].reshape(1, -1).astype(dtype) for n, node in self.inputs.items()
+        }
         values = evaluate(self.outputs, given, dtype)
         return {
             name: np.broadcast_to(value[0], math.prod(shape)).reshape(shape)

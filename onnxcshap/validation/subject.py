@@ -45,6 +45,14 @@ def is_finite(tensors: Tensors) -> bool:
     return all(np.isfinite(array).all() for array in tensors.values())
 
 
+def _disturbed(values: Array, known: Array, rng: np.random.Generator) -> Array:
+    """Stays within the data's spread, since a quantised model is calibrated for no more."""
+    noise = rng.standard_normal(values.shape) / 2
+    if len(known) == 1:
+        return np.asarray(values + noise * (values.std() or 1))
+    return np.asarray(np.clip(values + noise * known.std(0), known.min(), known.max()))
+
+
 class Subject:
     """A sample is a dict of one example's real arrays, by ONNX input name."""
 
@@ -96,7 +104,9 @@ class Subject:
     def _in_any_layout(self, examples: Mapping[str, Example]) -> Network:
         """A fault may be what hides the layout, so the checks go on without one."""
         try:
-            return analyse(self.model, examples, self.reading.fixed, self._layout, self._known)
+            return analyse(
+                self.model, dict(examples), self.reading.fixed, self._layout, self._known
+            )
         except InputError as error:
             if self._layout:
                 raise
@@ -204,10 +214,11 @@ class Subject:
         for sample in [*self.samples, *self.background][: 4 * count]:
             distinct[b"".join(sample[name].tobytes() for name in self.input_names)] = sample
         found = list(distinct.values())[:count]
+        known = stacked(found)
         for i in range(count - len(found)):
             found.append(
                 {
-                    name: a + rng.standard_normal(a.shape) * (a.std() or 1) / 2
+                    name: _disturbed(a, known[name], rng)
                     if self.varies(name)
                     else np.roll(a, i + 1)
                     for name, a in found[i % len(distinct)].items()
@@ -230,11 +241,10 @@ class Subject:
         explained = {n: a for n, a in stacked(references).items() if n in self.network.explained}
         known = str(self._known[0]) if self._known else None
         return Explainer(
-            self.source,
+            self.model,
             explained,
             device=self.reading.device,
             layout=self._layout or known,
-            output=self.reading.output,
             fixed=self.reading.fixed,
             threads=self.reading.threads,
         )

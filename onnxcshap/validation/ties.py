@@ -40,6 +40,11 @@ class Tie:
         """If the real part comes first among both the sources and the results."""
         return bool(self.turn[1, 0] < 0)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is made by signs alone, with no whitening."""
+        return bool(abs(self.turn - np.rint(self.turn)).max() < _LOOSEST_TIE / 3)
+
     def __str__(self) -> str:
         return str((np.round(self.turn, 2) + 0).tolist())
 
