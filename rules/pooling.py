@@ -19,7 +19,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxcshap.graph.formula import finite_or_zero, where
+from onnxcshap.graph.formula import finite_or_zero, maximum, where
 from onnxcshap.graph.node import ZERO, Node, literal
 from onnxcshap.graph.primitives import take
 from onnxcshap.methods.registry import Site, legs, rule
@@ -61,7 +61,9 @@ class _Path:
         self.winning += won[0]
         for leg, (before, after) in enumerate(itertools.pairwise(won)):
             self.swings[leg] += (swing := after - before)
-            self.moments[leg] = [m + swing * c for m, c in zip(self.moments[leg], rival, strict=True)]
+            self.moments[leg] = [
+                m + swing * c for m, c in zip(self.moments[leg], rival, strict=True)
+            ]
 
     def slopes(self, order: Sequence[int]) -> list[list[Node]]:
         """For each leg, the slope of each part of the result."""
@@ -70,12 +72,16 @@ class _Path:
             part, swing = order[leg], self.swings[leg]
             winning += swing
             per_run = finite_or_zero(1 / (v.parts[part] - u.parts[part]))
-            slopes.append([(swing * a - m) * per_run for a, m in zip(u.parts, self.moments[leg], strict=True)])
+            slopes.append(
+                [(swing * a - m) * per_run for a, m in zip(u.parts, self.moments[leg], strict=True)]
+            )
             slopes[-1][part] += winning
         return slopes
 
 
-def _weights(c: _Candidate, is_x: Node, xs: Sequence[_Candidate], rs: Sequence[_Candidate]) -> dict[int, Node]:
+def _weights(
+    c: _Candidate, is_x: Node, xs: Sequence[_Candidate], rs: Sequence[_Candidate]
+) -> dict[int, Node]:
     """W(c) for each other player k.
 
     If a players must hold their x for c to win, and b their r, the weight is a! b! / (a + b + 1)!.
@@ -97,7 +103,8 @@ def _weights(c: _Candidate, is_x: Node, xs: Sequence[_Candidate], rs: Sequence[_
             blocked = where(under_x & under_r, blocked + 1, blocked)
     beta = factorials / divisor
     free, sole_block = where(blocked < 1, beta, 0), where(blocked < 2, beta, 0)
-    without_x, without_r = free * count / a, free * count / b
+    # A count is at least 1 wherever it is used. Finite everywhere, these export as arithmetic.
+    without_x, without_r = free * count / maximum(a, 1), free * count / maximum(b, 1)
     return {
         k: where(under_x, where(under_r, sole_block, without_r), where(under_r, without_x, free))
         for k, (under_x, under_r) in kinds.items()
@@ -120,7 +127,10 @@ def selection(site: Site) -> list[Node]:
     )
     orders = site.orders()
     paths = [
-        [_Path([r, *[candidate(r.player, end) for _, _, end in legs(x.parts, r.parts, order)]]) for order in orders]
+        [
+            _Path([r, *[candidate(r.player, end) for _, _, end in legs(x.parts, r.parts, order)]])
+            for order in orders
+        ]
         for x, r in zip(xs, rs, strict=True)
     ]
     remaining, worse = [literal(1)] * len(xs), []

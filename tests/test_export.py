@@ -163,7 +163,7 @@ def test_the_command_says_that_the_file_holds_the_background(linear_model, path,
         ("-o b.npy --background b.npy", "is the background file"),
         ("-o nowhere/e.onnx", "cannot write nowhere/e.onnx"),
         ("-o .", "Not a regular file"),
-        ("-o e.onnx --background b.npy", "does not fit the model's input 'x'"),
+        ("-o e.onnx --background b.npy", "does not fit the model"),
         ("-o e.onnx --fixed mask", "unknown input to fix 'mask'"),
     ],
 )

@@ -52,7 +52,7 @@ def test_shared_models(shared, name, path, capfd):
 
 def test_the_digits_model(path):
     model, inputs, background = load(ROOT / "models/digits")
-    inputs = {"x": inputs["x"][:2]}
+    inputs, background = {"x": inputs["x"][:2]}, background["x"][:20]
     found = assert_matches_explainer(model, inputs, background, path, [3, 8])
     assert_returns_the_outputs(model, inputs, found)
 

@@ -6,91 +6,131 @@ is used only where both branches are finite whenever the explained inputs are, o
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Collection, Sequence
-from enum import IntEnum
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxcshap.exporting.tabulation import Table
-from onnxcshap.graph.formula import TRUTH_VALUED
+from onnxcshap.graph.formula import MEANINGS, TRUTH_VALUED
 from onnxcshap.graph.index import Array
-from onnxcshap.graph.node import Node
+from onnxcshap.graph.node import ZERO, Node
 from onnxcshap.graph.primitives import rebuild, rewrite
+from onnxcshap.graph.routines import Routine
 
 _HUGE = 1e15  # a larger constant is a mask's stand-in for infinity, and soon overflows
-_KEEP_FINITE = {"sub", "neg", "sin", "cos", "tanh", "atan", "erf", "floor", "ceil", "rint"}
+_MONOTONE = {"add", "sub", "mul", "neg", "min", "max", "tanh", "atan", "floor", "ceil", "rint"}
 
 
-class _Known(IntEnum):
-    """What is sure of a value. Each level implies those below it."""
+@dataclass(frozen=True)
+class PositivePart(Routine):
+    """Each element that is above 0, and 0 for the rest, NaN included. It only runs traced."""
 
-    NOTHING = 0
-    FINITE = 1
-    NONNEGATIVE = 2
-    POSITIVE = 3
+    count: int
 
+    @property
+    def size(self) -> int:
+        return self.count
 
-def _of_numbers(values: Array) -> _Known:
-    least = values.min()
-    if not -_HUGE < least <= values.max() < _HUGE:
-        return _Known.NOTHING
-    return _Known.POSITIVE if least > 1 / _HUGE else _Known(_Known.FINITE + int(least >= 0))
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        return arrays[0].then("ThresholdedRelu", alpha=0.0)
 
 
-def _known(node: Node, args: Sequence[_Known]) -> _Known:
+class _Range(NamedTuple):
+    """The bounds of a value that is finite. An infinite bound is only an unknown one."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+
+def _of_numbers(values: Array) -> _Range | None:
+    low, high = float(values.min()), float(values.max())
+    return _Range(low, high) if -_HUGE < low <= high < _HUGE else None
+
+
+def _at_corners(op: str, args: Sequence[_Range]) -> _Range:
+    """For an operation that is monotone in each argument. NaN is 0·∞, ∞/∞ or ∞ − ∞ of bounds."""
+    with np.errstate(all="ignore"):
+        corners = [float(MEANINGS[op](*corner)) for corner in itertools.product(*args)]
+    corners = [0 if math.isnan(corner) else corner for corner in corners]
+    return _Range(min(corners), max(corners))
+
+
+def _hull(args: Sequence[_Range]) -> _Range:
+    return _Range(min(arg.low for arg in args), max(arg.high for arg in args))
+
+
+def _of_finite(node: Node, args: Sequence[_Range]) -> _Range | None:
+    """The range of a node whose arguments are finite, or None if it need not be finite."""
+    match node.op:
+        case "where":
+            return _hull(args)
+        case "take" | "pack":
+            return _hull([*args, _Range(0, 0)])
+        case "abs":
+            return _Range(0)
+        case "mul" if node.args[0] is node.args[1]:
+            return _Range(0)
+        case "sqrt" if args[0].low >= 0:
+            return _at_corners("sqrt", args)
+        case "div" if args[1].low > 1 / _HUGE:
+            return _at_corners("div", args)
+        case "sin" | "cos" | "erf":
+            return _Range(-1, 1)
+        case "reduce" if node.attr.combine == "add":
+            return _Range(0) if args[0].low >= 0 else _Range()
+        case "linear" if _of_numbers(node.attr.weights):
+            return _Range()
+        case "call" if node.attr.linear:
+            return _Range()
+    return _at_corners(node.op, args) if node.op in _MONOTONE else None
+
+
+def _range(node: Node, args: Sequence[_Range | None]) -> _Range | None:
     if node.op in TRUTH_VALUED:
-        return _Known.NONNEGATIVE
+        return _Range(0, 1)
     if node.op in ("literal", "constant"):
         return _of_numbers(np.asarray(getattr(node.attr, "array", node.attr)))
     if isinstance(node.attr, Table):
         return _of_numbers(node.attr.entries)
-    least = min(args[node.op == "where" :], default=_Known.NOTHING)
-    if least is _Known.NOTHING:
-        return least
-    match node.op:
-        case "where" | "min":
-            return least
-        case "max":
-            return max(args)
-        case "add":
-            return max(args) if least >= _Known.NONNEGATIVE else least
-        case "abs":
-            return max(least, _Known.NONNEGATIVE)
-        case "mul" if node.args[0] is node.args[1]:
-            return _Known.NONNEGATIVE
-        case "sqrt" if least >= _Known.NONNEGATIVE:
-            return least
-        case "mul" | "take" | "pack":
-            return min(least, _Known.NONNEGATIVE)
-        case "div" if args[1] is _Known.POSITIVE:
-            return min(least, _Known.NONNEGATIVE)
-        case "reduce" if node.attr.combine == "add":
-            return min(least, _Known.NONNEGATIVE)
-        case "linear":
-            return min(_of_numbers(node.attr.weights), _Known.FINITE)
-        case "call" if node.attr.linear:
-            return _Known.FINITE
-    return _Known.FINITE if node.op in _KEEP_FINITE else _Known.NOTHING
+    values = args[1:] if node.op == "where" else args
+    return None if None in values else _of_finite(node, [arg for arg in values if arg])
+
+
+def _in_one_step(condition: Node, chosen: Node, otherwise: Node) -> Node | None:
+    """A choice of the greater or the lesser of two finite values."""
+    if condition.op in ("less", "less_equal") and set(condition.args) == {chosen, otherwise}:
+        return chosen.apply("min" if chosen is condition.args[0] else "max", otherwise)
+    return None
+
+
+def _guarded_quotient(condition: Node, quotient: Node, otherwise: Node, divisor: _Range) -> Node:
+    """Where it is not taken, a quotient of finite values becomes 0 over something positive."""
+    above, below = quotient.args
+    if divisor.low >= 0 and condition is (above > 0) and otherwise is ZERO:
+        return PositivePart(quotient.size)(quotient)
+    below = below if divisor.low >= 0 else condition * below
+    return condition * above / (below + (1 - condition)) + (1 - condition) * otherwise
 
 
 def blend(outputs: Sequence[Node], finite: Collection[Node]) -> list[Node]:
     """`finite` holds the inputs that are. Layers must have no bias of their own."""
-    known: dict[Node, _Known] = {}
+    ranges: dict[Node, _Range | None] = {}
 
     def change(node: Node, args: list[Node]) -> Node:
-        facts = [known[arg] for arg in node.args]
-        known[node] = _Known.FINITE if node in finite else _known(node, facts)
-        if node.op != "where" or args[0].op not in TRUTH_VALUED or not facts[2]:
+        known = [ranges[arg] for arg in node.args]
+        ranges[node] = _Range() if node in finite else _range(node, known)
+        if node.op != "where" or args[0].op not in TRUTH_VALUED or not known[2]:
             return rebuild(node, args)
         condition, chosen, otherwise = args
-        if facts[1]:
-            return condition * chosen + (1 - condition) * otherwise
-        quotient = node.args[1]
-        if quotient.op == chosen.op == "div" and all(known[arg] for arg in quotient.args):
-            # A guarded quotient. Where it is not taken, it becomes 0 over something positive.
-            above, below = chosen.args
-            below = below if known[quotient.args[1]] >= _Known.NONNEGATIVE else condition * below
-            return condition * above / (below + (1 - condition)) + (1 - condition) * otherwise
+        if known[1]:
+            return _in_one_step(*args) or condition * chosen + (1 - condition) * otherwise
+        terms = [ranges[arg] for arg in node.args[1].args]
+        if node.args[1].op == chosen.op == "div" and terms[0] and terms[1]:
+            return _guarded_quotient(condition, chosen, otherwise, terms[1])
         return rebuild(node, args)
 
     return rewrite(outputs, change)
