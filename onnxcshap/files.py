@@ -38,9 +38,19 @@ def check_writable(path: StrPath) -> None:
 
 def check_not_source(path: Path, **sources: StrPath | None) -> None:
     """Refuse to write over a file that is read. Each keyword is a file's role."""
-    for role, source in sources.items():
+    for role, given in sources.items():
+        source = given and split_source(given)[0]
         if source and os.path.exists(source) and path.exists() and path.samefile(source):
             raise InputError(f"{path} is the {role} file, and would be overwritten")
+
+
+def split_source(text: StrPath) -> tuple[str, str]:
+    """Part `FILE:REST` at the last colon before which a file exists, as both may hold colons."""
+    whole = os.fspath(text)
+    for end in range(len(whole), 0, -1):
+        if whole[end : end + 1] in ("", ":") and os.path.exists(whole[:end]):
+            return whole[:end], whole[end + 1 :]
+    return whole, ""
 
 
 def _destination(path: StrPath) -> Path:

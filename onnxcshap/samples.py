@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from onnxcshap.data.faults import ReadError
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import is_integer
@@ -78,13 +80,18 @@ def fit(model: Model, port: Port, shape: tuple[int, ...]) -> Example | None:
     return Example(filled) if filled and _matches(filled, dims) else None
 
 
+def example_dims(model: Model, port: Port) -> tuple[int | None, ...]:
+    """The declared sizes of one example. None is a dynamic size."""
+    dims = _dims(model, port)[bool(_batch_size(model, port)) :]
+    return tuple(None if isinstance(dim, str) else dim for dim in dims)
+
+
 def declared_example(model: Model, port: Port, guess: bool) -> Example | None:
     """The example that the file declares. Without `guess`, None if a size is dynamic."""
-    batch = _batch_size(model, port)
-    dims = _dims(model, port)[bool(batch) :]
-    if not guess and (port.dims is None or any(isinstance(dim, str) for dim in dims)):
+    batch, dims = _batch_size(model, port), example_dims(model, port)
+    if not guess and (port.dims is None or None in dims):
         return None
-    return Example(tuple(_PROBE_LENGTH if isinstance(dim, str) else dim for dim in dims), batch)
+    return Example(tuple(_PROBE_LENGTH if dim is None else dim for dim in dims), batch)
 
 
 def declared_examples(model: Model, guess: bool) -> dict[str, Example] | None:
@@ -106,11 +113,28 @@ def probe(model: Model, examples: Mapping[str, Example]) -> dict[str, Array]:
     }
 
 
+def _read_paths(model: Model, data: Any, fixed: Sequence[str], name: str | None = None) -> Any:
+    """The data, with each path replaced by what its file holds."""
+    if isinstance(data, Mapping) and name is None:
+        return {key: _read_paths(model, value, fixed, str(key)) for key, value in data.items()}
+    if not isinstance(data, str | os.PathLike):
+        return data
+    from onnxcshap.data.readers import read_data  # which fits files to a model with this module
+    from onnxcshap.data.wanted import Wanted
+
+    wanted = Wanted(model, fixed)
+    return read_data(data, wanted, name if name in wanted.names else None)
+
+
 def named_arrays(
     model: Model, data: Any, role: str, fixed: Sequence[str] = ()
 ) -> dict[str | None, Array]:
     """The data as finite arrays by input name. The name None is an array that was given alone."""
     names = [port.name for port in model.inputs]
+    try:
+        data = _read_paths(model, data, fixed)
+    except ReadError as error:
+        raise InputError(str(error).replace("read", f"read the {role}", 1)) from error
     given: Mapping[Any, Any] = data if isinstance(data, Mapping) else {None: data}
     if len(given) == 1 and next(iter(given)) not in names:
         given = {names[0] if len(names) == 1 else None: next(iter(given.values()))}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,6 @@ from onnxcshap.labels import counted
 
 if TYPE_CHECKING:
     from onnxcshap.data.numpy_files import Arrays
-    from onnxcshap.explainer import Explainer
 
 DRY_RUN = "Dry run on a seeded random probe, not on real data. Give --input to explain yours."
 
@@ -26,12 +26,20 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
         "explain", help=purpose, description=f"{purpose.capitalize()}."
     )
     parser.set_defaults(run=run)
+    add_sample_options(parser)
+    add_explainer_options(parser)
+    group = add_output_options(parser, "the explanation")
+    group.add_argument("--graph", action="store_true", help="also print the multiplier graph")
+    return parser
+
+
+def add_sample_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input",
         type=Path,
         metavar="X",
-        help="samples, .npy or .npz (default: the test_data_set_* folders beside the model, "
-        "else a dry run)",
+        help="samples, as a file or a folder (default: the test_data_set_* folders beside the "
+        "model, else a dry run)",
     )
     parser.add_argument(
         "--target",
@@ -39,30 +47,31 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
         help="3, or 3,8, or all, or 8-3 for a difference, or a .npy file of one integer for each "
         "sample or of float weights over the output (default: each sample's top output)",
     )
-    add_explainer_options(parser)
-    add = parser.add_argument_group("what is written").add_argument
-    add("-o", "--output", type=Path, metavar="OUT.npz", help="save the explanation")
+
+
+def add_output_options(parser: argparse.ArgumentParser, result: str) -> argparse._ArgumentGroup:
+    add = (group := parser.add_argument_group("what is written")).add_argument
+    add("-o", "--output", type=Path, metavar="OUT.npz", help=f"save {result}")
     add("--plot", type=Path, metavar="P.png", help="draw it, as .png, .jpg, .pdf or .svg")
     add("--json", action="store_true", help="print the summary as one JSON document")
-    add("--graph", action="store_true", help="also print the multiplier graph")
     add("-q", "--quiet", action="store_true", help="no progress bar and no summary for people")
-    return parser
+    return group
 
 
 def run(arguments: argparse.Namespace) -> int:
     from onnxcshap.cli.summary import Summary
     from onnxcshap.cli.targets import parse_targets
-    from onnxcshap.data.readers import read_data
 
-    _check_destinations(arguments)
+    check_destinations(arguments)
     targets, target_name = parse_targets(arguments.target)
-    inputs = read_data(arguments.input) if arguments.input else None
+    inputs = arguments.input
 
     start = time.perf_counter()
     explainer = build_explainer(arguments)
+    graph = explainer.multiplier_graph() if arguments.graph else None
     note = None
     if inputs is None:
-        inputs, note = _default_inputs(arguments.model, explainer)
+        inputs, note = default_inputs(arguments.model, explainer.input_names, explainer.probe)
     with progress_bar(arguments.quiet) as progress:
         explanation = explainer(inputs, targets=targets, progress=progress)
     seconds = time.perf_counter() - start
@@ -76,7 +85,6 @@ def run(arguments: argparse.Namespace) -> int:
     if note:
         show([note], sys.stderr if arguments.json or arguments.quiet else sys.stdout)
     summary = Summary(explanation, target_name, seconds, arguments.output, arguments.plot)
-    graph = explainer.multiplier_graph() if arguments.graph else None
     if arguments.json:
         show([summary.as_json(dry_run=note == DRY_RUN, graph=graph)], sys.stdout)
         return 0
@@ -87,17 +95,19 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _default_inputs(model: Path, explainer: Explainer) -> tuple[Arrays, str]:
+def default_inputs(
+    model: Path, names: Sequence[str], probe: Callable[[], Arrays]
+) -> tuple[Arrays, str]:
     """Return what to explain without --input, and a sentence that says what it is."""
     from onnxcshap.data.model_zoo import find_test_sets, read_test_sets
 
     if folders := find_test_sets(model):
         note = f"Inputs from {counted(len(folders), 'test_data_set_* folder')} beside the model."
-        return read_test_sets(folders, explainer.input_names), note
-    return explainer.probe(), DRY_RUN
+        return read_test_sets(folders, names), note
+    return probe(), DRY_RUN
 
 
-def _check_destinations(arguments: argparse.Namespace) -> None:
+def check_destinations(arguments: argparse.Namespace) -> None:
     from onnxcshap.files import check_not_source, check_writable
 
     for path in filter(None, (arguments.output, arguments.plot)):

@@ -24,7 +24,12 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     parser.set_defaults(run=run)
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the file to write")
-    add("--input", type=Path, metavar="X", help="samples, .npy or .npz, to give the dynamic sizes")
+    add(
+        "--input",
+        type=Path,
+        metavar="X",
+        help="samples, as a file or a folder, to give the dynamic sizes",
+    )
     add("--json", action="store_true", help="print one JSON document")
     add_model_options(parser)
     group = parser.add_argument_group("how it is explained")
@@ -35,15 +40,14 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from onnxcshap.data.readers import read_data
     from onnxcshap.exporting.exporter import check_destination, export
 
     check_destination(arguments.output, input=arguments.input, background=arguments.background)
     written = export(
         arguments.model,
-        read_data(arguments.background) if arguments.background else None,
+        arguments.background,
         arguments.output,
-        inputs=read_data(arguments.input) if arguments.input else None,
+        inputs=arguments.input,
         split=arguments.split,
         layout=arguments.layout,
         output=arguments.output_tensor,

@@ -18,7 +18,10 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     )
     parser.set_defaults(run=run)
     parser.add_argument(
-        "--input", type=Path, metavar="X", help="samples, .npy or .npz, to give the dynamic sizes"
+        "--input",
+        type=Path,
+        metavar="X",
+        help="samples, as a file or a folder, to give the dynamic sizes",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     add_model_options(parser)
@@ -26,12 +29,11 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from onnxcshap.data.readers import read_data
     from onnxcshap.inspection.survey import inspect
 
     found = inspect(
         arguments.model,
-        read_data(arguments.input) if arguments.input else None,
+        arguments.input,
         layout=arguments.layout,
         output=arguments.output_tensor,
         fixed=arguments.fixed,

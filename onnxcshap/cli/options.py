@@ -7,13 +7,21 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from onnxcshap.methods.options import OPTIONS
+
 if TYPE_CHECKING:
     from onnxcshap.explainer import Explainer
 
+DATA_HELP = (
+    "Data is NumPy, MATLAB, HDF5, SigMF, raw IQ, WAV, PNG, JPEG or ONNX .pb, or a folder of one. "
+    "Write FILE:NAME for one of several arrays, and FILE:OPTION=VALUE,... for options, as in "
+    "train.h5:iq,take=100 for a seeded subsample. See docs/formats.md."
+)
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = DATA_HELP
     parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
     add = parser.add_argument_group("what is explained").add_argument
     add(
@@ -33,7 +41,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def add_background_option(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
-        "--background", type=Path, metavar="B", help="references, .npy or .npz (default: zeros)"
+        "--background", type=Path, metavar="B", help="references, as for --input (default: zeros)"
     )
 
 
@@ -56,26 +64,74 @@ def add_memory_option(group: argparse._ArgumentGroup) -> None:
     )
 
 
+def add_running_options(parser: argparse.ArgumentParser, dtype: str = "float32") -> None:
+    add = (group := parser.add_argument_group("how it runs")).add_argument
+    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
+    add("--dtype", choices=("float32", "float64"), default=dtype, help="default: %(default)s")
+    add_memory_option(group)
+    add(
+        "--time-limit",
+        type=float,
+        default=24.0,
+        metavar="HOURS",
+        help="refuse a job that would take longer (default: 24)",
+    )
+    add("--threads", type=positive_integer, metavar="N", help="CPU threads (default: all cores)")
+
+
+def add_group_options(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--groups",
+        metavar="G",
+        help="group the features: channel, band:WIDTH, patch:SIZE, or a .npy or .npz mask",
+    )
+
+
+def add_method_option(group: argparse._ArgumentGroup, name: str) -> None:
+    option, flag = OPTIONS[name], f"--{name.replace('_', '-')}"
+    if option.parse is None:
+        group.add_argument(flag, action="store_true", default=None, help=option.purpose)
+    else:
+        group.add_argument(flag, type=option.parse, metavar=name[0].upper(), help=option.purpose)
+
+
 def add_explainer_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add = (group := parser.add_argument_group("how it is explained")).add_argument
     add_background_option(group)
-    add("--method", default="deepcshap", metavar="M", help="the method (default: %(default)s)")
+    add(
+        "--method",
+        default="deepcshap",
+        metavar="M",
+        help="one of those that `onnxcshap methods` lists (default: %(default)s)",
+    )
     add_split_option(group)
-    add = (group := parser.add_argument_group("how it runs")).add_argument
-    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
-    add("--dtype", choices=("float32", "float64"), default="float32", help="default: %(default)s")
-    add_memory_option(group)
-    add("--threads", type=positive_integer, metavar="N", help="CPU threads (default: all cores)")
+    add_group_options(group)
+    add(
+        "--layer",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="attribute to this inner tensor; give it twice for a real and an imaginary part",
+    )
+    group = parser.add_argument_group("options that only some methods take")
+    for name in OPTIONS:
+        add_method_option(group, name)
+    add_running_options(parser)
+
+
+def read_groups(text: str | None) -> object:
+    from onnxcshap.data.readers import read_data
+
+    return read_data(text) if text and text.lower().endswith((".npy", ".npz")) else text
 
 
 def build_explainer(arguments: argparse.Namespace) -> Explainer:
-    from onnxcshap.data.readers import read_data
     from onnxcshap.explainer import Explainer
 
     return Explainer(
         arguments.model,
-        read_data(arguments.background) if arguments.background else None,
+        arguments.background,
         method=arguments.method,
         device=arguments.device,
         dtype=arguments.dtype,
@@ -84,7 +140,11 @@ def build_explainer(arguments: argparse.Namespace) -> Explainer:
         output=arguments.output_tensor,
         fixed=arguments.fixed,
         memory_limit=arguments.memory_limit,
+        time_limit=arguments.time_limit,
         threads=arguments.threads,
+        groups=read_groups(arguments.groups),
+        layer=arguments.layer,
+        **{name: getattr(arguments, name) for name in OPTIONS},
     )
 
 

@@ -23,8 +23,8 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
         "--input",
         type=Path,
         metavar="X",
-        help="samples, .npy or .npz (default: the test_data_set_* folders beside the model, "
-        "else a dry run)",
+        help="samples, as a file or a folder (default: the test_data_set_* folders beside the "
+        "model, else a dry run)",
     )
     parser.add_argument("--background", type=Path, metavar="B", help="references (default: zeros)")
     add_model_options(parser)
@@ -57,15 +57,12 @@ def run(arguments: argparse.Namespace) -> int:
         check_writable(arguments.junit)
         roles = "model", "input", "background", "expected", "against"
         check_not_source(arguments.junit, **{role: getattr(arguments, role) for role in roles})
-    inputs, background, expected = (
-        read_data(path) if path else None
-        for path in (arguments.input, arguments.background, arguments.expected)
-    )
+    expected = read_data(arguments.expected) if arguments.expected else None
     with progress_bar(arguments.quiet, "validating", "checks") as progress:
         report = validate(
             arguments.model,
-            inputs,
-            background,
+            arguments.input,
+            arguments.background,
             expected=expected,
             against=arguments.against,
             max_output_drift=arguments.max_output_drift,

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from onnxcshap.data.faults import ReadError
 from onnxcshap.data.numpy_files import Array
 from onnxcshap.errors import InputError
 
@@ -14,6 +15,11 @@ from onnxcshap.errors import InputError
 def find_test_sets(model: Path) -> list[Path]:
     """List the test folders beside `model` in their numerical order."""
     return [path for path in _numbered(model.parent, "test_data_set_*") if path.is_dir()]
+
+
+def zoo_sets_in(folder: Path) -> list[Path]:
+    """The test folders in `folder`, or itself if it is one."""
+    return [folder] if folder.match("test_data_set_*") else find_test_sets(folder / "model.onnx")
 
 
 def read_test_sets(folders: Sequence[Path], input_names: Sequence[str]) -> dict[str, Array]:
@@ -44,7 +50,7 @@ def _joined(folders: Sequence[Path], sets: Sequence[dict[str, Array]]) -> dict[s
 
 
 def _read_test_set(folder: Path, role: str, names: Sequence[str]) -> dict[str, Array]:
-    tensors = [_read_tensor(path) for path in _numbered(folder, f"{role}_*.pb")]
+    tensors = [read_tensor(path) for path in _numbered(folder, f"{role}_*.pb")]
     if len(tensors) != len(names):
         verb = "takes" if role == "input" else "gives"
         raise InputError(
@@ -57,14 +63,14 @@ def _read_test_set(folder: Path, role: str, names: Sequence[str]) -> dict[str, A
     return {name: array for name, (_, array) in zip(names, tensors, strict=True)}
 
 
-def _read_tensor(path: Path) -> tuple[str, Array]:
+def read_tensor(path: Path) -> tuple[str, Array]:
     try:
         tensor = onnx.load_tensor(path)
         if onnx.external_data_helper.uses_external_data(tensor):
             raise ValueError("its data lies in another file")
         return tensor.name, onnx.numpy_helper.to_array(tensor)
     except (DecodeError, KeyError, OSError, TypeError, ValueError) as error:
-        raise InputError(f"cannot read {path} as an ONNX tensor: {error}") from error
+        raise ReadError(f"cannot read {path} as an ONNX tensor: {error}") from error
 
 
 def _numbered(folder: Path, pattern: str) -> list[Path]:
