@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from onnxcshap.graph.index import PAD, Array, Index, positions
+
+
+# Many layers have the same stencil, and on large images it outweighs their weights.
+_stencils: WeakValueDictionary[int, Stencil] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,9 @@ class Stencil:
     @classmethod
     def of(cls, table: Array, inputs: int) -> Stencil:
         """From a table of shape (outputs, taps). No tap may read one position twice."""
-        return cls(Index(table.T), table.shape[1], inputs)
+        new = cls(Index(table.T), table.shape[1], inputs)
+        known = _stencils.setdefault(hash(new), new)
+        return known if known == new else new
 
     @classmethod
     def pointwise(cls, count: int) -> Stencil:

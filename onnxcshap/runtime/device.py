@@ -45,6 +45,19 @@ class Operand:
     stride: int
 
 
+@dataclass
+class Workload:
+    """What decides a layer's best form.
+
+    About `examples` run at once. A form that needs more weights takes from `spare_bytes`. If that
+    is None, equal patches must give equal results to the last bit: a pool's ties depend on it.
+    """
+
+    dtype: np.dtype[Any]
+    examples: int
+    spare_bytes: int | None
+
+
 class Device:
     name: str
     xp: Any  # NumPy, or CuPy
@@ -56,8 +69,8 @@ class Device:
         """How many consecutive elements a kernel likes to read at once."""
         raise NotImplementedError
 
-    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any], examples: int) -> Node:
-        """The layer, in the form that this device runs best on about so many examples at once."""
+    def layer_form(self, x: Node, layer: Layer, workload: Workload) -> Node:
+        """The layer, in the form that this device runs best."""
         raise NotImplementedError
 
     def compile(self, code: Code, dtype: np.dtype[Any]) -> Any:

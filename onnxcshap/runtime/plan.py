@@ -18,17 +18,23 @@ from onnxcshap.runtime.kernels import Access, Kernel
 from onnxcshap.runtime.memory import ABSOLUTE, Buffer, Place
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Call:
     """A layer or a routine, from stored values to a stored value."""
 
-    function: Layer | Routine
+    function: Layer | Routine | None
     places: tuple[Place, ...]  # the arguments, then the result
     sizes: tuple[int, ...]
 
     @property
     def buffers(self) -> list[Buffer]:
         return [place.buffer for place in self.places]
+
+    def handed_over(self) -> Layer | Routine:
+        """The function, which the plan then lets go of: weights are large."""
+        function, self.function = self.function, None
+        assert function is not None
+        return function
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,8 @@ import numpy as np
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
-from onnxcshap.runtime.device import Device, Launch, Operand, Stretch
+from onnxcshap.runtime.bands import in_bands
+from onnxcshap.runtime.device import Device, Launch, Operand, Stretch, Workload
 from onnxcshap.runtime.kernels import Kernel
 from onnxcshap.runtime.layer_forms import reform_layers
 from onnxcshap.runtime.memory import ARENA, Buffer, Counts, Place, arena_offsets
@@ -68,7 +69,8 @@ class Resources:
         self.constants: dict[Buffer, Any] = {}
         self.tables: dict[tuple[Index, int], Any] = {}
         self.functions: dict[Kernel | Call, Any] = {}
-        self.weight_bytes = 0
+        self.launched: set[Call] = set()  # the layers that have a kernel of their own
+        self.weights = self.products = 0
         for operation in _leaves(operations):
             for buffer in operation.buffers:
                 if buffer.data is not None and buffer not in self.constants:
@@ -82,12 +84,15 @@ class Resources:
                 if key not in self.tables:
                     self.tables[key] = device.xp.asarray(key[0].every(key[1]))
             return device.compile(operation.code, self.dtype)
-        if not isinstance(operation.function, Layer):
-            return operation.function.run
-        self.weight_bytes += operation.function.weights.size * self.dtype.itemsize
+        function = operation.handed_over()
+        if not isinstance(function, Layer):
+            return function.run
+        self.weights += function.weights.size
+        self.products += function.products
         if device.compiles_layers:
-            return device.compile_layer(operation.function, self.dtype)
-        weights = np.ascontiguousarray(operation.function.weights[:, 0], self.dtype)
+            self.launched.add(operation)
+            return device.compile_layer(function, self.dtype)
+        weights = np.ascontiguousarray(function.weights[:, 0], self.dtype)
         return partial(_library_layer, device.xp.asarray(weights))
 
 
@@ -139,11 +144,7 @@ class _Binder:
     def _launch(self, operation: Operation) -> Launch | None:
         if isinstance(operation, Kernel):
             return self._kernel(operation)
-        if (
-            isinstance(operation, Call)
-            and isinstance(operation.function, Layer)
-            and self.resources.device.compiles_layers
-        ):
+        if isinstance(operation, Call) and operation in self.resources.launched:
             examples = self.counts.along(operation.places[0].buffer.axes).total
             launch: Launch = self.resources.functions[operation](
                 *map(self._operand, operation.places), examples
@@ -184,19 +185,20 @@ class Program:
         outputs: Sequence[tuple[Node, Place, int]],
         scratch: Scratch,
         examples: int = 1,
+        spare_bytes: int | None = None,
     ) -> None:
-        """`examples` is how many will usually run at once."""
+        """`examples` and `spare_bytes` are those of a `Workload`."""
         device, dtype, self.scratch = scratch.device, scratch.dtype, scratch
-        nodes = reform_layers(
-            [node for node, _, _ in outputs],
-            partial(device.layer_form, dtype=dtype, examples=examples),
-        )
-        outputs = [
-            (node, place, size) for node, (_, place, size) in zip(nodes, outputs, strict=True)
+        form = partial(device.layer_form, workload=Workload(dtype, examples, spare_bytes))
+        nodes = reform_layers([node for node, _, _ in outputs], form)
+        placed = [
+            (node, *output[1:]) for node, output in zip(in_bands(nodes), outputs, strict=True)
         ]
-        self.operations = plan(inputs, outputs, device.lanes(dtype))
+        self.operations = plan(inputs, placed, device.lanes(dtype))
+        del nodes, placed  # so that each layer's weights go as soon as the device has its copy
         resources = Resources(device, dtype, self.operations)
-        self.weight_bytes = resources.weight_bytes
+        self.weight_bytes = resources.weights * dtype.itemsize
+        self.reuse = resources.products / max(resources.weights, 1)  # of a weight, in one example
         self._bound: Callable[[Counts], tuple[list[Stretch], int]]
         self._bound = lru_cache(_BINDINGS_KEPT)(partial(_bind, resources, self.operations))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from onnxcshap.runtime.device import Device
 from onnxcshap.runtime.memory import Counts
 
+_REUSE = 512
 _SHARED_WEIGHTS = 2**23  # bytes; threads share a tile, and so one pass, over weights this large
 
 
@@ -30,13 +31,15 @@ class Tiler:
     device: Device
     example_bytes: int  # of working memory for one sample, reference and target
     weight_bytes: int
+    reuse: float  # of a weight, in one example
     budget: int
 
     def tiling(self, counts: Counts) -> Tiling:
         device = self.device
         fitting = max(1, self.budget // self.example_bytes)
-        # Each tile reads all the weights, so it should bring at least as much data of its own.
-        best = max(1, max(device.tile_bytes, 2 * self.weight_bytes) // self.example_bytes)
+        # Each tile reads all the weights. It should use each often, or outweigh them.
+        repaying = min(2 * self.weight_bytes // self.example_bytes, _REUSE // max(self.reuse, 1))
+        best = max(1, device.tile_bytes // self.example_bytes, int(repaying))
         enough = device.threads * (1 if self.weight_bytes < _SHARED_WEIGHTS else best)
         threads = device.threads if min(fitting, counts.total) >= enough else 1
         size = max(1, min(best, fitting // threads))

@@ -123,7 +123,7 @@ class Skeleton:
 
     def answers(self, *wanted: Node) -> list[Answer]:
         readers: Counter[Node] = Counter()
-        pending, order = list(wanted), set()
+        pending, order, kept = list(wanted), set(), set(wanted)
         while pending:
             if (node := pending.pop()) not in order and node not in self.known:
                 order.add(node)
@@ -131,9 +131,10 @@ class Skeleton:
                 pending += needs
         for node in sorted(order, key=lambda n: n.serial):
             self.known[node] = self.answer(node)
+            kept.update(self.roots_of(node))  # later questions start from these
             for arg in self.needs(node):
                 readers[arg] -= 1
-                if not readers[arg] and arg in order and arg not in wanted and arg.op != "linear":
+                if not readers[arg] and arg in order and arg not in kept:
                     del self.known[arg]
         return [self.known[node] for node in wanted]
 

@@ -18,7 +18,7 @@ from onnxcshap.runtime.cpu.forms import best_form
 from onnxcshap.runtime.cpu.fused import fused_source
 from onnxcshap.runtime.cpu.layers import CompiledLayer
 from onnxcshap.runtime.cpu.memory import aligned_zeros
-from onnxcshap.runtime.device import Device, Launch, Stretch, T, U
+from onnxcshap.runtime.device import Device, Launch, Stretch, T, U, Workload
 from onnxcshap.runtime.kernels import Code
 
 _WORK_OF_A_PIECE = 2**20  # enough that claiming it costs little
@@ -98,8 +98,8 @@ class Cpu(Device):
     def lanes(self, dtype: np.dtype[Any]) -> int:
         return self.compiler.vector_bytes // dtype.itemsize
 
-    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any], examples: int) -> Node:
-        return best_form(x, layer, dtype, self.lanes(dtype), examples)
+    def layer_form(self, x: Node, layer: Layer, workload: Workload) -> Node:
+        return best_form(x, layer, workload, self.lanes(workload.dtype))
 
     def compile(self, code: Code, dtype: np.dtype[Any]) -> int:
         return self.compiler.address(fused_source(code, dtype, self.lanes(dtype)))

@@ -14,7 +14,7 @@ from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.runtime.cuda.source import OPTIONS, cuda_source
-from onnxcshap.runtime.device import Device, Launch, Stretch
+from onnxcshap.runtime.device import Device, Launch, Stretch, Workload
 from onnxcshap.runtime.kernels import Code
 from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter, is_depthwise
 from onnxcshap.runtime.memory import SLOTS
@@ -31,7 +31,7 @@ class Cuda(Device):
     def lanes(self, dtype: np.dtype[Any]) -> int:
         return 1
 
-    def layer_form(self, x: Node, layer: Layer, dtype: np.dtype[Any], examples: int) -> Node:
+    def layer_form(self, x: Node, layer: Layer, workload: Workload) -> Node:
         """cuBLAS multiplies; a kernel gathers before it or after it, whichever moves less."""
         if is_depthwise(layer):
             return as_elementwise(x, layer)
