@@ -103,6 +103,15 @@ def test_other_outputs_are_returned_or_named_as_left_out(linear_model, path):
     assert labels[:, 0].tolist() == (x @ weights).argmax(1).tolist()
 
 
+def test_an_input_that_is_never_read_gets_zeros(path, capfd):
+    graph = Graph()
+    x, _ = graph.input("x", [3]), graph.input("spare", [2])
+    inputs, background = ({"x": normal(n, 3), "spare": normal(n, 2)} for n in (2, 3))
+    found = assert_matches_explainer(graph.model(x.op("Tanh"), [3]), inputs, background, path)
+    assert found["spare_shap"].tolist() == [[0, 0], [0, 0]]
+    assert capfd.readouterr().err == ""  # of constants that nothing reads
+
+
 def test_a_dynamic_size_comes_from_the_data(path):
     graph = Graph()
     model = graph.model(graph.input("x", ["length"]).op("Tanh"), ["length"])

@@ -30,13 +30,17 @@ class Builder:
         self._constants: dict[Hashable, gs.Variable] = {}
         self._made: ChainMap[Hashable, gs.Variable] = ChainMap()
         self._graphs = [gs.Graph(name="explainer")]
-        # Kept apart from the graph, because together they may be more than a protobuf holds.
-        self.arrays: dict[str, Array] = {}
+        self._arrays: dict[str, Array] = {}
 
     @property
     def graph(self) -> gs.Graph:
         """The graph that new nodes go into."""
         return self._graphs[-1]
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """The constants that are read. They are not in the graph: a protobuf may not hold them."""
+        return {v.name: self._arrays[v.name] for v in self._constants.values() if v.outputs}
 
     def variable(self, dtype: Any = None, shape: Sequence[int] | None = None) -> gs.Variable:
         return gs.Variable(f"{self._prefix}{next(self._serials)}", dtype, shape)
@@ -45,7 +49,7 @@ class Builder:
         key = _fingerprint(array)
         if key not in self._constants:
             self._constants[key] = variable = self.variable()
-            self.arrays[variable.name] = array
+            self._arrays[variable.name] = array
         return self._constants[key]
 
     def matrix(self, array: Array) -> gs.Variable:
