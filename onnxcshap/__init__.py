@@ -6,12 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from onnxcshap.backgrounds import PhaseScrambled
     from onnxcshap.errors import OnnxCShapError
     from onnxcshap.explainer import Explainer
     from onnxcshap.explanation import Explanation
     from onnxcshap.exporting.exporter import export
     from onnxcshap.inspection.survey import inspect
+    from onnxcshap.plots.figure import compare
     from onnxcshap.targets import Difference, PerSample, Weights
+    from onnxcshap.taylor.expansion import interactions
     from onnxcshap.validation.run import validate
 
 __all__ = [
@@ -20,9 +23,12 @@ __all__ = [
     "Explanation",
     "OnnxCShapError",
     "PerSample",
+    "PhaseScrambled",
     "Weights",
+    "compare",
     "export",
     "inspect",
+    "interactions",
     "validate",
 ]
 
@@ -30,8 +36,11 @@ _MODULES = {
     "Explainer": "explainer",
     "Explanation": "explanation",
     "OnnxCShapError": "errors",
+    "PhaseScrambled": "backgrounds",
+    "compare": "plots.figure",
     "export": "exporting.exporter",
     "inspect": "inspection.survey",
+    "interactions": "taylor.expansion",
     "validate": "validation.run",
 }
 

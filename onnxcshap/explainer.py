@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.assembly import assemble
+from onnxcshap.backgrounds import PhaseScrambled, named_background
 from onnxcshap.bound_model import SHAPES_KEPT, BoundModel, choice
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation
@@ -26,6 +28,7 @@ from onnxcshap.methods.forward import Machine
 from onnxcshap.methods.game import Game
 from onnxcshap.methods.registry import SPLITS, Settings
 from onnxcshap.methods.runner import Attribution, Job, unreported
+from onnxcshap.methods.scrambled import Scrambled, with_room_for
 from onnxcshap.methods.table import ALIASES, METHODS
 from onnxcshap.progress import Progress
 from onnxcshap.runtime.device import open_device
@@ -49,7 +52,8 @@ class Explainer:
 
     Args:
         model: a path, or an `onnx.ModelProto`.
-        background: the references, as `inputs` are given. None is one reference of zeros.
+        background: the references, as `inputs` are given. None is one reference of zeros,
+            and "phase-scrambled" makes them from each sample.
         method: "deepcshap", or another of docs/methods.md.
         device: "auto" (CUDA if it works), "cpu", "cuda" or "cuda:N".
         dtype: "float32" or "float64".
@@ -92,6 +96,9 @@ class Explainer:
         self._time_limit = check_time_limit(time_limit)
         self._machine = open_machine(device, dtype, memory_limit, threads)
         self.dtype = self._machine.dtype
+        background = named_background(background)
+        self._scrambled = background if isinstance(background, PhaseScrambled) else None
+        background = None if self._scrambled else background
         self._bound = bound = BoundModel(model, background, layout, output, fixed)
         self._layer = [layer] if isinstance(layer, str) else list(layer or ())
         if self._layer:
@@ -110,6 +117,12 @@ class Explainer:
     def input_names(self) -> list[str]:
         return list(self._bound.input_names)
 
+    @property
+    def output_count(self) -> int:
+        """Of one sample, counting a complex value once. Dynamic sizes are the background's."""
+        bound = self._bound
+        return math.prod(bound.network(bound.examples(bound.background), bound.known).output_shape)
+
     def _compiled(
         self, examples: Mapping[str, Example], known: tuple[Layout, ...], dtype: np.dtype[Any]
     ) -> Compiled:
@@ -125,7 +138,10 @@ class Explainer:
                     dataclasses.replace(self._machine, dtype=dtype),
                     self._options,
                 )
-                kept[dtype] = compile_method(self._method, job, bound.model, self._layer)
+                if self._scrambled:
+                    job = with_room_for(self._scrambled.copies, job)
+                made = compile_method(self._method, job, bound.model, self._layer)
+                kept[dtype] = Scrambled(made, self._scrambled) if self._scrambled else made
             return kept[dtype]
 
     def probe(self) -> dict[str, Array]:

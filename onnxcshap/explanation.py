@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from onnxcshap.files import StrPath, atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from onnxcshap.plots.figure import PlotOptions
 
 FORMAT_VERSION = 1
 
@@ -91,24 +94,41 @@ class Explanation:
             raise InputError(f"{path} is not a whole result file: it lacks {', '.join(missing)}")
         return cls(**{name: stored[name] for name in names})
 
-    def plot(
-        self,
-        path: StrPath | None = None,
-        *,
-        target_name: str | None = None,
-        note: str | None = None,
-    ) -> Figure:
+    def plot(self, path: StrPath | None = None, **options: Unpack[PlotOptions]) -> Figure:
         """Draw each input beside its signed contributions, and save that if `path` is given.
 
-        `target_name` replaces the target's index in the titles, as a difference needs.
-        `note` is a further line under the heading.
+        The options are in docs/pictures.md.
         """
-        from onnxcshap.plots.figure import draw, save  # matplotlib is slow to import
+        from onnxcshap.plots.figure import compare  # matplotlib is slow to import
 
-        figure = draw(self, target_name, note)
-        if path is not None:
-            save(figure, path)
-        return figure
+        return compare([self], path, **options)
+
+    def report(
+        self,
+        path: StrPath,
+        *,
+        kind: str | None = None,
+        class_names: Sequence[str] | None = None,
+        channel_names: Sequence[str] | None = None,
+        target_name: str | None = None,
+        note: str | None = None,
+    ) -> None:
+        """Write one self-contained, interactive HTML page. The options are those of `plot`."""
+        from onnxcshap.plots.view import Names
+        from onnxcshap.report.page import write_report
+
+        write_report(self, path, Names(class_names, channel_names, target_name), kind, note)
+
+    def _repr_html_(self) -> str | None:
+        from onnxcshap.report.page import notebook_view
+
+        return notebook_view(self)
+
+    def to_shap(self, *, flat: bool = False, class_names: Sequence[str] | None = None) -> Any:
+        """A `shap.Explanation`: images with channels last, or else (samples, features, targets)."""
+        from onnxcshap.plots.for_shap import to_shap
+
+        return to_shap(self, flat, class_names)
 
 
 def save_fields(result: Any, path: StrPath) -> None:

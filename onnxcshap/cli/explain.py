@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from onnxcshap.cli import pictures
 from onnxcshap.cli.options import add_explainer_options, build_explainer
 from onnxcshap.cli.terminal import progress_bar, show
 from onnxcshap.errors import InputError
@@ -30,6 +31,7 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     add_explainer_options(parser)
     group = add_output_options(parser, "the explanation")
     group.add_argument("--graph", action="store_true", help="also print the multiplier graph")
+    pictures.add_picture_options(parser)
     return parser
 
 
@@ -63,11 +65,15 @@ def run(arguments: argparse.Namespace) -> int:
     from onnxcshap.cli.targets import parse_targets
 
     check_destinations(arguments)
+    pictures.check_pictures(arguments)
     targets, target_name = parse_targets(arguments.target)
     inputs = arguments.input
 
     start = time.perf_counter()
     explainer = build_explainer(arguments)
+    compared = [build_explainer(each) for each in pictures.compared_arguments(arguments)]
+    if arguments.class_names:
+        pictures.check_class_names(arguments.class_names, explainer.output_count)
     graph = explainer.multiplier_graph() if arguments.graph else None
     note = None
     if inputs is None:
@@ -79,12 +85,23 @@ def run(arguments: argparse.Namespace) -> int:
     # Files come before printing, so that a closed pipe cannot lose them.
     if arguments.output:
         explanation.save(arguments.output)
-    if arguments.plot:
-        explanation.plot(arguments.plot, target_name=target_name, note=note)
+    explanations = [explanation]
+    for other in compared:
+        with progress_bar(arguments.quiet, other.method) as progress:
+            explanations.append(other(inputs, targets=targets, progress=progress))
+    pictures.draw(arguments, explanations, target_name, note)
 
     if note:
         show([note], sys.stderr if arguments.json or arguments.quiet else sys.stdout)
-    summary = Summary(explanation, target_name, seconds, arguments.output, arguments.plot)
+    summary = Summary(
+        explanation,
+        target_name,
+        seconds,
+        arguments.output,
+        arguments.plot,
+        arguments.report,
+        arguments.class_names,
+    )
     if arguments.json:
         show([summary.as_json(dry_run=note == DRY_RUN, graph=graph)], sys.stdout)
         return 0
@@ -118,6 +135,6 @@ def check_destinations(arguments: argparse.Namespace) -> None:
     if arguments.output and arguments.output.suffix.lower() != ".npz":
         raise InputError(f"cannot write {arguments.output}: the result's name must end in .npz")
     if arguments.plot:
-        from onnxcshap.plots.figure import picture_format
+        from onnxcshap.plots.sheet import picture_format
 
         picture_format(arguments.plot)

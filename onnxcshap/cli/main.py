@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from onnxcshap.cli import explain, export, inspect, validate
+from onnxcshap.cli import explain, export, inspect, interactions, methods, validate
 from onnxcshap.cli.terminal import show
 from onnxcshap.errors import InputError, LocalAccuracyError, OnnxCShapError, UnsupportedError
 
-COMMANDS = (explain, inspect, validate, export)
+COMMANDS = (explain, inspect, validate, export, interactions, methods)
 CHECK_FAILED = 1
 BAD_INPUT = 2
 

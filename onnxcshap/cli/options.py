@@ -41,7 +41,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def add_background_option(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
-        "--background", type=Path, metavar="B", help="references, as for --input (default: zeros)"
+        "--background",
+        type=Path,
+        metavar="B",
+        help="references: zeros (the default), data as for --input, or phase-scrambled[:copies=N]",
     )
 
 

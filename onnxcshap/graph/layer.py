@@ -10,7 +10,6 @@ import numpy as np
 
 from onnxcshap.graph.index import PAD, Array, Index, positions
 
-
 # Many layers have the same stencil, and on large images it outweighs their weights.
 _stencils: WeakValueDictionary[int, Stencil] = WeakValueDictionary()
 

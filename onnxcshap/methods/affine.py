@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from onnxcshap.graph.node import Node, ancestors, originating_in
 from onnxcshap.graph.primitives import Function, Step, rebuild, rewrite, substitute
@@ -103,7 +104,7 @@ def layers_as_steps(
         ):
             args = list(map(closed, args))
         if node.op == "scan":
-            return finder.scan(node, args, lambda *body: layers_as_steps(*body, rule, options))
+            return finder.scan(node, args, partial(layers_as_steps, rule=rule, options=options))
         return rebuild(node, args)
 
     return list(map(closed, rewrite(outputs, change)))
@@ -118,14 +119,12 @@ def activations_with_their_terms(outputs: Sequence[Node], inputs: Collection[Nod
             return finder.scan(node, args, activations_with_their_terms)
         if node.op != "step" or node.attr.rule not in ("relu", "activation"):
             return rebuild(node, args)
-        if all(part.op in _VIEWS or not finder.is_affine(part) for part in _run_behind(args)):
+        behind = ancestors(args, lambda part: part.op not in _VIEWS)
+        if all(part.op in _VIEWS or not finder.is_affine(part) for part in behind):
             return rebuild(node, args)
         affine, leaves = finder.affine(args)
         body = Function((*node.attr.body.params, *affine.maps.params), node.attr.body.outputs)
         step = Step("reveal-cancel", body, node.attr.sizes, replace(affine, feeds=node.attr))
         return Node("step", [*args, *leaves], 0, step)
-
-    def _run_behind(args: Sequence[Node]) -> list[Node]:
-        return ancestors(args, lambda part: part.op not in _VIEWS)
 
     return rewrite(outputs, change)

@@ -118,7 +118,7 @@ class Permutations(Plan):
         return np.random.default_rng(self.seed).permuted(in_order, axis=1)
 
     def references(self, coalitions: Array, turns: Array) -> Array:
-        return coalitions // (self.players + 1) % self.strata
+        return np.asarray(coalitions // (self.players + 1) % self.strata)
 
     def members(self, coalitions: Array) -> Array:
         orders, joined = np.divmod(coalitions, self.players + 1)

@@ -52,12 +52,8 @@ class Engine(Runner):
         return self.points * (1 + targets * (1 + self.is_complex))
 
     def _seeds(self, targets: Targets, columns: slice) -> Any:
-        """A complex target is two real ones: its real part, and its imaginary part."""
-        weights = targets.dense(columns, self.graph.seed.size // (1 + self.is_complex))
-        if self.is_complex:
-            parts = [np.concatenate([w.real, -w.imag], -1) for w in (weights, -1j * weights)]
-            weights = np.stack(parts, 2)
-        return self.device.xp.asarray(np.ascontiguousarray(weights, self.dtype).reshape(-1))
+        seeds = self.seeds(targets, columns)
+        return self.device.xp.asarray(np.ascontiguousarray(seeds, self.dtype).reshape(-1))
 
     def _zeros(self, targets: Targets) -> Array:
         return np.zeros((*targets.indices.shape, self.width), complex if self.is_complex else float)

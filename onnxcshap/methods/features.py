@@ -79,7 +79,7 @@ def _mask(given: Any, shape: tuple[int, ...]) -> Array:
     if mask.dtype.kind not in "iub":
         raise InputError(f"a mask of groups must hold integers, not {mask.dtype}")
     try:
-        return np.broadcast_to(mask, (1, *shape))[0]
+        return np.asarray(np.broadcast_to(mask, (1, *shape))[0])
     except ValueError:
         raise InputError(
             f"the mask of groups has shape {mask.shape}, but the features have {shape}; "
@@ -88,7 +88,7 @@ def _mask(given: Any, shape: tuple[int, ...]) -> Array:
 
 
 class Features:
-    """`slots[name]` is (parts, *feature shape). Each feature is in one group, by default its own."""
+    """`slots[name]` is (parts, *feature shape). By default, each feature is a group."""
 
     def __init__(self, network: Network, groups: Any = None) -> None:
         sizes = [node.size for node in network.explained.values()]

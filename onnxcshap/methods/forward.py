@@ -153,4 +153,4 @@ class Forward:
             self.outputs(rows)
             if (taken := time.perf_counter() - start) > _SECONDS_TO_TIME:
                 break
-        return taken / count
+        return float(taken / count)

@@ -1,4 +1,4 @@
-"""Runs the model on coalitions: some players hold the sample's values, and the rest a reference's."""
+"""Runs the model on coalitions: their players hold the sample's values, the rest a reference's."""
 
 from __future__ import annotations
 
@@ -123,6 +123,13 @@ class Game(Runner):
             for whole, piece in zip(found, solved, strict=True):
                 whole[some, few] = piece.T.reshape(length(some), length(few), -1)
         return found
+
+    def worths(self, rows: Sequence[Array], targets: Targets, advance: Advance) -> Array:
+        """(coalitions, samples, targets), for samples whose fixed inputs are equal."""
+        explained, fixed = rows[: len(self.background)], rows[len(self.background) :]
+        starts = np.concatenate(self.background, 1)
+        sides = self._sides(np.concatenate(explained, 1)[:, None], starts, [a[:1] for a in fixed])
+        return self._worths(sides, targets, lambda done: advance(done * len(starts)))
 
     def _spread(self, by_player: Array) -> Array:
         """A player's value goes to its slots in equal shares."""

@@ -39,7 +39,11 @@ def _number(purpose: str, least: float) -> Option:
 
 def _one_of(purpose: str, *choices: str) -> Option:
     expected = " or ".join(map(repr, choices))
-    return Option(purpose, expected, lambda value: isinstance(value, str) and value in choices)
+    return Option(
+        f"{purpose}: {expected}",
+        expected,
+        lambda value: isinstance(value, str) and value in choices,
+    )
 
 
 def sizes(text: str) -> int | tuple[int, ...]:
@@ -62,7 +66,7 @@ OPTIONS = {
     "seed": _whole("the seed of the draws", 0, 2**63),
     "epsilon": _number("LRP's stabiliser", 0),
     "alpha": _number("LRP's weight of the positive terms", 1),
-    "beta": _number("LRP's weight of the negative terms, α − 1", 0),
+    "beta": _number("LRP's weight of the negative terms: alpha less 1", 0),
     "patch": _sizes("the size of an occluded patch, such as 4 or 8,2"),
     "stride": _sizes("the step between patches"),
     "kernel_width": _number("the width of LIME's kernel", 0.01),

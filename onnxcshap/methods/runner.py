@@ -136,6 +136,17 @@ class Runner:
     def typed(self, outputs: Array) -> Array:
         return as_complex(outputs) if self.is_complex else outputs
 
+    def seeds(self, targets: Targets, columns: slice) -> Array:
+        """(samples, targets, parts, output): a complex target is its real and imaginary part."""
+        weights = targets.dense(columns, self.network.output.size // (1 + self.is_complex))
+        if not self.is_complex:
+            return weights[:, :, None]
+        parts = [np.concatenate([w.real, -w.imag], -1) for w in (weights, -1j * weights)]
+        return np.stack(parts, 2)
+
+    def predictions(self, outputs: Array) -> Array:
+        return np.asarray((abs(outputs) if self.is_complex else outputs).argmax(1))
+
     def _record_references(self, span: slice, fixed: Sequence[Array], records: Any) -> Array:
         rows = [*[rows[span] for rows in self.background], *fixed]
         return self.typed(self.forward.record(rows, records))
@@ -182,7 +193,7 @@ class Runner:
         count = len(self.background[0])
         known = self.references([values[:1] for values in rows[len(self.background) :]])
         outputs = self.typed(self.forward.record(rows, x))
-        predictions = (abs(outputs) if self.is_complex else outputs).argmax(1)
+        predictions = self.predictions(outputs)
         targets = targets or Targets(predictions[:, None])
         shares = self._shares(rows, x, known, targets, advance)
         magnitude = shares.magnitude

@@ -1,0 +1,1 @@
+"""The Taylor attribution framework: first-order terms, independent terms and interactions."""

@@ -1,0 +1,75 @@
+"""A network's gradient as a network of its own, whose gradient is then the second derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.graph.node import ZERO, Node, ancestors, dependents, variable
+from onnxcshap.graph.primitives import (
+    Function,
+    Scan,
+    Step,
+    concatenate,
+    rebuild,
+    rewrite,
+    sized,
+)
+from onnxcshap.graph.transpose import is_linear_in, transpose
+from onnxcshap.methods.linearise import linearise
+from onnxcshap.methods.registry import Settings
+from onnxcshap.network import Network
+from onnxcshap.structure.merging import merge_layers
+
+
+def _with_histories(node: Node, args: list[Node], moving: Sequence[bool]) -> Node:
+    """The walker takes a scan's last results to be the carries that each turn began with."""
+    scan: Scan = node.attr
+    params, carries = scan.body.params, scan.body.params[: scan.carries]
+    inputs = {*carries, *[param for param, moves in zip(params, moving, strict=True) if moves]}
+    scan = scan.with_outputs([*_in_steps(scan.body.outputs, inputs), *carries])
+    scan = replace(scan, row_sizes=(*scan.row_sizes, *[carry.size for carry in carries]))
+    return Node("scan", rebuild(node, args).args, 0, scan)
+
+
+def _in_steps(outputs: Sequence[Node], inputs: set[Node]) -> list[Node]:
+    """The graph, with each operation that is not linear as a step of its own."""
+    varying = dependents(ancestors(outputs), inputs)
+
+    def change(node: Node, args: list[Node]) -> Node:
+        moving = [arg in varying for arg in node.args]
+        if node.op == "scan" and any(moving):
+            return _with_histories(node, args, moving)
+        if node.op == "call" and sum(moving) > 1:
+            body = Function.traced(lambda *params: [node.attr(*params)], [a.size for a in args])
+            return Step("product", body, (node.size,))(*args)[0]
+        if node.is_elementwise and any(moving) and not is_linear_in(node, varying):
+            body = Function.traced(
+                lambda *params: [node.elementwise(node.op, params)], [1] * len(args)
+            )
+            return Step("activation", body, (node.size,))(*args)[0]
+        return rebuild(node, args)
+
+    return rewrite(outputs, change)
+
+
+def gradient_network(network: Network, settings: Settings, dtype: np.dtype[Any]) -> Network:
+    """Its output has a number for each slot. Its last fixed input is the target's weights."""
+    inputs = list(network.explained.values())
+    (output,) = merge_layers([network.output], dtype)
+    differences = {node: variable("difference", node.size) for node in inputs}
+    tangents = linearise([output], differences, lambda node: node, lambda node: node, settings)
+    weights = variable("target", output.size)
+    slopes = transpose([tangents.get(output, ZERO)], [weights], list(differences.values()))
+    sizes = [node.size for node in inputs]
+    (gradient,) = _in_steps([sized(concatenate(slopes, sizes), sum(sizes))], set(inputs))
+    return replace(
+        network,
+        fixed={**network.fixed, "": weights},
+        output=gradient,
+        output_shape=(gradient.size,),
+        output_layout=None,
+    )
