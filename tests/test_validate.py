@@ -173,5 +173,6 @@ def test_no_false_alarm_on_shared_models(shared):
     assert "NaN" in at_zero.evidence and at_zero.nodes[0].startswith("Div")
 
 
-def test_a_model_that_is_nan_at_zero_needs_no_background(shared):
-    assert validate(onnx.load(shared / "exports/gl_rf_rms_dynamo_dyn/model.onnx")).passed
+@pytest.mark.parametrize("name", ["gl_rf_rms_dynamo_dyn", "tc_transformer_dynamo_b1"])
+def test_a_model_that_is_singular_at_zero_needs_no_background(shared, name):
+    assert validate(onnx.load(shared / "exports" / name / "model.onnx")).passed

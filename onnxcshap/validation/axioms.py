@@ -74,7 +74,16 @@ def _missingness(subject: Subject, explanation: Explanation) -> Finding:
 
 def check_axioms(subject: Subject) -> Iterator[Finding]:
     try:
-        explanation = subject.explainer(stacked(subject.samples))
+        try:
+            explanation = subject.explainer(stacked(subject.samples))
+        except LocalAccuracyError as error:
+            if subject.background:
+                raise
+            subject.avoid_zeros()
+            explanation = subject.explainer(stacked(subject.samples))
+            evidence = f"the reference is a scaled sample, since with one of zeros {error}"
+            advice = "explain this model with a background"
+            yield Finding(Status.INFO, evidence, nodes_named_in(subject, str(error)), advice)
         yield _local_accuracy(subject, explanation)
         yield _missingness(subject, explanation)
     except LocalAccuracyError as error:

@@ -199,7 +199,7 @@ class Comparison:
         except (CannotRun, ModelError) as error:
             yield dataclasses.replace(verdict, advice=f"the layer was not looked for: {error}")
         else:
-            evidence = f"{verdict.evidence}; the models part at these nodes"
+            evidence = f"{verdict.evidence}; they part at these nodes, or in what these read"
             yield dataclasses.replace(verdict, evidence=evidence, nodes=nodes)
 
     def check_attributions(self, limit: float | None) -> Iterator[Finding]:

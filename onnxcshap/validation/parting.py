@@ -20,7 +20,8 @@ from onnxcshap.validation.subject import Subject
 
 _INPUTS = 16
 _ELEMENTS_KEPT, _ELEMENTS_SOUGHT = 256, 16
-_SIZE_RATIO = 4  # a tensor may hold both parts, of several layers side by side
+_FINE = 0.01
+_SIZE_RATIO = 3  # a tensor may hold both parts, or three layers side by side
 _VIEWS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Slice", "Split"}
 _VIEWS |= {"Concat", "Gather", "Expand", "Cast", "QuantizeLinear"}
 _SUMS = {"Add", "Sub", "Neg", "Sum", "BatchNormalization", "DequantizeLinear", "QLinearAdd"}
@@ -54,14 +55,40 @@ def _standardised(trace: Array) -> Array:
     return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-30))
 
 
-def _gaps(sought: Array, trace: Array) -> Array:
+def _searchable(trace: Array, standardise: bool) -> Array:
+    """With a last row of −|v|²/2, so that one product ranks the elements by their distance."""
+    values = np.nan_to_num(_standardised(trace) if standardise else trace).astype(np.float32)
+    return np.vstack([values, np.einsum("ij,ij->j", values, values) / -2])
+
+
+def _gaps(sought: Array, searchable: Array) -> Array:
     """From each sought element to the nearest of a tensor, over the sought one's own variation."""
-    if sought.dtype.kind != "f" or trace.dtype.kind != "f":  # quantised, at some scale
-        sought, trace = _standardised(sought), _standardised(trace)
-    sought, trace = sought.astype(np.float32), np.nan_to_num(trace.astype(np.float32, copy=False))
-    scores = sought.T @ trace - np.einsum("ij,ij->j", trace, trace) / 2
-    gaps = np.linalg.norm(trace[:, scores.argmax(1)] - sought, axis=0)
+    scores = np.vstack([sought, np.ones_like(sought[0])]).T.astype(np.float32) @ searchable
+    gaps = np.linalg.norm(searchable[:-1, scores.argmax(1)] - sought, axis=0)
     return np.asarray(gaps / np.linalg.norm(sought - sought.mean(0), axis=0))
+
+
+class _Haystack:
+    """The other model's traces. Integers are quantised values, and match at any scale."""
+
+    def __init__(self, traces: Tensors) -> None:
+        self.integers = {name for name, trace in traces.items() if trace.dtype.kind != "f"}
+        self.traces = {n: _searchable(traces.pop(n), n in self.integers) for n in list(traces)}
+
+    def holds(self, sought: Array, name: str, size: int, level: float) -> bool:
+        """`name` and `size` are those of the tensor that the sought elements are from."""
+        gaps, is_integer = np.full(sought.shape[1], np.inf), sought.dtype.kind != "f"
+        # Coarse numbers change a pool's winner, or cross a threshold, in some elements.
+        wanted = len(gaps) * (0.75 if level > _FINE else 0.9)
+        for candidate in sorted(self.traces, key=lambda each: each != name):
+            trace, is_scaled = self.traces[candidate], candidate in self.integers
+            if 1 / _SIZE_RATIO <= trace.shape[1] / size <= _SIZE_RATIO:
+                trace = _searchable(trace[:-1], True) if is_integer and not is_scaled else trace
+                own = _standardised(sought) if is_integer or is_scaled else sought.astype(float)
+                gaps = np.fmin(gaps, _gaps(own, trace))
+                if np.count_nonzero(gaps <= level) >= wanted:
+                    return True
+        return False
 
 
 def first_to_part(
@@ -71,7 +98,7 @@ def first_to_part(
     samples, wiring = subject.variants(_INPUTS), subject.wiring
     sizes = {name: values.size for name, values in subject.run_inner(samples[0]).items()}
     ours = _traces(subject, samples, _some)
-    theirs = _traces(other, map(convert, samples), lambda values: values)
+    theirs = _Haystack(_traces(other, map(convert, samples), lambda values: values))
 
     @cache
     def is_found(name: str) -> bool:
@@ -80,13 +107,8 @@ def first_to_part(
         with np.errstate(all="ignore"):
             spread = ours[name].astype(np.float64).std(0)
             lively = np.flatnonzero(~(spread < np.median(spread[spread != 0])))
-            sought, gaps = ours[name][:, lively[:_ELEMENTS_SOUGHT]], np.array(np.inf)
-            for candidate in sorted(theirs, key=lambda each: each != name):
-                if 1 / _SIZE_RATIO <= theirs[candidate].shape[1] / sizes[name] <= _SIZE_RATIO:
-                    gaps = np.fmin(gaps, _gaps(sought, theirs[candidate]))
-                    if np.quantile(gaps, 0.75) <= level:
-                        return True
-        return False
+            sought = ours[name][:, lively[:_ELEMENTS_SOUGHT]]
+            return theirs.holds(sought, name, sizes[name], level)
 
     # How many layers lie between each lost tensor and the last that were found.
     depths: dict[str, int] = {}

@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx
 
+from onnxcshap.backgrounds import shared_background
 from onnxcshap.data.model_zoo import find_test_sets, read_recorded_outputs, read_test_sets
 from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
 from onnxcshap.frontend.model import ModelSource
@@ -76,7 +77,7 @@ def validate(
     open_device(device, threads)
     held = [fixed] if isinstance(fixed, str) else list(fixed)
     subject = Subject(model, Reading(layout, output, held, device, threads))
-    note, recorded = _give_data(subject, inputs, background, expected)
+    note, recorded = _give_data(subject, inputs, shared_background(background), expected)
     census = cache(partial(take_census, subject))
     checks: dict[str, Check] = {
         "format": partial(check_format, subject),

@@ -233,9 +233,15 @@ class Subject:
             name: np.zeros_like(a) if name in self.network.explained else a
             for name, a in self.samples[0].items()
         }
-        return self.background or [
-            zeros if is_finite(self.run(zeros)) else self.scaled(self.variants(2)[1], 0.5)
-        ]
+        return self.background or [zeros if is_finite(self.run(zeros)) else self._stand_in()]
+
+    def _stand_in(self) -> Tensors:
+        return self.scaled(self.variants(2)[1], 0.5)
+
+    def avoid_zeros(self) -> None:
+        """Takes another reference than the default, for a model that is singular at zero."""
+        self.references = [self._stand_in()]
+        self.explainer = self.explainer_for(self.references)
 
     def explainer_for(self, references: Sequence[Tensors]) -> Explainer:
         explained = {n: a for n, a in stacked(references).items() if n in self.network.explained}
