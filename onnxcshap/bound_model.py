@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxcshap.backgrounds import shared_background
 from onnxcshap.complex_data import unpack_complex
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, ModelSource, load_model
@@ -56,7 +57,7 @@ class BoundModel:
         self._analysed = lru_cache(SHAPES_KEPT)(partial(_analyse, self.model, self._fixed, layout))
         self.known: tuple[Layout, ...] = ()  # the layouts that only the background's type shows
         self.background: Samples | None = None
-        if background is not None:
+        if (background := shared_background(background)) is not None:
             given, self.known = self.samples(background, "background")
             # A copy, because kept activations must go on matching it.
             self.background = Samples(

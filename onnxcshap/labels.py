@@ -1,5 +1,16 @@
 """Wording that the terminal and the pictures share."""
 
+PLOT_KINDS = (
+    "image",
+    "spectrogram",
+    "iq",
+    "spectrum",
+    "series",
+    "bars",
+    "groups",
+    "magnitude-phase",
+)
+
 
 def printable(text: str) -> str:
     """Escape control characters, so that a name from a file cannot drive the terminal."""

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.labels import counted, target_label
+from onnxcshap.labels import counted
+from onnxcshap.plots.view import Names
 
 SHOWN_SAMPLES = 3
 SHOWN_TARGETS = 3
@@ -34,16 +35,22 @@ class Summary:
     seconds: float
     output: Path | None
     plot: Path | None
+    report: Path | None = None
+    class_names: Sequence[str] | None = None
+
+    @property
+    def _names(self) -> Names:
+        return Names(self.class_names, target=self.target_name)
 
     def as_lines(self) -> Iterator[str]:
         e = self.explanation
         samples, targets = e.outputs.shape
         for sample in range(min(samples, SHOWN_SAMPLES)):
-            yield f"sample {sample}: prediction {e.predictions[sample]}"
+            yield self._names.of_sample(e, sample)
             for column in range(min(targets, SHOWN_TARGETS)):
                 at = sample, column
                 yield (
-                    f"  {target_label(e.targets[at], self.target_name)}: "
+                    f"  {self._names.of_target(e.targets[at])}: "
                     f"output {e.outputs[at]:.4g}, base value {e.base_values[at]:.4g}, "
                     f"residual {abs(e.residual[at]):.1e}"
                 )
@@ -57,7 +64,7 @@ class Summary:
             f"{e.method} on {e.device}: {counted(samples, 'sample')} in {self.seconds:.2f} s, "
             f"largest residual {self._largest_residual():.1e}"
         )
-        for path in filter(None, (self.output, self.plot)):
+        for path in filter(None, (self.output, self.plot, self.report)):
             yield f"wrote {path}"
 
     def as_json(self, dry_run: bool, graph: str | None) -> str:
@@ -77,6 +84,7 @@ class Summary:
             "largest_residual": _json_number(self._largest_residual()),
             "output": self.output and str(self.output),
             "plot": self.plot and str(self.plot),
+            "report": self.report and str(self.report),
             "graph": graph,
             "samples": samples,
         }
@@ -86,7 +94,7 @@ class Summary:
         e, at = self.explanation, (sample, column)
         return {
             "target": int(e.targets[at]),
-            "label": target_label(e.targets[at], self.target_name),
+            "label": self._names.of_target(e.targets[at]),
             "output": _json_number(e.outputs[at].item()),
             "base_value": _json_number(e.base_values[at].item()),
             "residual": _json_number(e.residual[at].item()),

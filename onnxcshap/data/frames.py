@@ -30,7 +30,7 @@ def framed(stored: Stored, source: Source, wanted: Wanted | None, name: str | No
         stereo = stereo or ("iq" if wanted and wanted.takes_complex(name) else "channels")
         stored = _from_stereo(stored, stereo)
     start = source.number("start", least=0) or 0
-    duration, channels = stored.shape[0] - start, stored.shape[1]
+    duration = stored.shape[0] - start
     if duration < 1:
         raise InputError(f"it has {stored.shape[0]:,} samples, and so none from start={start} on")
 

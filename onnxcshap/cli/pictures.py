@@ -1,0 +1,114 @@
+"""The options of `explain` that draw: `--plot`'s details, `--compare` and `--report`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnxcshap.errors import InputError
+from onnxcshap.labels import PLOT_KINDS, counted
+
+if TYPE_CHECKING:
+    from onnxcshap.explanation import Explanation
+
+
+def add_picture_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what is drawn").add_argument
+    add("--report", type=Path, metavar="R.html", help="write one interactive, self-contained page")
+    add(
+        "--plot-kind",
+        choices=PLOT_KINDS,
+        metavar="K",
+        help=f"{', '.join(PLOT_KINDS)} (default: from the data)",
+    )
+    add("--plot-samples", type=_indices, metavar="I,J", help="default: the first few")
+    add(
+        "--plot-channels",
+        type=lambda text: text if text == "sum" else _indices(text),
+        metavar="I,J",
+        help="or sum (default: each of up to four, else their sum)",
+    )
+    add("--compare", type=_items, default=[], metavar="M,N", help="also plot these methods")
+    for noun in ("class", "channel"):
+        add(f"--{noun}-names", type=_names, metavar="N", help="a,b,c or a file with a name a line")
+
+
+def check_pictures(arguments: argparse.Namespace) -> None:
+    from onnxcshap.files import check_not_source, check_writable
+
+    for option in ("compare", "plot_samples", "plot_channels"):
+        if getattr(arguments, option) and not arguments.plot:
+            raise InputError(f"--{option.replace('_', '-')} needs --plot")
+    if path := arguments.report:
+        from onnxcshap.report.page import check_report_name
+
+        check_writable(path)
+        check_report_name(path)
+        check_not_source(
+            path, model=arguments.model, input=arguments.input, background=arguments.background
+        )
+
+
+def check_class_names(names: Sequence[str] | None, outputs: int) -> None:
+    """One name too many, such as a heading, would shift them all."""
+    if names is not None and len(names) != outputs:
+        raise InputError(
+            f"--class-names gives {counted(len(names), 'name')}, starting with {names[0]!r}, "
+            f"and the model has {counted(outputs, 'output')}"
+        )
+
+
+def compared_arguments(arguments: argparse.Namespace) -> list[argparse.Namespace]:
+    """The arguments for each of `--compare`'s methods, which run with their default options."""
+    from onnxcshap.methods.options import OPTIONS
+
+    defaults = vars(arguments) | dict.fromkeys(OPTIONS) | {"split": "real-first"}
+    return [argparse.Namespace(**defaults | {"method": method}) for method in arguments.compare]
+
+
+def draw(
+    arguments: argparse.Namespace,
+    explanations: Sequence[Explanation],
+    target_name: str | None,
+    note: str | None,
+) -> None:
+    """The report shows the first explanation, and the plot all."""
+    shared = {
+        "kind": arguments.plot_kind,
+        "class_names": arguments.class_names,
+        "channel_names": arguments.channel_names,
+        "target_name": target_name,
+        "note": note,
+    }
+    if arguments.report:
+        explanations[0].report(arguments.report, **shared)
+    if arguments.plot:
+        from onnxcshap.plots.figure import compare
+
+        chosen = {"samples": arguments.plot_samples, "channels": arguments.plot_channels}
+        compare(explanations, arguments.plot, **shared | chosen)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+def _indices(text: str) -> list[int]:
+    if not all(item.isdecimal() and len(item) < 19 for item in _items(text)):
+        raise argparse.ArgumentTypeError(f"expected indices such as 0,3,7, not {text!r}")
+    return [int(item) for item in _items(text)]
+
+
+def _names(text: str) -> list[str]:
+    if not os.path.isfile(text):
+        return _items(text)
+    try:
+        lines = Path(text).read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise argparse.ArgumentTypeError(f"{text} is not UTF-8 text") from None
+    if names := [line.strip() for line in lines if line.strip()]:
+        return names
+    raise argparse.ArgumentTypeError(f"{text} holds no names")
