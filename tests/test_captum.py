@@ -66,6 +66,11 @@ def write(module, x):
             return x.op("BatchNormalization", *weights, epsilon=module.eps)
         case nn.ReLU():
             return x.op("Relu")
+        case nn.Tanh():
+            return x.op("Tanh")
+        case nn.MaxPool2d() | nn.AvgPool2d():
+            kind = "MaxPool" if isinstance(module, nn.MaxPool2d) else "AveragePool"
+            return x.op(kind, kernel_shape=[module.kernel_size] * 2, strides=[module.stride] * 2)
         case nn.Flatten():
             return x.op("Flatten")
     raise TypeError(module)

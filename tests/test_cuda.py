@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 from host_cuda import HostCuda
 from measures import relative_error
+from method_cases import cheap_options, complex_cnn
 from networks import build_model, feed
 from specimens import RECIPES, specimen
 
 from onnxcshap import Explainer, explainer
 from onnxcshap.errors import DeviceError
+from onnxcshap.methods.table import METHODS
 from onnxcshap.runtime.cuda.source import OPTIONS
 from onnxcshap.runtime.device import open_device
 
@@ -98,6 +100,12 @@ def test_every_kind_of_layer(compare, name, dtype):
     case = specimen(name)
     model = build_model(case.layers, case.shape, "trailing")
     compare(model, feed(case.references, "trailing"), feed(case.samples, "trailing"), dtype)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "deepcshap"])
+def test_every_method(compare, method):
+    model, references, samples = complex_cnn()
+    compare(model, references, samples, "float64", method=method, **cheap_options(method))
 
 
 def compare_folder(compare, folder):

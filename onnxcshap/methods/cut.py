@@ -20,6 +20,7 @@ from onnxcshap.methods.forward import Forward, Machine, output_alone
 from onnxcshap.network import Network, analyse, lower_example
 from onnxcshap.samples import Example
 from onnxcshap.structure.layout import Layout
+from onnxcshap.structure.merging import merge_layers
 from onnxcshap.structure.selections import find_selections
 
 
@@ -82,7 +83,8 @@ class Cut:
         self._sizes = {name: math.prod(example.shape) for name, example in examples.items()}
         sizes = list(self._sizes.values())
         joined = sized(concatenate(find_selections(nodes), sizes), sum(sizes))
-        self.head = Forward(list(inputs.values()), output_alone(joined, machine.dtype), machine)
+        (joined,) = merge_layers([joined], machine.dtype)
+        self.head = Forward(list(inputs.values()), output_alone(joined), machine)
 
     def rows(self, rows: Sequence[Array]) -> list[Array]:
         """From the model's inputs to those of `network`."""

@@ -19,7 +19,6 @@ from onnxcshap.runtime.device import Device
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place, aligned
 from onnxcshap.runtime.program import Program, Scratch
 from onnxcshap.runtime.tiling import Tiler, even_slices
-from onnxcshap.structure.merging import merge_layers
 
 _EXAMPLES_IN_A_BLOCK = 4096
 _SECONDS_TO_TIME = 0.05
@@ -43,10 +42,9 @@ def as_complex(halves: Array) -> Array:
     return np.asarray(real + 1j * imaginary)
 
 
-def output_alone(output: Node, dtype: np.dtype[Any]) -> dict[Node, Node]:
+def output_alone(output: Node) -> dict[Node, Node]:
     """What a forward pass saves if no rule will read it."""
-    (merged,) = merge_layers([output], dtype)
-    return {merged: sink_takes(inline_steps([merged]))[0]}
+    return {output: sink_takes(inline_steps([output]))[0]}
 
 
 def _work(outputs: Sequence[Node]) -> int:

@@ -49,7 +49,7 @@ class _Sides:
 
 class Game(Runner):
     def __init__(self, job: Job, plan: Plan) -> None:
-        super().__init__(job, output_alone(job.network.output, job.machine.dtype))
+        super().__init__(job, output_alone(job.output))
         self.plan, features = plan, job.features
         self.player = features.group_of_slot if plan.by_group else features.of_slot
         self._slots_of_player = np.bincount(self.player)[self.player]

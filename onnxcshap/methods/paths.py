@@ -12,12 +12,12 @@ import numpy as np
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Axes, Node, variable
-from onnxcshap.graph.primitives import concatenate, inline_steps, sized, take
+from onnxcshap.graph.primitives import concatenate, sized, take
 from onnxcshap.methods.engine import Engine
+from onnxcshap.methods.forward import output_alone
 from onnxcshap.methods.linearise import recomputed
 from onnxcshap.methods.multipliers import MultiplierGraph, Side, multipliers
 from onnxcshap.methods.runner import Advance, Job, References, Shares
-from onnxcshap.structure.merging import merge_layers
 from onnxcshap.targets import Targets
 
 _REPLICATES = 8
@@ -66,7 +66,7 @@ def _radial(point: Node, change: Node, partner: Array) -> Node:
 def _path_graph(job: Job, place: Node) -> MultiplierGraph:
     """The forward pass at each point runs inside the backward program, and saves nothing."""
     network, inputs = job.network, list(job.network.explained.values())
-    (output,) = merge_layers([network.output], job.machine.dtype)
+    output = job.output
     x, r = Side("x", Axes.SAMPLE), Side("r", Axes.REFERENCE)
 
     def spread(entry: int, size: int) -> Node:
@@ -84,8 +84,7 @@ def _path_graph(job: Job, place: Node) -> MultiplierGraph:
     if job.options.get("polar"):
         columns.append(_radial(concatenate(points), change, job.features.partner))
     contributions = [sized(weighted * column, change.size) for column in columns]
-    saved = {output: inline_steps([output])[0]}
-    return MultiplierGraph(saved, x.saved, r.saved, seed, contributions)
+    return MultiplierGraph(output_alone(output), x.saved, r.saved, seed, contributions)
 
 
 class PathEngine(Engine):

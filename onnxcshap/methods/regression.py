@@ -31,7 +31,7 @@ class _LeastSquares:
     def __init__(self, design: Array, weights: Array) -> None:
         self.roots = np.sqrt(weights)[:, None]
         self.design = design = design * self.roots
-        self.is_tall = len(design) > design.shape[1]
+        self.is_tall = len(design) >= design.shape[1]
         gram = design.T @ design if self.is_tall else design @ design.T
         gram[np.diag_indices_from(gram)] += _RIDGE * gram.trace() / len(gram) or 1
         self.inverse = (
@@ -41,14 +41,14 @@ class _LeastSquares:
     def __call__(self, observed: Array, with_errors: bool) -> tuple[Array, Array | None]:
         observed = observed * self.roots
         values = self.inverse @ observed
-        if not (with_errors and self.is_tall):
+        if not with_errors:
             return values, None
-        # Each misfit is scaled to what it would be with its own row left out: the jackknife.
         misfits = abs(observed - self.design @ values) ** 2
         return values, np.sqrt(self._influence @ misfits)
 
     @cached_property
     def _influence(self) -> Array:
+        """The sandwich estimator's weights. A row's leverage shrinks its misfit, which is undone."""
         slack = np.maximum(1 - np.einsum("ij,ji->i", self.design, self.inverse), 1e-6)
         return np.asarray(self.inverse**2 / slack)
 
@@ -98,7 +98,9 @@ class KernelShap(_Regression):
         weights = np.ones(self.pairs)
         if self.is_exact:
             weights /= [math.comb(n, size) * size * (n - size) for size in map(int, sizes)]
-        return _LeastSquares(self._halves - sizes[:, None] / n, weights)
+        # The last row asks that the departures from an even share sum to 0.
+        design = np.vstack([self._halves - sizes[:, None] / n, np.full(n, n**-0.5)])
+        return _LeastSquares(design, np.append(weights, weights.mean()))
 
     def references(self, coalitions: Array, turns: Array) -> Array:
         pairs = coalitions // 2
@@ -117,7 +119,8 @@ class KernelShap(_Regression):
             return even, None
         lead = self._halves.mean(1, keepdims=True) - 0.5
         observed = gaps / 2 - lead * wholes[np.arange(self.pairs) % self.ends]
-        departures, errors = self._fit(observed, not self.is_exact)
+        has_errors = not self.is_exact and self.pairs > self.players
+        departures, errors = self._fit(np.vstack([observed, 0 * even]), has_errors)
         return even + departures - departures.mean(0), errors
 
 

@@ -18,6 +18,7 @@ from onnxcshap.methods.forward import Forward, Machine, as_complex
 from onnxcshap.methods.polar import corners
 from onnxcshap.methods.registry import Settings
 from onnxcshap.network import Network
+from onnxcshap.structure.merging import merge_layers
 from onnxcshap.targets import Targets
 
 Advance = Callable[[float], None]  # by so many sample-reference pairs
@@ -36,6 +37,11 @@ class Job:
     settings: Settings
     machine: Machine
     options: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def output(self) -> Node:
+        """With the real layers that spell each complex one merged."""
+        return merge_layers([self.network.output], self.machine.dtype)[0]
 
     @cached_property
     def features(self) -> Features:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -60,25 +61,21 @@ class Method:
         return {**options, **self.implied}
 
 
-def _merged(job: Job, output: Node | None = None) -> Node:
-    return merge_layers([output or job.network.output], job.machine.dtype)[0]
-
-
 def _guided(job: Job, whole_values: bool) -> Node:
-    return _merged(job, with_guides(job.network, whole_values))
+    return merge_layers([with_guides(job.network, whole_values)], job.machine.dtype)[0]
 
 
 def _layered(job: Job, rule: str) -> Node:
-    return layers_as_steps([_merged(job)], job.network.explained.values(), rule, job.options)[0]
+    return layers_as_steps([job.output], job.network.explained.values(), rule, job.options)[0]
 
 
 def _revealed(job: Job) -> Node:
-    return activations_with_their_terms([_merged(job)], job.network.explained.values())[0]
+    return activations_with_their_terms([job.output], job.network.explained.values())[0]
 
 
 def _backward(
     contribution: Callable[[Node, Node, Node], Node],
-    graph: Callable[[Job], Node] = _merged,
+    graph: Callable[[Job], Node] = attrgetter("output"),
     engine: type[Engine] = Engine,
 ) -> Callable[[Job], Runner]:
     """A method that is one backward pass through this form of the graph."""

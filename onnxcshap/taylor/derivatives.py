@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from onnxcshap.graph.node import ZERO, Node, ancestors, dependents, variable
 from onnxcshap.graph.primitives import (
@@ -20,9 +17,8 @@ from onnxcshap.graph.primitives import (
 )
 from onnxcshap.graph.transpose import is_linear_in, transpose
 from onnxcshap.methods.linearise import linearise
-from onnxcshap.methods.registry import Settings
+from onnxcshap.methods.runner import Job
 from onnxcshap.network import Network
-from onnxcshap.structure.merging import merge_layers
 
 
 def _with_histories(node: Node, args: list[Node], moving: Sequence[bool]) -> Node:
@@ -56,12 +52,12 @@ def _in_steps(outputs: Sequence[Node], inputs: set[Node]) -> list[Node]:
     return rewrite(outputs, change)
 
 
-def gradient_network(network: Network, settings: Settings, dtype: np.dtype[Any]) -> Network:
+def gradient_network(job: Job) -> Network:
     """Its output has a number for each slot. Its last fixed input is the target's weights."""
+    network, output = job.network, job.output
     inputs = list(network.explained.values())
-    (output,) = merge_layers([network.output], dtype)
     differences = {node: variable("difference", node.size) for node in inputs}
-    tangents = linearise([output], differences, lambda node: node, lambda node: node, settings)
+    tangents = linearise([output], differences, lambda node: node, lambda node: node, job.settings)
     weights = variable("target", output.size)
     slopes = transpose([tangents.get(output, ZERO)], [weights], list(differences.values()))
     sizes = [node.size for node in inputs]

@@ -51,12 +51,10 @@ class _Expander:
         self.references = np.concatenate(job.background, 1).astype(np.float64)
         players, count = job.features.groups, len(self.references)
         self.game = Game(job, AllCoalitions(players * is_exact, count))
-        slopes = gradient_network(job.network, job.settings, job.machine.dtype)
+        slopes = gradient_network(job)
         if is_exact:
             inputs = [*slopes.explained.values(), *slopes.fixed.values()]
-            self.gradient = Forward(
-                inputs, output_alone(slopes.output, job.machine.dtype), job.machine
-            )
+            self.gradient = Forward(inputs, output_alone(slopes.output), job.machine)
         else:
             graph = multiplier_graph(slopes.output, self.game.explained, job.settings, alone)
             zero = [np.zeros((1, node.size)) for node in self.game.explained]
