@@ -30,7 +30,7 @@ def digits():
     return onnx.load(DIGITS / "model.onnx"), inputs[:4], background[:8], feeds
 
 
-@pytest.mark.parametrize("kind", ["float16", "int8-QDQ"])
+@pytest.mark.parametrize("kind", ["float16", "int8-QDQ", "int8-QOperator"])
 def test_digits_passes_against_its_copies(digits, kind, tmp_path):
     model, inputs, background, feeds = digits
     report = validate(model, inputs, background, against=COPIES[kind](model, feeds, tmp_path))

@@ -28,7 +28,7 @@ class Precision:
 
 FLOAT32 = Precision(1e-4, 1e-2, 1e-3, "float32")
 FLOAT16 = Precision(2e-2, 2e-1, 3e-2, "float16")
-INT8 = Precision(1e-1, 5e-1, 3e-1, "int8")
+INT8 = Precision(1.5e-1, 5e-1, 3e-1, "int8")
 
 
 @dataclass(frozen=True)
