@@ -23,7 +23,7 @@ from onnxcshap.graph.formula import finite_or_zero, maximum, where
 from onnxcshap.graph.node import ZERO, Node, literal
 from onnxcshap.graph.primitives import take
 from onnxcshap.methods.registry import Site, legs, rule
-from onnxcshap.structure.selections import UNROLLED_PLAYERS, Selection
+from onnxcshap.structure.selections import Selection
 
 from .sorted_pooling import large_selection
 
@@ -115,7 +115,7 @@ def _weights(
 def selection(site: Site) -> list[Node]:
     """Exact Shapley values, with a window's positions as the players (Equation 23)."""
     pool: Selection = site.step.detail
-    if len(pool.table) > UNROLLED_PLAYERS:
+    if not pool.is_unrolled:
         return large_selection(site)
 
     def candidate(player: int, parts: Sequence[Node]) -> _Candidate:

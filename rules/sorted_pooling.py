@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,28 @@ class _SortedSlopes(Routine):
                 slopes.append(slope + (i == part) * (1 - chances[..., leg + 1]))
             start[part] = x[part]
         return flatten(xp.stack(slopes, -3), 3).astype(arrays[0].dtype)
+
+    def run_quickly(self, xp: Any, *arrays: Any) -> Any:
+        """Leaves out the players that two others beat in every coalition: most, in a large pool."""
+        given = [array.reshape(-1, self.players) for array in xp.broadcast_arrays(*arrays)]
+        keys = given[: len(self.order) + 1]
+        best, worst = functools.reduce(xp.maximum, keys), xp.minimum(keys[0], keys[-1])
+        bar = xp.partition(worst, self.players - 2, axis=1)[:, -2:-1]
+        ahead = xp.cumsum(worst >= bar, axis=1) - (worst >= bar)
+        beaten = (best < bar) | ((best == bar) & (ahead >= 2))
+        counts, fewest = self.players - beaten.sum(1), 0
+        slopes = xp.zeros((len(best), len(self.order) * self.parts, self.players), best.dtype)
+        while fewest < self.players:  # windows with about as many players left go together
+            most = min(max(2 * fewest, 4), self.players)
+            if (rows := xp.flatnonzero((counts > fewest) & (counts <= most))[:, None]).size:
+                left = xp.sort(xp.argsort(beaten[rows[:, 0]], axis=1, kind="stable")[:, :most])
+                found = replace(self, windows=1, players=most).run(
+                    xp, *[a[rows, left] for a in given]
+                )
+                slopes[rows, :, left] = found.reshape(len(rows), -1, most).swapaxes(1, 2)
+            fewest = most
+        batch = np.broadcast_shapes(*[array.shape[:-1] for array in arrays])
+        return flatten(slopes.reshape(*batch, self.windows, -1, self.players).swapaxes(-3, -2), 3)
 
 
 class _PrefixSums:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from onnxcshap.rules import pooling
 
 from onnxcshap.frontend.windows import window_table
 from onnxcshap.graph.evaluate import evaluate
@@ -256,7 +255,7 @@ def test_the_sorted_pool_rule_equals_the_unrolled_one(example, split, monkeypatc
     x, r = example.points(rng), example.points(rng)
     w = [rng.normal(size=(PAIRS, node.size)) for node in example.outputs]
     unrolled = LinearMap(example, "deepcshap", split)
-    monkeypatch.setattr(pooling, "UNROLLED_PLAYERS", 0)
+    monkeypatch.setattr(Selection, "is_unrolled", False)
     by_sorting = LinearMap(example, "deepcshap", split)
     assert any(node.op == "call" for node in ancestors(by_sorting.changes))
     assert_close(by_sorting.backwards(x, r, w), unrolled.backwards(x, r, w), 1e-11)

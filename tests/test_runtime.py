@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from measures import relative_error
+from onnxcshap.rules.sorted_pooling import _SortedSlopes
 
 from onnxcshap import Explainer, Explanation
 from onnxcshap.frontend.windows import window_table
@@ -18,6 +19,7 @@ from onnxcshap.graph.index import PAD
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.graph.node import Axes, variable
 from onnxcshap.graph.primitives import linear
+from onnxcshap.methods.registry import legs
 from onnxcshap.runtime.cpu.approximations import FLOAT32
 from onnxcshap.runtime.device import open_device
 from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter, side_by_side
@@ -153,3 +155,20 @@ def test_the_multiplier_graph_prints(digits):
     lines = digits[0].multiplier_graph().splitlines()
     assert sum(" = linear(" in line for line in lines) == 5  # each complex layer is one product
     assert lines[-1].startswith("return 'x' = %")
+
+
+@pytest.mark.parametrize("order", [(0,), (0, 1), (1, 0)])
+def test_a_large_pool_may_leave_out_its_hopeless_players(order):
+    rng, windows, players = np.random.default_rng(0), 40, 50
+    routine = _SortedSlopes(windows, players, order, len(order))
+    levels = rng.integers(1, 30, (windows, 1))  # few levels make many ties
+
+    def draw(*batch):
+        return np.floor(rng.random((*batch, windows, players)) * levels).reshape(*batch, -1)
+
+    r, x = [draw(1, 3) for _ in order], [draw(2, 1) for _ in order]
+    points = [r, *[end for _, _, end in legs(x, r, order)]]
+    arrays = [*[sum(part**2 for part in point) for point in points], *r, *x]
+    np.testing.assert_allclose(
+        routine.run_quickly(np, *arrays), routine.run(np, *arrays), atol=1e-11
+    )

@@ -35,6 +35,10 @@ class Routine:
     def run(self, xp: Any, *arrays: Any) -> Any:
         raise NotImplementedError
 
+    def run_quickly(self, xp: Any, *arrays: Any) -> Any:
+        """The same, by shortcuts that depend on the numbers, and so cannot be exported."""
+        return self.run(xp, *arrays)
+
     def transpose(self, cotangent: Node, args: Sequence[Node], which: int) -> Node:
         """The cotangent of argument `which`."""
         raise NotImplementedError

@@ -86,7 +86,7 @@ class Resources:
             return device.compile(operation.code, self.dtype)
         function = operation.handed_over()
         if not isinstance(function, Layer):
-            return function.run
+            return function.run_quickly
         self.weights += function.weights.size
         self.products += function.products
         if device.compiles_layers:

@@ -27,7 +27,9 @@ from onnxcshap.graph.restriction import restricted
 from onnxcshap.structure.forms import is_function_of, magnitude_behind
 from onnxcshap.structure.tournaments import find_tournaments
 
-UNROLLED_PLAYERS = 9  # up to 3×3, a window's code is written out player by player
+UNROLLED_PLAYERS = 9  # up to 3×3, a window's code is always written out player by player
+_MAX_UNROLLED_TERMS = 1250  # 5×5 for real values, and 4×4 for complex ones
+_MANY_WINDOWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,14 @@ class Selection:
     table: Array  # (players, windows): positions, or padding
     key: Function  # of the parts
     by_magnitude: bool = False
+
+    @property
+    def is_unrolled(self) -> bool:
+        """Whether the rule is written out player by player. That runs far faster than sorting,
+        but its code grows with the square of the players, which only many windows repay."""
+        players, windows = self.table.shape
+        affordable = players**2 * (1 + len(self.key.params)) <= _MAX_UNROLLED_TERMS
+        return bool(players <= UNROLLED_PLAYERS or (affordable and windows >= _MANY_WINDOWS))
 
     def key_of(self, parts: Sequence[Node], table: Array) -> Node:
         """The key of parts taken through this table. Padding never wins."""
