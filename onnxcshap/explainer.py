@@ -208,6 +208,10 @@ class Explainer:
         ):
             for number in numbers[span][misses(better, self.dtype)]:
                 raise exact.diagnose(number, [values[number] for values in rows], sums=True)
+            narrowed = better.contributions.astype(found.contributions.dtype)
+            # Huge contributions that cancel keep their sum only with all their digits.
+            widens = misses(dataclasses.replace(better, contributions=narrowed), self.dtype).any()
             for name, values in better.arrays().items():
+                arrays[name] = arrays[name].astype(values.dtype) if widens else arrays[name]
                 arrays[name][missed[span]] = values
         return Attribution(**arrays)

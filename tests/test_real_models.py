@@ -97,3 +97,12 @@ def test_a_model_that_is_nan_at_zero_asks_for_a_background(shared):
     model, inputs, _ = load(shared / "exports/gl_rf_rms_dynamo_dyn")
     with pytest.raises(InputError, match=r"from Div '.+' on; give a background"):
         Explainer(model)(inputs)
+
+
+def test_huge_contributions_that_cancel_keep_their_digits(shared):
+    """At zero, each of its layer norms divides by almost nothing."""
+    model, inputs, background = load(shared / "exports/ct_transformer_dynamo_dyn")
+    zeros = {name: 0 * array[:1] for name, array in background.items()}
+    explanation = Explainer(model)(inputs)
+    assert explanation.values.dtype == np.float64
+    assert_sums_match(model, inputs, zeros, explanation)

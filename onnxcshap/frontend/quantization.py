@@ -31,7 +31,8 @@ def to_levels(steps: Tensor, zero: Tensor | None, dtype: Any, saturate: bool = T
     if is_integer(np.dtype(dtype)):
         bounds = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         levels = plus(steps.apply("rint"), zero)
-        return minimum(maximum(levels, float(bounds.min)), float(bounds.max)).retyped(dtype)
+        raised = where(levels > bounds.min, levels, bounds.min)  # NaN too, as in ONNX Runtime
+        return minimum(raised, float(bounds.max)).retyped(dtype)
     largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
     levels = plus(steps, zero)
     return (minimum(maximum(levels, -largest), largest) if saturate else levels).astype(dtype)

@@ -141,6 +141,8 @@ def diagnose(runner: Runner, number: int, sample: Sequence[Array], sums: bool) -
         if lost
         else "rounding adds up over the whole model"
     )
+    if not any(rows.any() for rows in background):
+        cause += "; a norm can be near singular at zero, so give a background of realistic samples"
     return LocalAccuracyError(
         f"the contributions of sample {number} do not sum to the change in the output, "
         f"even in float64: {cause}"
