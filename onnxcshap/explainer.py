@@ -18,7 +18,6 @@ from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.graph.index import Array
-from onnxcshap.graph.printing import format_graph
 from onnxcshap.methods.accuracy import misses, not_finite
 from onnxcshap.methods.compiled import Compiled, compile_method
 from onnxcshap.methods.cost import ONE_DAY, cheaper_options, check_cost, check_time_limit
@@ -131,10 +130,11 @@ class Explainer:
             kept = self._by_dtype(tuple(examples.items()), known)
             if dtype not in kept:
                 network = bound.network(examples, known)
+                rules = self._method.rules or "deepcshap"  # which then only diagnose
                 job = Job(
                     network,
                     bound.references(network),
-                    Settings(self._method.rules, self._split, float(np.finfo(dtype).eps)),
+                    Settings(rules, self._split, float(np.finfo(dtype).eps)),
                     dataclasses.replace(self._machine, dtype=dtype),
                     self._options,
                 )
@@ -154,8 +154,7 @@ class Explainer:
         runner = self._compiled(bound.examples(bound.background), bound.known, self.dtype).runner
         if not isinstance(runner, Engine):
             raise InputError(f"{self.method} only runs the model, so it has no multiplier graph")
-        named = zip(runner.network.explained, runner.graph.contributions, strict=False)
-        return format_graph(dict(named))
+        return runner.listing
 
     def __call__(
         self,

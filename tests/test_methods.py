@@ -345,7 +345,7 @@ def test_the_methods_take_turns_on_real_exports(shared):
     for turn, folder in enumerate(sorted((shared / "exports").iterdir())):
         r, x = (
             {name: array[:count] for name, array in np.load(folder / f"{file}.npz").items()}
-            for file, count in (("background", 2), ("inputs", 1))
+            for file, count in (("background", 2), ("inputs", 2))
         )
         others = list(METHODS)[1:]
         for method in others if os.environ.get("ONNXCSHAP_SWEEP") else [others[turn % len(others)]]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Axes
+from onnxcshap.graph.printing import format_graph
 from onnxcshap.methods.forward import length
 from onnxcshap.methods.multipliers import MultiplierGraph
 from onnxcshap.methods.runner import Advance, Job, References, Runner, Shares, unreported
@@ -25,14 +26,19 @@ class Engine(Runner):
     def __init__(self, job: Job, graph: MultiplierGraph, points: int = 0) -> None:
         """`points` stand on the references' axis, if it is not the background that does."""
         super().__init__(job, graph.saved, list(graph.at_r))
-        self.graph, self.keeps_references = graph, bool(graph.at_r) and not points
+        self.reads_references = bool(graph.at_r)
+        self.keeps_references = self.reads_references and not points
         self.points = points or (len(self.background[0]) if graph.at_r else 1)
         self.width = sum(node.size for node in graph.contributions)
-        self.backward = self._backward_program()
+        self.backward = self._backward_program(graph)
+        self.forward.forget_saved()
+        self.listing = format_graph(
+            dict(zip(job.network.explained, graph.contributions, strict=False))
+        )
         self._tiler = self.forward.tiler(self.backward, 3 * self.width + graph.seed.size)
 
-    def _backward_program(self) -> Program:
-        graph, places = self.graph, self.forward.places
+    def _backward_program(self, graph: MultiplierGraph) -> Program:
+        places = self.forward.places
         inputs = places(graph.at_x, Axes.SAMPLE, 0) | places(graph.at_r, Axes.REFERENCE, 1)
         inputs[graph.seed] = Place(Buffer(graph.seed.size, graph.seed.axes, FIRST_OPEN + 2))
         axes = Axes.SAMPLE | Axes.TARGET | (Axes.REFERENCE if graph.at_r else Axes.NONE)
@@ -94,7 +100,7 @@ class Engine(Runner):
         self, rows: Sequence[Array], x: Any, known: References, targets: Targets, advance: Advance
     ) -> Shares:
         totals = self._zeros(targets)
-        if not self.graph.at_r:
+        if not self.reads_references:
             self._add_contributions(totals, x, x[:1], targets, advance)
             return Shares(totals)
         if len(known.kept):

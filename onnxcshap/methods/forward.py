@@ -68,7 +68,7 @@ class Forward:
         spare: Sequence[Node] = (),
     ) -> None:
         """The records have room for the `spare` values too, which the caller fills in."""
-        self.inputs, self.machine, self._saved = inputs, machine, saved
+        self.inputs, self.machine, self.work = inputs, machine, _work(list(saved.values()))
         self.device, self.dtype = machine.device, machine.dtype
         self.scratch = Scratch(self.device, self.dtype)
         stored = list(dict.fromkeys([*inputs, *saved, *spare]))
@@ -86,6 +86,10 @@ class Forward:
         """Where another program finds each node's stand-in, in records that it is given."""
         record = Buffer(self.record_size, axes, FIRST_OPEN + slot)
         return {stand_in: Place(record, self.offsets[node]) for node, stand_in in nodes.items()}
+
+    def forget_saved(self) -> None:
+        """Lets go of the graph, and so of its weights, once no program needs `places` in it."""
+        self.offsets = {node: self.offsets[node] for node in self.inputs}
 
     def tiler(self, program: Program, extra: int) -> Tiler:
         """Tiles get a quarter of the memory. Each example needs `extra` numbers of its own."""
@@ -136,10 +140,6 @@ class Forward:
                     for span, records in self.blocks(max(map(len, rows)))
                 ]
             )
-
-    @cached_property
-    def work(self) -> int:
-        return _work(list(self._saved.values()))
 
     @cached_property
     def seconds(self) -> float:

@@ -30,14 +30,14 @@ from onnxcshap.structure.merging import merge_layers
 class Method:
     name: str
     build: Callable[[Job], Runner]
-    rules: str  # the set of rules, as the registry names it
+    rules: str | None  # the set of rules, as the registry names it; None if it only runs the model
     options: Mapping[str, Any] = field(default_factory=dict)  # that it takes, with their defaults
     sums: bool = False  # whether it promises local accuracy
     implied: Mapping[str, Any] = field(default_factory=dict)  # options that cannot be changed
 
     @property
     def takes_split(self) -> bool:
-        return self.rules in ("deepcshap", "deeplift") and "baseline" not in self.options
+        return self.rules in ("deepcshap", "deeplift")
 
     def settle(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """All its options, from those that a user gave. None stands for the default."""
@@ -170,16 +170,16 @@ METHODS = {
         Method("lrp-alpha-beta", _relevance("alpha-beta"), "lrp", {"alpha": 2, "beta": 1}),
         Method("deep-taylor", _relevance("z-plus"), "lrp", implied={"alpha": 1, "beta": 0}),
         Method("gradcam", _backward(alone, engine=GradCam), "gradient"),
-        Method("occlusion", _occlusion, "deepcshap", _BASELINE),
+        Method("occlusion", _occlusion, None, _BASELINE),
         Method(
             "occlusion-patch",
             _patch_occlusion,
-            "deepcshap",
+            None,
             {"patch": None, "stride": None, **_BASELINE},
         ),
-        Method("shapley", _shapley, "deepcshap", _SAMPLED, sums=True),
-        Method("kernel-shap", _kernel_shap, "deepcshap", _SAMPLED, sums=True),
-        Method("lime", _lime, "deepcshap", {"kernel_width": 0.25, **_SAMPLED}),
+        Method("shapley", _shapley, None, _SAMPLED, sums=True),
+        Method("kernel-shap", _kernel_shap, None, _SAMPLED, sums=True),
+        Method("lime", _lime, None, {"kernel_width": 0.25, **_SAMPLED}),
     )
 }
 ALIASES = {"deep-shap": "deepcshap"}
