@@ -207,7 +207,7 @@ def test_only_what_is_needed_is_imported():
     assert "numpy" not in imported_by("explain --help")
     modules = imported_by(EXPLAIN)
     assert "numpy" in modules
-    assert not modules & {"matplotlib", "torch", "onnxruntime"}
+    assert not modules & {"matplotlib", "torch", "onnxruntime", "PIL", "h5py", "scipy", "shap"}
 
 
 def test_every_unsupported_node_is_listed(capsys):

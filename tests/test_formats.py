@@ -179,6 +179,8 @@ def test_pictures_agree_with_arrays_in_either_channel_order():
     for number, pixels in enumerate(PIXELS):
         Image.fromarray(pixels).save(f"set/{number}.png")
     matlab("5", "x.mat", x=PIXELS.transpose(1, 2, 3, 0))
+    with pytest.raises(InputError, match="as in set:scale=unit"):
+        read("set", real(5, 6, 3))
     for shape, expected in ((5, 6, 3), PIXELS), ((3, 5, 6), PIXELS.transpose(0, 3, 1, 2)):
         np.testing.assert_array_equal(read("set:scale=unit", real(*shape)), expected / 255)
         np.testing.assert_array_equal(read("x.mat", real(*shape)), expected)

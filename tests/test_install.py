@@ -74,6 +74,7 @@ def test_explains_with_no_extras(
     model, weights = linear_model
     np.save(tmp_path / "x.npy", np.ones((1, 5)))
     options = ["--input", "x.npy", "--target", "all", "-o", "e.npz", "--plot", "p.png"]
+    options += ["--report", "r.html"]
     run(scripts / "onnxcshap", "explain", model, *options, cwd=tmp_path)
     with np.load(tmp_path / "e.npz") as result:
         np.testing.assert_allclose(result["values"][0], weights, atol=1e-6)

@@ -60,7 +60,7 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, message):
 def test_a_missing_file_and_a_folder(tmp_path):
     with pytest.raises(InputError, match="absent.npy: No such file"):
         read_data(tmp_path / "absent.npy")
-    with pytest.raises(InputError, match="directory"):
+    with pytest.raises(InputError, match="directory holds no file"):
         read_data(tmp_path)
 
 

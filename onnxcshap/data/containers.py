@@ -62,6 +62,9 @@ def _numbers(array: Any, source: Source) -> Stored:
 
     def read(key: tuple[Key, ...]) -> Array:
         records = array[key]
+        for part, whole in (("f4", "c8"), ("f8", "c16")):
+            if records.dtype == np.dtype([(real, part), (imaginary, part)]):
+                return np.asarray(records).view(whole)  # spares a copy of a large array
         return joined(records[real], records[imaginary])
 
     return Stored(array.shape, True, read)

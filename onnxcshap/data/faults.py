@@ -44,6 +44,7 @@ def library(module: str) -> Any:
 @contextmanager
 def reading(path: StrPath, *damage: type[Exception]) -> Iterator[None]:
     """Name the file in whatever goes wrong. `damage` is what its library raises on bad bytes."""
+    damaged: tuple[type[Exception], ...] = (*_DAMAGE, *damage)
     try:
         yield
     except ReadError:
@@ -52,5 +53,5 @@ def reading(path: StrPath, *damage: type[Exception]) -> Iterator[None]:
         raise ReadError(f"cannot read {path}: {error.strerror or error}") from error
     except (InputError, MemoryError) as error:
         raise ReadError(f"cannot read {path}: {error}") from error
-    except (*_DAMAGE, *damage) as error:
+    except damaged as error:
         raise ReadError(f"cannot read {path}: it is truncated or damaged ({error})") from error

@@ -191,11 +191,11 @@ def _open_folder(source: Source, wanted: Wanted | None, name: str | None) -> dic
     if not files:
         raise InputError(f"the directory holds no file that ends in {' '.join(_OPENERS)}")
     if wanted and not name and sorted(path.stem for path in files) == sorted(wanted.names):
-        return {p.stem: _open_file(replace(source, path=p), wanted, p.stem)[""] for p in files}
+        return {p.stem: _open_file(source.member(p), wanted, p.stem)[""] for p in files}
 
     # Files are opened again when they are read, as there may be more than can stay open.
     def opened(number: int) -> dict[str, Rows]:
-        return _open_file(replace(source, path=files[number]), wanted, name)
+        return _open_file(source.member(files[number]), wanted, name)
 
     counts = [{key: len(rows) for key, rows in opened(n).items()} for n in range(len(files))]
     for path, each in zip(files, counts, strict=True):

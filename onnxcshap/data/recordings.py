@@ -108,7 +108,7 @@ def _recording(
         values = read(key[0])
         if part.kind != "u" or not full_scale:
             return values
-        return values - full_scale * (1 + 1j if is_complex else 1.0)
+        return np.asarray(values - full_scale * (1 + 1j if is_complex else 1.0))
 
     stored = Stored(shape, is_complex, centred, "recording", full_scale, default_scale)
     return {"": lambda: stored}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from onnxcshap.errors import InputError
@@ -17,6 +17,7 @@ class Source:
     path: Path
     name: str | None = None
     options: Mapping[str, str] = field(default_factory=dict)
+    folder: Path | None = None  # that the user named, if the file was found in one
 
     @classmethod
     def parse(cls, text: StrPath) -> Source:
@@ -30,6 +31,9 @@ class Source:
         items = [item.partition("=") for item in rest.split(",") if item]
         name = ",".join(key for key, equals, _ in items if not equals)
         return cls(path, name or None, {k.strip(): v.strip() for k, equals, v in items if equals})
+
+    def member(self, path: Path) -> Source:
+        return replace(self, path=path, folder=self.path)
 
     def choice(self, option: str, choices: Sequence[str]) -> str | None:
         value = self.options.get(option)
@@ -56,4 +60,4 @@ class Source:
         )
         given = [*filter(None, [self.name]), *map("=".join, self.options.items())]
         example = ",".join([*given, next(iter(choices))])
-        return InputError(f"{problem}; add {listed}, as in {self.path}:{example}")
+        return InputError(f"{problem}; add {listed}, as in {self.folder or self.path}:{example}")

@@ -21,15 +21,18 @@ def to_shap(e: Explanation, flat: bool, class_names: Sequence[str] | None) -> An
     data = {n: abs(a) if np.iscomplexobj(a) else a for n, a in by_input(e.data).items()}
     values = {name: _side_by_side(array) for name, array in by_input(e.values).items()}
     names = Names(class_names)
-    titles = [
-        [names.of_target(index) + part for part in real_parts(e.outputs) for index in row]
-        for row in e.targets
+    # shap mistakes names by sample for further output axes, so each column gets one name.
+    columns = [
+        names.of_target(column[0]) if (column == column[0]).all() else "each sample's target"
+        for column in e.targets.T
     ]
-    count, (view, *others) = len(titles), views_of(e, None, None)
+    count, (view, *others) = len(e.targets), views_of(e, None, None)
     if view.kind in ("image", "spectrogram") and not (flat or others):
 
         def pictures(array: Array) -> Array:
-            return np.moveaxis([view.planes(each) for each in array], 1, -1)
+            planes = np.moveaxis(np.stack([view.planes(each) for each in array]), 1, -1)
+            # shap's image plot fails on two channels, so they get a third of zeros.
+            return np.pad(planes, [(0, 0)] * 3 + [(0, int(planes.shape[-1] == 2))])
 
         maps = np.moveaxis(values[view.name], -1, 0)
         features = {
@@ -45,10 +48,9 @@ def to_shap(e: Explanation, flat: bool, class_names: Sequence[str] | None) -> An
             "data": np.concatenate([array.reshape(count, -1) for array in data.values()], 1),
             "feature_names": np.array(labels),
         }
-    is_shared = all(row == titles[0] for row in titles)
     return shap.Explanation(
         base_values=_side_by_side(e.base_values),
-        output_names=titles[0] if is_shared else np.array(titles),
+        output_names=[name + part for part in real_parts(e.outputs) for name in columns],
         **features,
     )
 

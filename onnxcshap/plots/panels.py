@@ -10,6 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
 from onnxcshap.data.numpy_files import Array
+from onnxcshap.labels import printable
 from onnxcshap.plots.sheet import Scale, colour_bar, shortened
 from onnxcshap.plots.view import MAX_BARS, View
 
@@ -51,6 +52,7 @@ def input_panels(view: View, plane: Array, label: str) -> list[Panel]:
 def value_panels(view: View, plane: Array, values: Array, title: str, scale: Scale) -> list[Panel]:
     if view.kind == "bars":
         labels = _with_values(view.bar_labels(), plane[0])
+        title = ", ".join(filter(None, [title, printable(view.name)]))
         return [Panel(title, partial(bars, values[0], labels, None, scale))]
     if view.kind in ("image", "spectrogram"):
         shown = _keep_peaks(_keep_peaks(values, 0), 1)

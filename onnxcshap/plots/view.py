@@ -115,10 +115,11 @@ def _view(name: str, data: Array, kind: str | None, labels: Sequence[str] | None
     long = [axis for axis, length in enumerate(shape) if length > 1]
     if kind not in _LONG_AXES or len(long) < _LONG_AXES[kind]:
         kind = _usual_kind([shape[axis] for axis in long], np.iscomplexobj(data))
+    rows: list[int] = []
     if kind == "bars":
-        rows, columns = [], long
+        columns = long
     elif _LONG_AXES[kind] == 1:
-        rows, columns = [], [max(reversed(long), key=shape.__getitem__)]
+        columns = [max(reversed(long), key=shape.__getitem__)]
     else:
         first, second = _plane(long, shape)
         if kind == "spectrogram" and _is_bins(shape[second]) and not _is_bins(shape[first]):

@@ -4,7 +4,7 @@
 const block = (id) => JSON.parse(document.getElementById(id).textContent);
 const contents = block("contents");
 
-const WIDTH = 400, HEIGHT = 340, DECIBELS = 80, ROWS_LISTED = 8, MAX_BARS = 24, MAX_POINTS = 4000;
+const WIDTH = 412, HEIGHT = 326, DECIBELS = 80, ROWS_LISTED = 8, MAX_BARS = 24, MAX_POINTS = 4000;
 const BOX = { left: 62, top: 8, width: 270, height: 290 };
 const AXIS_NAMES = { iq: "time (samples)", spectrum: "frequency bin", series: "position" };
 
@@ -125,20 +125,20 @@ function frame(pen, box, across, upwards, xName = "", yName = "") {
   const bottom = box.top + box.height, middle = box.top + box.height / 2;
   pen.strokeStyle = "#8c959f";
   pen.strokeRect(box.left - 0.5, box.top - 0.5, box.width + 1, box.height + 1);
-  across.forEach((x, end) => write(pen, x, box.left + end * box.width, bottom + 11, "center"));
+  across.forEach((x, end) => write(pen, x, box.left + end * box.width, bottom + 11, end ? "right" : "left"));
   upwards.forEach((y, end) => write(pen, y, box.left - 4, end ? box.top + 4 : bottom - 4, "right"));
   write(pen, xName, box.left + box.width / 2, bottom + 18, "center");
   write(pen, yName, box.left - 16, middle, "center", true);
 }
 
 function legend(pen, box, scale) {
-  const left = box.left + box.width + 8, step = BOX.height / 255;
+  const left = box.left + box.width + 8, step = box.height / 255;
   scale.colours.forEach((rgb, i) => {
     pen.fillStyle = `rgb(${rgb})`;
-    pen.fillRect(left, BOX.top + (254 - i) * step, 10, step + 1);
+    pen.fillRect(left, box.top + (254 - i) * step, 10, step + 1);
   });
   [scale.high, (scale.high + scale.low) / 2, scale.low].forEach((value, i) =>
-    write(pen, number(value), left + 13, BOX.top + 4 + (i * (BOX.height - 8)) / 2, "left"));
+    write(pen, number(value), left + 13, box.top + 4 + (i * (box.height - 8)) / 2, "left"));
 }
 
 const within = (share, count) => (share >= 0 && share < 1 ? Math.floor(share * count) : undefined);
@@ -272,17 +272,17 @@ function indexLabel(input, channel, i) {
   return `${input.name}[${index}]`;
 }
 
-function drawInput(input, real, imaginary) {
+function drawInput(input, real, imaginary, isNorm) {
   const hasPhase = Boolean(imaginary?.some(Boolean));
   let level = hasPhase ? real.map((x, i) => Math.hypot(x, imaginary[i])) : real;
-  let unit = hasPhase ? "magnitude" : "value";
+  let unit = hasPhase ? "magnitude" : isNorm ? "norm" : "value";
   if (input.decibels) {
     const floor = (reach(level) || 1) * 10 ** (-DECIBELS / 20);
     [level, unit] = [level.map((x) => 20 * Math.log10(Math.max(Math.abs(x), floor))), "magnitude (dB)"];
   }
   if (input.kind === "spectrum") series("input", [level], input, unit);
   else if (input.kind in AXIS_NAMES) {
-    series(hasPhase ? "input: I (blue), Q (orange)" : "input", hasPhase ? [real, imaginary] : [real], input, "value");
+    series(hasPhase ? "input: I (blue), Q (orange)" : "input", hasPhase ? [real, imaginary] : [real], input, hasPhase ? "amplitude" : unit);
   } else if (input.kind !== "bars") {
     const [low, high] = range(level);
     image(`input ${unit}`, level, input, { low, high, colours: input.decibels ? LEVELS : GREY });
@@ -326,7 +326,7 @@ function show() {
   marks = [];
   panels.replaceChildren();
   tables.replaceChildren();
-  drawInput(input, real, imaginary);
+  drawInput(input, real, imaginary, channel === null);
   if (input.kind === "bars") bars(quantity, values, name, scale);
   else if (input.kind in AXIS_NAMES) series(quantity, [values], input, "contribution", scale);
   else image(quantity, values, input, scale, true);
