@@ -89,7 +89,7 @@ class Forward:
 
     def forget_saved(self) -> None:
         """Lets go of the graph, and so of its weights, once no program needs `places` in it."""
-        self.offsets = {node: self.offsets[node] for node in self.inputs}
+        self.offsets = {node: at for node, at in self.offsets.items() if node.op == "input"}
 
     def tiler(self, program: Program, extra: int) -> Tiler:
         """Tiles get a quarter of the memory. Each example needs `extra` numbers of its own."""

@@ -48,7 +48,7 @@ class _LeastSquares:
 
     @cached_property
     def _influence(self) -> Array:
-        """The sandwich estimator's weights. A row's leverage shrinks its misfit, which is undone."""
+        """The sandwich estimator's weights, which undo how leverage shrinks a row's misfit."""
         slack = np.maximum(1 - np.einsum("ij,ji->i", self.design, self.inverse), 1e-6)
         return np.asarray(self.inverse**2 / slack)
 
