@@ -1,11 +1,14 @@
 """The memory that a tool takes, measured in a fresh process. Ours runs without PyTorch."""
 
-import pickle
+import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from benchmarks.process import release_freed_memory, restart_peak, status_bytes
 
@@ -18,21 +21,20 @@ class Footprint:
     lasting_growth: int  # from after the first call to after the last
 
 
-def set_up_ours(
-    model: Path, samples: Any, references: Any, targets: list[int], options: dict[str, int]
-) -> Callable[[], object]:
+def set_up_ours(model: str, data: str, targets: list[int], **options: Any) -> Callable[[], object]:
     from onnxcshap import Explainer
 
-    explainer = Explainer(model, references, device="cpu", **options)
-    return lambda: explainer(samples, targets=targets)
+    arrays = np.load(data)
+    explainer = Explainer(model, arrays["references"], device="cpu", **options)
+    return partial(explainer, arrays["samples"], targets=targets)
 
 
-def set_up_captum(job: Any) -> Callable[[], object]:
+def set_up_captum(exports: str, threads: int, cell: dict[str, Any]) -> Callable[[], object]:
     from benchmarks.contenders import with_captum
-    from benchmarks.jobs import configure_torch
+    from benchmarks.jobs import Bench, Cell, configure_torch
 
-    configure_torch(job.threads)
-    return with_captum(job)
+    configure_torch(threads)
+    return with_captum(Bench(Path(exports), "cpu", threads).job(Cell(**cell)))
 
 
 def measure(set_up: Callable[[], Callable[[], object]], calls: int) -> Footprint:
@@ -51,4 +53,6 @@ def measure(set_up: Callable[[], Callable[[], object]], calls: int) -> Footprint
 
 
 if __name__ == "__main__":
-    print(*vars(measure(*pickle.load(sys.stdin.buffer))).values())
+    task = json.load(sys.stdin)
+    calls, set_up = task.pop("calls"), set_up_ours if "model" in task else set_up_captum
+    print(*vars(measure(partial(set_up, **task), calls)).values())

@@ -1,12 +1,14 @@
 """Peak resident memory of onnxcshap and Captum, each job in a fresh process. Needs Linux."""
 
-import pickle
+import json
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
-from functools import partial
 
-from benchmarks.footprint import Footprint, set_up_captum, set_up_ours
+import numpy as np
+
+from benchmarks.footprint import Footprint
 from benchmarks.jobs import Bench, Cell, bench_parser, open_bench
 from benchmarks.race import OURS
 from benchmarks.terminal import positive, print_table
@@ -22,10 +24,16 @@ MEMORY_COLUMNS = ["peak", "after set-up", "peak growth", "memory limit", "growth
 
 def footprint(bench: Bench, tool: str, cell: Cell, calls: int, limit: int) -> Footprint:
     job = bench.job(cell)
-    options = {"threads": job.threads, "memory_limit": limit}
-    ours = partial(set_up_ours, job.model, job.samples, job.references, job.outputs, options)
-    task = pickle.dumps((ours if tool == OURS else partial(set_up_captum, job), calls))
-    printed = subprocess.check_output([sys.executable, "-m", "benchmarks.footprint"], input=task)
+    task: dict[str, object] = {"calls": calls, "threads": job.threads}
+    with tempfile.NamedTemporaryFile(suffix=".npz") as data:
+        if tool == OURS:
+            np.savez(data.name, samples=job.samples, references=job.references)
+            task |= {"model": str(job.model), "data": data.name, "targets": job.outputs}
+            task |= {"memory_limit": limit}
+        else:
+            task |= {"exports": str(bench.exports), "cell": vars(cell)}
+        command = [sys.executable, "-m", "benchmarks.footprint"]
+        printed = subprocess.check_output(command, input=json.dumps(task), text=True)
     return Footprint(*map(int, printed.split()))
 
 

@@ -116,6 +116,17 @@ class _Survey:
         return count
 
 
+def _detach(graph: gs.Graph) -> None:
+    """Reads all weights now. Any reference into the file's message would keep a second copy."""
+    graph.import_domains = None
+    for node in graph.nodes:
+        for value in (*node.inputs, *node.attrs.values()):
+            if isinstance(value, gs.Constant):
+                value.values = value.values
+            elif isinstance(value, gs.Graph):
+                _detach(value)
+
+
 def quietly() -> AbstractContextManager[None]:
     """Keeps onnx-graphsurgeon's remarks off standard output."""
     silence: AbstractContextManager[None] = gs.logger.G_LOGGER.suppress()
@@ -138,6 +149,7 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
         with quietly():
             graph = gs.import_onnx(proto)
+            _detach(graph)
     except Exception as error:  # these libraries have no error type of their own in common
         raise ModelError(f"{name} is not a valid ONNX model: {error}") from None
     mark_block_size(graph)

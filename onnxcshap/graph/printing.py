@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from onnxcshap.graph.node import Axes, Node, ancestors
+
+
+@cache
+def _axis_names(axes: int) -> list[str]:
+    return [str(axis.name).lower() for axis in Axes if axis & axes]
 
 
 def _detail(node: Node) -> str:
@@ -22,7 +28,7 @@ def _lines(outputs: Mapping[str, Node], indent: str) -> Iterator[str]:
             names[node] = f"{node.attr:g}"
             continue
         names[node] = f"%{number}"
-        shape = [str(axis.name).lower() for axis in Axes if axis & node.axes] + [str(node.size)]
+        shape = [*_axis_names(node.axes), str(node.size)]
         operands = ", ".join(filter(None, [*[names[arg] for arg in node.args], _detail(node)]))
         source = f"  # {ascii(node.origin)[1:-1]}" if node.origin else ""
         yield f"{indent}{names[node]}[{', '.join(shape)}] = {node.op}({operands}){source}"

@@ -38,9 +38,9 @@ class Job:
     machine: Machine
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def output(self) -> Node:
-        """With the real layers that spell each complex one merged."""
+        """With the real layers of each complex one merged. Not kept: the weights are large."""
         return merge_layers([self.network.output], self.machine.dtype)[0]
 
     @cached_property

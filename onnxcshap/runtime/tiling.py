@@ -8,7 +8,9 @@ from onnxcshap.runtime.device import Device
 from onnxcshap.runtime.memory import Counts
 
 _REUSE = 512
-_SHARED_WEIGHTS = 2**23  # bytes; threads share a tile, and so one pass, over weights this large
+# Bytes of weights from which threads share a tile, and so one pass over them, unless there is a
+# full tile for each; and from which they always do.
+_SHARED_WEIGHTS, _ALWAYS_SHARED = 2**23, 2**26
 
 
 def even_slices(count: int, most: int, multiple: int = 1) -> list[slice]:
@@ -41,7 +43,8 @@ class Tiler:
         repaying = min(2 * self.weight_bytes // self.example_bytes, _REUSE // max(self.reuse, 1))
         best = max(1, device.tile_bytes // self.example_bytes, int(repaying))
         enough = device.threads * (1 if self.weight_bytes < _SHARED_WEIGHTS else best)
-        threads = device.threads if min(fitting, counts.total) >= enough else 1
+        apart = min(fitting, counts.total) >= enough and self.weight_bytes < _ALWAYS_SHARED
+        threads = device.threads if apart else 1
         size = max(1, min(best, fitting // threads))
         # Targets share their slopes, so they stay together as long as memory allows.
         lone = counts.samples * counts.references < threads

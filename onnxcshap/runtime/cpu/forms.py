@@ -24,7 +24,7 @@ _PASS = 20  # writing a vector in one kernel and reading it in the next
 _GATHERED = 16  # reading a few elements from a scattered place
 _ONE_VECTOR = 1.3  # a product, where each needs a load of its own
 _FROM_MEMORY = 20  # a vector of weights that no cache holds
-_CACHED_WEIGHTS = 2**18
+_CACHED = 2**18  # numbers that stay in a core's own cache
 _CLEAR_GAIN = 0.8  # Winograd's form also needs more working memory
 _WORTH_A_CHANGE = 2**15  # a new form brings new kernels to compile
 
@@ -38,7 +38,7 @@ class _Option(NamedTuple):
 def _options(x: Node, layer: Layer, workload: Workload, lanes: int) -> Iterator[_Option]:
     groups, taps, fan_in, fan_out = layer.weights.shape
     per_read = fan_in * -(-fan_out // lanes)
-    uncached = layer.weights.size > _CACHED_WEIGHTS
+    uncached = layer.weights.size > _CACHED
     streaming = _FROM_MEMORY / workload.examples * per_read * uncached
     direct = layer.stencil.reads * per_read + taps * streaming
     yield _Option(direct - _WORTH_A_CHANGE, partial(linear, x, layer))
@@ -46,7 +46,8 @@ def _options(x: Node, layer: Layer, workload: Workload, lanes: int) -> Iterator[
         return
     if taps > 1 and fan_out < lanes:  # too few channels to fill a vector
         wide = layer.stencil.inputs * (fan_in + _PASS) * -(-taps * fan_out // lanes)
-        gathering = layer.stencil.reads * _GATHERED * fan_out / 8
+        far = layer.stencil.inputs * taps * fan_out > _CACHED
+        gathering = layer.stencil.reads * _GATHERED * fan_out / 8 * (4 if far else 1)
         yield _Option(wide + gathering, partial(as_scatter, x, layer))
     if workload.spare_bytes is None:
         return

@@ -12,17 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Layer
 from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.memory import aligned_zeros
+from onnxcshap.runtime.cpu.schedule import DEPTH, Blocking, schedule
 from onnxcshap.runtime.device import Launch, Operand
 
-# Products are added in registers this many at a time, and those sums are then added in memory.
-# That keeps a panel's weights in cache, and rounding errors from growing with the fan-in.
-_DEPTH = 128
-_BLOCKS_IN_A_CHUNK = 16
 _UNROLL = 4
 
 
@@ -109,70 +105,33 @@ def _block_shape(fan_out: int, lanes: int, registers: int) -> tuple[int, int]:
 
 class CompiledLayer:
     def __init__(self, layer: Layer, dtype: np.dtype[Any], compiler: Compiler) -> None:
-        self.stencil, self.products = layer.stencil, layer.products
-        self.groups, taps, self.fan_in, self.fan_out = layer.weights.shape
+        groups, taps, fan_in, fan_out = layer.weights.shape
         lanes = compiler.vector_bytes // dtype.itemsize
-        self.rows, vectors = _block_shape(self.fan_out, lanes, compiler.registers)
-        self.width = width = vectors * lanes
-        self.panels = -(-self.fan_out // width)
-        divisors = [d for d in range(_DEPTH, _DEPTH // 8, -1) if self.fan_in % d == 0]
-        self.depth = self.fan_in if self.fan_in <= _DEPTH else next(iter(divisors), self.fan_in)
-        self.weights = aligned_zeros((self.groups, self.panels, taps, self.fan_in, width), dtype)
-        self.bias = aligned_zeros((self.groups, self.panels * width), dtype)
-        self.zeros = aligned_zeros((self.depth,), dtype)
-        for panel in range(self.panels):
+        rows, vectors = _block_shape(fan_out, lanes, compiler.registers)
+        width = vectors * lanes
+        panels = -(-fan_out // width)
+        divisors = (d for d in range(DEPTH, DEPTH // 8, -1) if fan_in % d == 0)
+        depth = fan_in if fan_in <= DEPTH else next(divisors, fan_in)
+        self.blocking = Blocking(layer.stencil, groups, fan_in, fan_out, rows, width, depth)
+        self.products, self.panels = layer.products, groups * panels
+
+        weights = aligned_zeros((groups, panels, taps, fan_in, width), dtype)
+        for panel in range(panels):
             columns = layer.weights[..., panel * width : (panel + 1) * width]
-            self.weights[:, panel, ..., : columns.shape[-1]] = columns
-        if layer.bias is not None:
-            self.bias[:, : self.fan_out] = layer.bias
-        unroll = 1 if self.depth % _UNROLL else _UNROLL
-        ragged = self.fan_out % width != 0
-        self.function = compiler.address(_source(dtype, lanes, self.rows, vectors, unroll, ragged))
-
-    def _blocks(self, x: Operand, y: Operand, examples: int) -> tuple[Array, Array]:
-        """Each block's output offsets (blocks, rows) and input offsets (blocks, taps, rows).
-
-        Rows with the same taps on padding are put together, so that whole blocks can skip them.
-        """
-        table = self.stencil.table.astype(np.int64)
-        kinds = (table >= 0) @ np.random.default_rng(0).random(table.shape[1])
-        order = np.argsort(np.tile(-kinds, examples), kind="stable")
-        example, position = np.divmod(np.pad(order, (0, -order.size % self.rows)), len(table))
-        writes = example * y.stride + position * (self.groups * self.fan_out)
-        reads = example[:, None] * x.stride + table[position] * (self.groups * self.fan_in)
-        reads[table[position] < 0] = reads[order.size :] = writes[order.size :] = -1
-        return writes.reshape(-1, self.rows), reads.reshape(-1, self.rows, table.shape[1]).swapaxes(
-            1, 2
-        )
-
-    def _schedule(self, writes: Array, reads: Array) -> tuple[Array, Array, Array]:
-        """The chunks, which list partial sums, which list the slices of taps that they add."""
-        slices = self.fan_in // self.depth
-        active = np.repeat((reads >= 0).any(2), slices, axis=1)
-        active[~active.any(1), 0] = True  # a block that reads nothing still writes its bias
-        block, piece = np.nonzero(active)
-        chunk, batch = block // _BLOCKS_IN_A_CHUNK, piece // max(1, _DEPTH // self.depth)
-        order = np.lexsort((piece, block, batch, chunk))
-        block, piece, chunk, batch = block[order], piece[order], chunk[order], batch[order]
-        rows = reads[block, piece // slices]
-        rows = np.where(rows < 0, -1, rows + (piece % slices * self.depth)[:, None])
-        taps = np.column_stack([piece * (self.depth * self.width), rows])
-        starts = np.flatnonzero(np.diff(block, prepend=-1) | np.diff(batch, prepend=-1))
-        is_first = piece[starts] == active.argmax(1)[block[starts]]
-        ends = np.append(starts[1:], len(block))
-        sums = np.column_stack([starts, ends, is_first, writes[block[starts]]])
-        return np.searchsorted(chunk[starts], np.arange(chunk[-1] + 2)), sums, taps
+            weights[:, panel, ..., : columns.shape[-1]] = columns
+        bias = aligned_zeros((groups, panels * width), dtype)
+        bias[:, :fan_out] = 0 if layer.bias is None else layer.bias
+        self.tables = weights, bias, aligned_zeros((depth,), dtype)
+        self.sizes = depth, fan_in, fan_out, panels, self.panels, weights[0, 0].size
+        unroll = 1 if depth % _UNROLL else _UNROLL
+        source = _source(dtype, lanes, rows, vectors, unroll, fan_out % width != 0)
+        self.function = compiler.address(source)
 
     def __call__(self, x: Operand, y: Operand, examples: int) -> Launch:
-        schedule = [
-            np.ascontiguousarray(t, np.int64) for t in self._schedule(*self._blocks(x, y, examples))
-        ]
-        tables = (self.weights, self.bias, self.zeros, *schedule)
-        all_panels = self.groups * self.panels
+        chunks, sums, taps = schedule(self.blocking, x.stride, y.stride, examples)
+        tables = (*self.tables, chunks, sums, taps)
         arguments = [x.slot, x.offset, x.step, y.slot, y.offset, y.step]
-        arguments += [table.ctypes.data for table in tables]
-        arguments += [self.depth, self.fan_in, self.fan_out, self.panels, all_panels]
-        arguments += [self.weights[0, 0].size]
-        units = (len(schedule[0]) - 1) * all_panels
-        work = self.products * max(examples, self.rows // self.stencil.outputs)
+        arguments += [*[table.ctypes.data for table in tables], *self.sizes]
+        units = (len(chunks) - 1) * self.panels
+        work = self.products * max(examples, self.blocking.rows // self.blocking.stencil.outputs)
         return Launch(self.function, np.array(arguments, np.int64), units, 1, work, tables)
