@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntFlag
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -37,14 +37,19 @@ _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
 
 
-@contextmanager
-def originating_in(origin: str) -> Iterator[None]:
-    """Marks the nodes made inside as coming from this ONNX node."""
-    token = _origin.set(origin)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
+class originating_in:
+    """Marks the nodes made inside as coming from this ONNX node. A class, for speed."""
+
+    __slots__ = ("origin", "token")
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+
+    def __enter__(self) -> None:
+        self.token = _origin.set(self.origin)
+
+    def __exit__(self, *error: object) -> None:
+        _origin.reset(self.token)
 
 
 class Node(Formula):
@@ -147,7 +152,7 @@ def ancestors(outputs: Iterable[Node], stop: Callable[[Node], bool] | None = Non
                 if arg not in seen:
                     seen.add(arg)
                     pending.append(arg)
-    return sorted(seen, key=lambda node: node.serial)
+    return sorted(seen, key=attrgetter("serial"))
 
 
 def consumers(nodes: Iterable[Node]) -> dict[Node, list[Node]]:

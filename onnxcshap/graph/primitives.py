@@ -250,7 +250,7 @@ def results(node: Node) -> list[Node]:
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """The same operation on other arguments."""
-    if all(new is old for new, old in zip(args, node.args, strict=True)):
+    if tuple(args) == node.args:
         return node
     if node.is_elementwise:
         return Node.elementwise(node.op, args)
@@ -288,6 +288,8 @@ def inside_scans(
     outputs: Sequence[Node], run: Callable[[Sequence[Node]], list[Node]]
 ) -> list[Node]:
     """Runs a pass on the body of each scan."""
+    if not any(node.op == "scan" for node in ancestors(outputs)):
+        return list(outputs)
 
     def change(node: Node, args: list[Node]) -> Node:
         if node.op == "scan":
