@@ -127,7 +127,8 @@ def test_options_reach_the_engine(monkeypatch, fails):
     monkeypatch.setattr("onnxcshap.explainer.Explainer", explainer)
     fails(
         f"{EXPLAIN} --method gradient --device cuda:1 --dtype float64 --split symmetric --layout "
-        "axis:-1 --output-tensor logits --fixed a --fixed b --memory-limit 512M --threads 3"
+        "axis:-1 --output-tensor logits --fixed a --fixed b --memory-limit 512M --threads 3 "
+        "--groups band:4 --layer h --time-limit 2 --reduce abs"
     )
     assert received == {
         "method": "gradient",
@@ -139,6 +140,10 @@ def test_options_reach_the_engine(monkeypatch, fails):
         "fixed": ["a", "b"],
         "memory_limit": 512 * 2**20,
         "threads": 3,
+        "groups": "band:4",
+        "layer": ["h"],
+        "time_limit": 2,
+        "reduce": "abs",
     }
 
 

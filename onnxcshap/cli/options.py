@@ -147,7 +147,7 @@ def build_explainer(arguments: argparse.Namespace) -> Explainer:
         threads=arguments.threads,
         groups=read_groups(arguments.groups),
         layer=arguments.layer,
-        **{name: getattr(arguments, name) for name in OPTIONS},
+        **{name: given for name in OPTIONS if (given := getattr(arguments, name)) is not None},
     )
 
 
