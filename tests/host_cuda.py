@@ -5,6 +5,7 @@ import ctypes
 import subprocess
 
 import numpy as np
+from device_arrays import DeviceLibrary
 
 from onnxcshap.runtime.cuda.device import Cuda
 from onnxcshap.runtime.cuda.source import cuda_source
@@ -32,7 +33,7 @@ class HostCuda(Cuda):
     """Compiles all the kernels that are waiting in one run of the C++ compiler."""
 
     def __init__(self, folder):
-        super().__init__(np, 0)
+        super().__init__(DeviceLibrary(), 0)
         self.folder, self.sources, self.libraries = folder, {}, {}
 
     def compile(self, code, dtype):
@@ -42,7 +43,7 @@ class HostCuda(Cuda):
         def launch(grid, block, arguments):
             if name not in self.libraries:
                 self._build()
-            words = np.array([arguments[0].ctypes.data, *arguments[1:]], np.int64)
+            words = np.array([self.address(arguments[0]), *arguments[1:]], np.int64)
             library = self.libraries[name]
             library.launch(library[name], *grid, *block, ctypes.c_void_p(words.ctypes.data))
 
@@ -60,10 +61,7 @@ class HostCuda(Cuda):
         self.libraries |= dict.fromkeys(waiting, ctypes.CDLL(str(path)))
 
     def address(self, array):
-        return array.ctypes.data
-
-    def to_host(self, array):
-        return np.asarray(array)
+        return array.memory.ctypes.data
 
     def active(self):
         return contextlib.nullcontext()

@@ -72,7 +72,8 @@ def open_cuda(number: int) -> Cuda:
             warnings.simplefilter("ignore")  # CuPy warns of what the error below reports
             import cupy
     except ImportError as error:
-        raise DeviceError(f"CUDA needs CuPy, from the extra 'gpu': {error}") from None
+        cause = error.__cause__ or error  # CuPy wraps it in a page of general advice
+        raise DeviceError(f"CUDA needs CuPy, from the extra 'gpu': {cause}") from None
     try:
         with cupy.cuda.Device(number):
             square = cupy.ones((2, 2), np.float32)
