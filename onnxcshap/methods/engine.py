@@ -72,9 +72,8 @@ class Engine(Runner):
         tiling = self._tiler.tiling(Counts(len(x), len(r), targets.indices.shape[1]))
         cells = list(itertools.product(tiling.samples, tiling.targets))
         # With few cells the threads split the references. The sums keep a fixed order either way.
-        shares = even_slices(
-            len(tiling.references), len(r), tiling.threads if len(cells) < 8 * tiling.threads else 1
-        )
+        wanted = 8 * tiling.threads // len(cells) if tiling.threads > 1 else 1
+        shares = even_slices(len(tiling.references), len(r), max(wanted, 1))
         pairs = len(self.background[0]) / (self.points * parts * targets.indices.shape[1])
 
         def run(item: tuple[tuple[slice, slice], slice]) -> Array:

@@ -56,7 +56,8 @@ def _options(x: Node, layer: Layer, workload: Workload, lanes: int) -> Iterator[
         cost = wider.stencil.reads * fan_in * _ONE_VECTOR
         yield _Option(cost, lambda: take(linear(x, wider), positions(layer.size)))
     if plane := Plane.of(layer):
-        passes = 2 * _PASS * (fan_in + fan_out) / lanes
+        in_cache = layer.stencil.outputs * (fan_in + fan_out) <= _CACHED / 8
+        passes = (0.5 if in_cache else 2) * _PASS * (fan_in + fan_out) / lanes
         for tile in TILE_SHAPES:
             points, tiles = math.prod(m + 2 for m in tile), math.prod(plane.tiles(tile))
             cost = points * (tiles * (per_read + passes) + streaming) + _PASS * layer.size / lanes
