@@ -50,11 +50,11 @@ class BoundModel:
     ) -> None:
         self.model, self._layout = load_model(model, output), layout
         self.input_names = [port.name for port in self.model.inputs]
-        self._fixed = [fixed] if isinstance(fixed, str) else list(fixed)
-        for name in self._fixed:
+        self.fixed = [fixed] if isinstance(fixed, str) else list(fixed)
+        for name in self.fixed:
             choice("input to fix", name, self.input_names)
         self._lock = threading.Lock()
-        self._analysed = lru_cache(SHAPES_KEPT)(partial(_analyse, self.model, self._fixed, layout))
+        self._analysed = lru_cache(SHAPES_KEPT)(partial(_analyse, self.model, self.fixed, layout))
         self.known: tuple[Layout, ...] = ()  # the layouts that only the background's type shows
         self.background: Samples | None = None
         if (background := shared_background(background)) is not None:
@@ -80,7 +80,7 @@ class BoundModel:
             examples = self.examples(Samples.of(self.model, arrays, role))
             return self.network(examples, self.known).layouts
 
-        given = named_arrays(self.model, data, role, self._fixed)
+        given = named_arrays(self.model, data, role, self.fixed)
         arrays, hints = unpack_complex(self.model, given, self._layout, found_for, role)
         return Samples.of(self.model, arrays, role), (*self.known, *hints)
 

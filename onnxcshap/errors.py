@@ -25,5 +25,9 @@ class DeviceError(OnnxCShapError, RuntimeError):
     """The requested device cannot be used."""
 
 
+class ClusterError(OnnxCShapError, RuntimeError):
+    """Ray cannot be used, or its workers cannot go on."""
+
+
 class LocalAccuracyError(OnnxCShapError, ArithmeticError):
     """The contributions do not sum to the change in the output, even in float64."""

@@ -102,6 +102,7 @@ class Explainer:
         self._layer = [layer] if isinstance(layer, str) else list(layer or ())
         if self._layer:
             check_layer(bound.model, self._layer)
+        self._reading = {"layout": layout, "output": output, "fixed": sorted(bound.fixed)}
         self._lock = threading.RLock()
         self._by_dtype = lru_cache(SHAPES_KEPT)(lambda *shapes: dict[np.dtype[Any], Compiled]())
         if bound.background or declared_examples(bound.model, guess=False):
@@ -111,6 +112,12 @@ class Explainer:
     def device(self) -> str:
         """The device that was taken, such as "cpu" or "cuda:0"."""
         return self._machine.device.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that decide the values, with their defaults filled in."""
+        chosen = {"method": self.method, "dtype": self.dtype.name, "split": self._split}
+        return chosen | self._reading | {"layer": self._layer} | self._options
 
     @property
     def input_names(self) -> list[str]:
@@ -183,9 +190,17 @@ class Explainer:
         counter.finish()
         return assemble(compiled, blocks, rows, self.device)
 
+    def operations(self, inputs: Any, targets: int = 1) -> float:
+        """Roughly, the arithmetic that one sample like these takes, for so many targets."""
+        samples, known = self._bound.samples(inputs, "input")
+        compiled = self._compiled(samples.examples, known, self.dtype)
+        return self._passes(compiled, targets) * compiled.runner.forward.work
+
+    def _passes(self, compiled: Compiled, targets: int) -> float:
+        return compiled.runner.passes(targets) * (5 if self._options.get("polar") else 1)
+
     def _check_cost(self, compiled: Compiled, samples: int, targets: int) -> None:
-        runner = compiled.runner
-        passes = samples * runner.passes(targets) * (5 if self._options.get("polar") else 1)
+        runner, passes = compiled.runner, samples * self._passes(compiled, targets)
         has_players = isinstance(runner, Game) and runner.plan.by_group
         cheaper = cheaper_options(self._options, len(runner.background[0]), has_players)
         check_cost(self.method, runner.forward, passes, self._time_limit, cheaper)

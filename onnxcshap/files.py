@@ -16,7 +16,7 @@ StrPath = str | os.PathLike[str]
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` if the block ends without an error."""
-    with _blaming(path):
+    with blaming(path):
         destination = _destination(path)
         # Not tempfile: it makes files that only their owner can read, whatever the umask.
         temporary = destination.with_name(f".onnxcshap-{os.urandom(8).hex()}.tmp")
@@ -32,7 +32,7 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
 
 def check_writable(path: StrPath) -> None:
     """Raise the OSError that `atomic_write(path)` would meet, without touching `path`."""
-    with _blaming(path):
+    with blaming(path):
         tempfile.TemporaryFile(dir=_destination(path).parent).close()
 
 
@@ -62,7 +62,7 @@ def _destination(path: StrPath) -> Path:
 
 
 @contextmanager
-def _blaming(path: StrPath) -> Iterator[None]:
+def blaming(path: StrPath) -> Iterator[None]:
     """Make an OSError name the caller's path, and not the temporary file."""
     try:
         yield

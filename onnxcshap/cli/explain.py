@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnxcshap.cli import pictures
+from onnxcshap.cli import dataset, pictures
 from onnxcshap.cli.options import add_explainer_options, build_explainer
 from onnxcshap.cli.terminal import progress_bar, show
 from onnxcshap.errors import InputError
@@ -29,8 +29,9 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     parser.set_defaults(run=run)
     add_sample_options(parser)
     add_explainer_options(parser)
-    group = add_output_options(parser, "the explanation")
+    group = add_output_options(parser, "the explanation; OUT.zarr streams a whole data set")
     group.add_argument("--graph", action="store_true", help="also print the multiplier graph")
+    dataset.add_store_options(parser)
     pictures.add_picture_options(parser)
     return parser
 
@@ -64,8 +65,11 @@ def run(arguments: argparse.Namespace) -> int:
     from onnxcshap.cli.summary import Summary
     from onnxcshap.cli.targets import parse_targets
 
-    check_destinations(arguments)
+    to_store = dataset.check_store_options(arguments)
+    check_destinations(arguments, to_store)
     pictures.check_pictures(arguments)
+    if to_store:
+        return dataset.run(arguments)
     targets, target_name = parse_targets(arguments.target)
     inputs = arguments.input
 
@@ -124,16 +128,18 @@ def default_inputs(
     return probe(), DRY_RUN
 
 
-def check_destinations(arguments: argparse.Namespace) -> None:
+def check_destinations(arguments: argparse.Namespace, to_store: bool = False) -> None:
     from onnxcshap.files import check_not_source, check_writable
 
-    for path in filter(None, (arguments.output, arguments.plot)):
+    output = None if to_store else arguments.output
+    for path in filter(None, (output, arguments.plot)):
         check_writable(path)
         check_not_source(
             path, model=arguments.model, input=arguments.input, background=arguments.background
         )
-    if arguments.output and arguments.output.suffix.lower() != ".npz":
-        raise InputError(f"cannot write {arguments.output}: the result's name must end in .npz")
+    if output and output.suffix.lower() != ".npz":
+        endings = ".npz or .zarr" if "ray" in arguments else ".npz"
+        raise InputError(f"cannot write {output}: the result's name must end in {endings}")
     if arguments.plot:
         from onnxcshap.plots.sheet import picture_format
 

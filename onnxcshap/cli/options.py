@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnxcshap.methods.options import OPTIONS
 
@@ -132,9 +132,11 @@ def read_groups(text: str | None) -> object:
 def build_explainer(arguments: argparse.Namespace) -> Explainer:
     from onnxcshap.explainer import Explainer
 
-    return Explainer(
-        arguments.model,
-        arguments.background,
+    return Explainer(arguments.model, arguments.background, **explainer_options(arguments))
+
+
+def explainer_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return dict(
         method=arguments.method,
         device=arguments.device,
         dtype=arguments.dtype,

@@ -15,15 +15,22 @@ if TYPE_CHECKING:
     from onnxcshap.explanation import Explanation
 
 
-def add_picture_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what is drawn").add_argument
-    add("--report", type=Path, metavar="R.html", help="write one interactive, self-contained page")
+def add_report_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    add = (group := parser.add_argument_group("what is drawn")).add_argument
+    add("--report", type=Path, metavar="R.html", help="write one self-contained page")
     add(
         "--plot-kind",
         choices=PLOT_KINDS,
         metavar="K",
         help=f"{', '.join(PLOT_KINDS)} (default: from the data)",
     )
+    for noun in ("class", "channel"):
+        add(f"--{noun}-names", type=_names, metavar="N", help="a,b,c or a file with a name a line")
+    return group
+
+
+def add_picture_options(parser: argparse.ArgumentParser) -> None:
+    add = add_report_options(parser).add_argument
     add("--plot-samples", type=_indices, metavar="I,J", help="default: the first few")
     add(
         "--plot-channels",
@@ -32,8 +39,6 @@ def add_picture_options(parser: argparse.ArgumentParser) -> None:
         help="or sum (default: each of up to four, else their sum)",
     )
     add("--compare", type=_items, default=[], metavar="M,N", help="also plot these methods")
-    for noun in ("class", "channel"):
-        add(f"--{noun}-names", type=_names, metavar="N", help="a,b,c or a file with a name a line")
 
 
 def check_pictures(arguments: argparse.Namespace) -> None:

@@ -1,7 +1,6 @@
 """What `onnxcshap explain` prints: a few lines for people, or everything as JSON."""
 
 import json
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.labels import counted
+from onnxcshap.labels import counted, json_number
 from onnxcshap.plots.view import Names
 
 SHOWN_SAMPLES = 3
@@ -81,7 +80,7 @@ class Summary:
             "device": e.device,
             "seconds": self.seconds,
             "dry_run": dry_run,
-            "largest_residual": _json_number(self._largest_residual()),
+            "largest_residual": json_number(self._largest_residual()),
             "output": self.output and str(self.output),
             "plot": self.plot and str(self.plot),
             "report": self.report and str(self.report),
@@ -95,11 +94,11 @@ class Summary:
         return {
             "target": int(e.targets[at]),
             "label": self._names.of_target(e.targets[at]),
-            "output": _json_number(e.outputs[at].item()),
-            "base_value": _json_number(e.base_values[at].item()),
-            "residual": _json_number(e.residual[at].item()),
+            "output": json_number(e.outputs[at].item()),
+            "base_value": json_number(e.base_values[at].item()),
+            "residual": json_number(e.residual[at].item()),
             "top_features": [
-                {"input": f.input or None, "index": f.index, "value": _json_number(f.value)}
+                {"input": f.input or None, "index": f.index, "value": json_number(f.value)}
                 for f in top_features(e, sample, column)
             ],
         }
@@ -118,10 +117,3 @@ def top_features(explanation: Explanation, sample: int, column: int) -> list[Fea
             if values[index]:
                 features.append(Feature(name, index, values[index].item()))
     return sorted(features, key=lambda feature: -abs(feature.value))[:TOP_FEATURES]
-
-
-def _json_number(number: complex) -> object:
-    """JSON has no complex numbers, no NaN and no infinity."""
-    if isinstance(number, int | float):
-        return number if math.isfinite(number) else None
-    return {"real": _json_number(number.real), "imag": _json_number(number.imag)}

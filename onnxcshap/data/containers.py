@@ -11,7 +11,7 @@ from onnxcshap.data.faults import library, reading
 from onnxcshap.data.model_zoo import read_tensor
 from onnxcshap.data.numpy_files import Array, open_numpy
 from onnxcshap.data.source import Source
-from onnxcshap.data.stored import Contents, Key, Stored, check_numbers, joined
+from onnxcshap.data.stored import Contents, Key, Stored, check_numbers, joined, part_of
 from onnxcshap.errors import InputError
 
 _PART_NAMES = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
@@ -61,7 +61,7 @@ def _numbers(array: Any, source: Source) -> Stored:
             raise InputError(f"its field {name!r} is complex, so it cannot be a part")
 
     def read(key: tuple[Key, ...]) -> Array:
-        records = array[key]
+        records = part_of(array, key)
         for part, whole in (("f4", "c8"), ("f8", "c16")):
             if records.dtype == np.dtype([(real, part), (imaginary, part)]):
                 return np.asarray(records).view(whole)  # spares a copy of a large array

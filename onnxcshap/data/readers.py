@@ -13,7 +13,7 @@ import numpy as np
 
 from onnxcshap.data import containers, pictures, recordings
 from onnxcshap.data.axes import arranged
-from onnxcshap.data.faults import reading
+from onnxcshap.data.faults import ReadError, reading
 from onnxcshap.data.frames import framed
 from onnxcshap.data.model_zoo import read_test_sets, zoo_sets_in
 from onnxcshap.data.numpy_files import Array, Arrays
@@ -52,17 +52,24 @@ def read_data(path: StrPath, wanted: Wanted | None = None, name: str | None = No
 
 
 def open_data(
-    path: StrPath, wanted: Wanted | None = None, name: str | None = None
+    path: StrPath,
+    wanted: Wanted | None = None,
+    name: str | None = None,
+    keep_unreadable: bool = False,
 ) -> Rows | dict[str, Rows]:
     """Open `FILE[:NAME][,OPTION=VALUE...]` or a folder, and read no samples yet.
 
     Args:
         wanted: the model to fit the samples to. Without one, arrays come as they are stored.
         name: the model's input that the file is for, if it is for only one.
+        keep_unreadable: a file of a folder that does not open is one sample, which fails when read.
     """
     source = Source.parse(path)
     with reading(source.path):
-        found = (_open_folder if source.path.is_dir() else _open_file)(source, wanted, name)
+        if source.path.is_dir():
+            found = _open_folder(source, wanted, name, keep_unreadable)
+        else:
+            found = _open_file(source, wanted, name)
         found = _selected(found, source)
     return found.get("") or found
 
@@ -183,11 +190,13 @@ def _selected(found: Mapping[str, Rows], source: Source) -> dict[str, Rows]:
     return {name: r.subset(kept) if len(r) == count else r for name, r in found.items()}
 
 
-def _open_folder(source: Source, wanted: Wanted | None, name: str | None) -> dict[str, Rows]:
+def _open_folder(
+    source: Source, wanted: Wanted | None, name: str | None, keep_unreadable: bool
+) -> dict[str, Rows]:
     if wanted and not name and (sets := zoo_sets_in(source.path)):
         arrays = read_test_sets(sets, wanted.names)
         return {key: Rows(len(array), array.__getitem__) for key, array in arrays.items()}
-    files = _files_in(source)
+    files = files_in(source)
     if not files:
         raise InputError(f"the directory holds no file that ends in {' '.join(_OPENERS)}")
     if wanted and not name and sorted(path.stem for path in files) == sorted(wanted.names):
@@ -197,16 +206,29 @@ def _open_folder(source: Source, wanted: Wanted | None, name: str | None) -> dic
     def opened(number: int) -> dict[str, Rows]:
         return _open_file(source.member(files[number]), wanted, name)
 
-    counts = [{key: len(rows) for key, rows in opened(n).items()} for n in range(len(files))]
+    readable, faults = {}, {}
+    for number in range(len(files)):
+        try:
+            readable[number] = {key: len(rows) for key, rows in opened(number).items()}
+        except ReadError as error:
+            if not keep_unreadable:
+                raise
+            faults[number] = str(error)
+    if not readable:
+        raise ReadError(faults[0])
+    first = min(readable)
+    counts = [readable.get(n) or dict.fromkeys(readable[first], 1) for n in range(len(files))]
     for path, each in zip(files, counts, strict=True):
-        if each.keys() != counts[0].keys():
-            raise InputError(f"{path.name} and {files[0].name} hold arrays of different names")
+        if each.keys() != readable[first].keys():
+            raise InputError(f"{path.name} and {files[first].name} hold arrays of different names")
 
     def chained(key: str) -> Rows:
         starts = np.cumsum([0, *(each[key] for each in counts)])
 
         def fetch(indices: Array) -> Array:
             numbers, cuts = np.unique(np.searchsorted(starts, indices, "right") - 1, True)
+            for number in filter(faults.__contains__, numbers):
+                raise ReadError(faults[number])
             runs = zip(numbers, np.split(indices, cuts[1:]), strict=True)
             blocks = [opened(number)[key].fetch(run - starts[number]) for number, run in runs]
             for number, block in zip(numbers, blocks, strict=True):
@@ -222,7 +244,7 @@ def _open_folder(source: Source, wanted: Wanted | None, name: str | None) -> dic
     return {key: chained(key) for key in counts[0]}
 
 
-def _files_in(source: Source) -> list[Path]:
+def files_in(source: Source) -> list[Path]:
     """The readable files at any depth that are not hidden, with 2.png before 10.png."""
     found = []
     for folder, folders, names in os.walk(source.path):

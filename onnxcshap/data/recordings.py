@@ -11,7 +11,7 @@ import numpy as np
 from onnxcshap.data.faults import library, reading
 from onnxcshap.data.numpy_files import Array
 from onnxcshap.data.source import Source
-from onnxcshap.data.stored import Contents, Key, Stored, joined
+from onnxcshap.data.stored import Contents, Key, Stored, joined, part_of
 from onnxcshap.errors import InputError
 
 # Suffixes that state the sample type, by the names that SigMF gives the types.
@@ -41,7 +41,7 @@ def open_raw(source: Source) -> Contents:
     mapped = np.memmap(source.path, part, "r").reshape(-1, 1, 1 + is_complex)
 
     def read(time: Key) -> Array:
-        parts = mapped[time]
+        parts = part_of(mapped, time)
         return joined(parts[..., 0], parts[..., 1]) if is_complex else parts[..., 0]
 
     return _recording((len(mapped), 1), is_complex, part, read, default_scale=None)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -32,7 +34,7 @@ class Stored:
     @classmethod
     def of(cls, array: Array, kind: Kind = "array") -> Stored:
         check_numbers(array.dtype)
-        return cls(array.shape, array.dtype.kind == "c", array.__getitem__, kind)
+        return cls(array.shape, array.dtype.kind == "c", partial(part_of, array), kind)
 
 
 # A file's arrays by name, each opened only if it is chosen. A nameless array is "".
@@ -66,6 +68,18 @@ class Rows:
 
     def subset(self, indices: Array) -> Rows:
         return Rows(len(indices), lambda chosen: self[indices[chosen]])
+
+
+def part_of(array: Any, key: Any) -> Array:
+    """`array[key]`. The pages of a mapped file are let go, or a long read would pile them up."""
+    found: Array = array[key]
+    if isinstance(array, np.memmap) and array.mode == "r" and hasattr(mmap, "MADV_DONTNEED"):
+        found, owner = np.array(found), array.base
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if isinstance(owner, mmap.mmap):
+            owner.madvise(mmap.MADV_DONTNEED)
+    return found
 
 
 def as_key(indices: Array) -> Key:

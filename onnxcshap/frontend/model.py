@@ -46,7 +46,7 @@ class Model:
     )
 
 
-def _read(source: ModelSource) -> onnx.ModelProto:
+def read_model(source: ModelSource) -> onnx.ModelProto:
     if isinstance(source, onnx.ModelProto):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -137,7 +137,7 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
     """The graph in running order. Its outputs are `output` alone, or else the file's."""
     if isinstance(source, Model):
         return source
-    proto = _read(source)
+    proto = read_model(source)
     name = "the model" if isinstance(source, onnx.ModelProto) else os.fspath(source)
     if not proto.graph.output or not proto.opset_import:
         raise ModelError(

@@ -75,22 +75,29 @@ def page(e: Explanation, names: Names, kind: str | None, note: str | None, most:
         files("onnxcshap.report").joinpath(name).read_text("utf-8")
         for name in ("page.js", "page.css")
     )
-    policy = (
-        f"default-src 'none'; script-src '{_digest(script)}'; style-src '{_digest(style)}'; "
-        "img-src data:; base-uri 'none'; form-action 'none'"
-    )
     return "\n".join(
         [
-            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-            f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f'<title>onnxcshap</title>\n<link rel="icon" href="data:,">\n<style>{style}</style>',
+            *page_head(style, script),
             "<body>\n<noscript>This report needs JavaScript.</noscript>",
             _block("contents", contents),
             *(_block(f"sample{s}", _sample(e, views, names, s, targets)) for s in range(samples)),
             f"<script>{script}</script>\n</body>\n</html>\n",
         ]
     )
+
+
+def page_head(style: str, script: str = "") -> list[str]:
+    """It lets the page run only this style and script, and load nothing."""
+    policy = (
+        f"default-src 'none'; script-src '{_digest(script)}'; style-src '{_digest(style)}'; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    return [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f'<title>onnxcshap</title>\n<link rel="icon" href="data:,">\n<style>{style}</style>',
+    ]
 
 
 def _quantities(e: Explanation, view: View) -> dict[str, Array]:

@@ -1,0 +1,84 @@
+"""`onnxcshap summarize`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnxcshap.cli.options import positive_integer
+from onnxcshap.cli.pictures import add_report_options
+from onnxcshap.cli.terminal import progress_bar, show
+
+if TYPE_CHECKING:
+    from onnxcshap.dataset.store import Store
+    from onnxcshap.dataset.summary import DatasetSummary
+
+_TOP = 10
+
+
+def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
+    purpose = "sum up the explanations of a data set: by class, channel and position"
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "summarize", help=purpose, description=f"{purpose.capitalize()}."
+    )
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("store", type=Path, metavar="OUT.zarr", help="what explain wrote, finished or not")
+    add(
+        "--top",
+        type=positive_integer,
+        default=_TOP,
+        metavar="N",
+        help="the worst residuals and most unusual samples to list (default: %(default)s)",
+    )
+    add("--json", action="store_true", help="print one JSON document")
+    add("-q", "--quiet", action="store_true", help="no progress bar and no summary for people")
+    add_report_options(parser).add_argument(
+        "--plot", type=Path, metavar="P.png", help="draw it, as .png, .jpg, .pdf or .svg"
+    )
+    return parser
+
+
+def summary_of(store: Store, arguments: argparse.Namespace, top: int = _TOP) -> DatasetSummary:
+    """Also writes the plot and the report that were asked for."""
+    from onnxcshap.dataset.summary import summarize
+
+    with progress_bar(arguments.quiet, "summing up", "samples") as progress:
+        summary = summarize(
+            store,
+            top=top,
+            kind=arguments.plot_kind,
+            channel_names=arguments.channel_names,
+            progress=progress,
+        )
+    if arguments.plot:
+        summary.plot(arguments.plot, class_names=arguments.class_names)
+    if arguments.report:
+        summary.report(arguments.report, class_names=arguments.class_names)
+    return summary
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from onnxcshap.dataset.store import Store
+    from onnxcshap.dataset.tables import as_document, as_lines
+    from onnxcshap.files import check_writable
+
+    if arguments.plot:
+        from onnxcshap.plots.sheet import picture_format
+
+        picture_format(arguments.plot)
+    if arguments.report:
+        from onnxcshap.report.page import check_report_name
+
+        check_report_name(arguments.report)
+    for path in filter(None, (arguments.plot, arguments.report)):
+        check_writable(path)
+    summary = summary_of(Store(arguments.store), arguments, arguments.top)
+    if arguments.json:
+        show([json.dumps(as_document(summary), allow_nan=False)], sys.stdout)
+    elif not arguments.quiet:
+        show(as_lines(summary, arguments.class_names), sys.stdout)
+    return 0

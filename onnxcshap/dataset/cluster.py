@@ -1,0 +1,130 @@
+"""The chunks of a run as a Ray Data job. Only their numbers travel: workers read and write."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+from onnxcshap.dataset.folder import Lease, known_digests
+from onnxcshap.dataset.inputs import is_path
+from onnxcshap.dataset.origin import check_same_origin
+from onnxcshap.dataset.ray_session import LOCAL, connected, host_and_port
+from onnxcshap.dataset.store import StoreWriter
+from onnxcshap.dataset.work import Task, Work
+from onnxcshap.errors import ClusterError, DeviceError, InputError, OnnxCShapError
+from onnxcshap.labels import counted
+
+RETRIES = 3
+_MOST_BLOCKS = 4096
+
+
+def check_request(address: str, device: str) -> None:
+    if address != LOCAL:
+        host_and_port(address)
+    if device not in ("auto", "cpu", "cuda"):
+        raise InputError(f"Ray gives each worker its GPU: use auto, cpu or cuda, not {device!r}")
+    if not all(map(find_spec, ("ray", "pyarrow", "pandas"))):
+        raise InputError("this needs Ray Data: pip install 'onnxcshap[ray]'")
+
+
+class ChunkWorker:
+    """One of Ray's actors, with one explainer. What a retry cannot cure comes back as text."""
+
+    def __init__(self, task: Task, lease: Lease) -> None:
+        self._task, self._lease = task, lease
+        self._ready: tuple[Work, StoreWriter] | None = None
+
+    def _set_up(self) -> tuple[Work, StoreWriter]:
+        store, work = StoreWriter(self._lease), Work(self._task)
+        # This machine may have other files under the same names, or another onnxcshap.
+        origin = work.origin(known_digests(store.path))
+        check_same_origin(store.path, store.attributes["origin"], origin)
+        return work, store
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        fault = ""
+        try:
+            work, store = self._ready = self._ready or self._set_up()
+            work.explain_chunk(store, int(batch["chunk"][0]))
+        except (OnnxCShapError, OSError, MemoryError) as error:
+            reason = error.strerror if isinstance(error, OSError) else str(error)
+            fault = f"the Ray worker on {os.uname().nodename} stopped: {reason or repr(error)}"
+        return {"chunk": batch["chunk"], "fault": [fault]}
+
+
+def _anchored(data: Any) -> Any:
+    """With full paths, as a worker starts in a folder of its own."""
+    if isinstance(data, Mapping):
+        return {name: _anchored(each) for name, each in data.items()}
+    return os.path.join(os.getcwd(), data) if is_path(data) else data
+
+
+def placement(
+    resources: Mapping[str, float], workers: int | None, device: str, threads: int | None
+) -> tuple[int, dict[str, int], dict[str, Any]]:
+    """The number of workers, what each asks of Ray, and its explainer's options."""
+    gpus, cores = 0 if device == "cpu" else int(resources.get("GPU", 0)), threads or 1
+    if device == "cuda" and not gpus:
+        raise DeviceError("the Ray cluster has no GPU")
+    fitting = gpus or int(resources.get("CPU", 0)) // cores
+    if not fitting:
+        raise ClusterError(f"the Ray cluster has no room for a worker of {counted(cores, 'core')}")
+    # A worker that holds a GPU must not quietly fall back on one core.
+    options = {"device": "cuda" if gpus else "cpu", "threads": cores}
+    needs = {"num_cpus": 0, "num_gpus": 1} if gpus else {"num_cpus": cores}
+    return min(workers or fitting, fitting), needs, options
+
+
+def _attempt(
+    ray: Any, workers: int | None, task: Task, lease: Lease, chunks: list[int]
+) -> Iterator[int]:
+    """Yields each chunk once it is written."""
+    device, threads = task.options.get("device", "auto"), task.options.get("threads")
+    size, needs, options = placement(ray.cluster_resources(), workers, device, threads)
+    items = ray.data.from_items(
+        [{"chunk": chunk} for chunk in chunks], override_num_blocks=min(len(chunks), _MOST_BLOCKS)
+    )
+    items.context.enable_progress_bars = items.context.print_on_execution_start = False
+    items.context.execution_no_progress_timeout_s = -1  # a chunk takes as long as it takes
+    own = replace(task, options={**task.options, **options})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        job = items.map_batches(
+            ChunkWorker,
+            fn_constructor_args=(own, lease),
+            batch_size=1,
+            compute=ray.data.ActorPoolStrategy(size=min(size, len(chunks))),
+            # Ray would hold a dead worker's chunks for its restart: for ever, if its node is gone.
+            max_restarts=0,
+            **needs,
+        )
+    for batch in job.iter_batches(batch_size=None, prefetch_batches=0):
+        for chunk, fault in zip(batch["chunk"], batch["fault"], strict=True):
+            if fault:
+                raise ClusterError(str(fault))
+            yield int(chunk)
+
+
+def explain_chunks(
+    address: str, workers: int | None, task: Task, lease: Lease, chunks: Mapping[int, int]
+) -> Generator[int, None, None]:
+    """Yields the size of each finished chunk. When a worker dies, the rest is submitted again."""
+    task = replace(task, model=_anchored(task.model), inputs=_anchored(task.inputs))
+    left = dict(chunks)
+    with connected(address) as ray:
+        for retries_left in range(RETRIES, -1, -1):
+            try:
+                for chunk in _attempt(ray, workers, task, lease, list(left)) if left else ():
+                    yield left.pop(chunk, 0)
+                return
+            except ray.exceptions.RayError as error:
+                if not retries_left:
+                    reason = str(error).strip().splitlines()[-1]
+                    raise ClusterError(
+                        f"Ray's workers failed {RETRIES + 1} times, the last with: {reason} "
+                        "What is done is kept, and the same command resumes"
+                    ) from error

@@ -1,0 +1,141 @@
+"""A store's folder: whose it is, which run holds it, and how a file gets into it.
+
+A run writes each file in a scratch folder of its own, and renames it into place. The next run
+removes that folder first, so a worker that outlives its run can no longer change the store.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnxcshap.errors import InputError
+from onnxcshap.files import blaming, check_writable
+
+METADATA = "zarr.json"
+CREATOR = "onnxcshap"
+_OURS = ".onnxcshap-"
+_LOCK, _SCRATCH, _DIGESTS = (f"{_OURS}{name}" for name in ("lock", "run-", "digests"))
+
+
+def _json_object(path: Path) -> dict[str, Any]:
+    try:
+        found = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def is_store(path: Path) -> bool:
+    attributes = _json_object(path / METADATA).get("attributes")
+    return isinstance(attributes, dict) and attributes.get("creator") == CREATOR
+
+
+def _contents(path: Path) -> Iterator[Path]:
+    """All but a run's own files, each folder after what it holds."""
+    for entry in path.iterdir():
+        if not entry.name.startswith(_OURS):
+            if entry.is_dir() and not entry.is_symlink():
+                yield from _contents(entry)
+            yield entry
+
+
+def _holds_nothing(path: Path) -> bool:
+    """Whether it is empty, or has only what a run left that died while it laid out the store."""
+    names = os.listdir(path)
+    if _LOCK not in names or METADATA in names:
+        return not names
+    return all(entry.name == METADATA or entry.is_dir() for entry in _contents(path))
+
+
+def check_destination(path: Path) -> None:
+    """Refuse a place that is taken by anything but a store."""
+    if not os.path.lexists(path):
+        check_writable(path)
+    elif not path.is_dir() or not (_holds_nothing(path) or is_store(path)):
+        raise InputError(f"cannot write {path}: it exists, and is not an onnxcshap store")
+
+
+def known_digests(path: Path) -> dict[str, str]:
+    """The digests of the input files that an earlier run read, by their stamps."""
+    return _json_object(path / _DIGESTS)
+
+
+@dataclass(frozen=True)
+class Lease:
+    """One run's right to write a store. Its workers get a copy."""
+
+    path: Path
+    scratch: Path
+
+    def check(self) -> None:
+        if not self.scratch.is_dir():
+            raise InputError(
+                f"{self.path} is not the folder that this run holds: it was moved, a later run "
+                "took it over, or it is not on storage that every worker shares"
+            )
+
+    def write(self, key: str, contents: bytes | memoryview) -> None:
+        """Once this returns, the file outlasts a power cut."""
+        temporary, destination = self.scratch / os.urandom(8).hex(), self.path / key
+        self.check()
+        with blaming(self.path):
+            try:
+                with temporary.open("xb") as file:
+                    file.write(contents)
+                    file.flush()
+                    os.fsync(file.fileno())
+                temporary.replace(destination)
+            finally:
+                temporary.unlink(missing_ok=True)
+            folder = os.open(destination.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def lay_out(self, metadata: Mapping[str, bytes]) -> None:
+        """The root's metadata goes last, since it is what makes the folder a store."""
+        check_destination(self.path)
+        with blaming(self.path):
+            for leftover in _contents(self.path):
+                leftover.rmdir() if leftover.is_dir() else leftover.unlink()
+            for key in metadata:
+                (self.path / key).parent.mkdir(parents=True, exist_ok=True)
+        for key in sorted(metadata, key=lambda key: key == METADATA):
+            self.write(key, metadata[key])
+
+    def remember(self, digests: Mapping[str, str]) -> None:
+        if digests != known_digests(self.path):
+            self.write(_DIGESTS, json.dumps(digests).encode())
+
+
+@contextmanager
+def leased(path: Path) -> Iterator[Lease]:
+    """Hold the folder, by a lock that the system drops when this process ends."""
+    check_destination(path)
+    with blaming(path):
+        path.mkdir(exist_ok=True)
+        lock = (path / _LOCK).open("ab")
+    with lock:
+        lease = Lease(path, path / f"{_SCRATCH}{os.urandom(8).hex()}")
+        with blaming(path):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{path} is in use by another run") from None
+            for earlier in list(path.glob(f"{_SCRATCH}*")):
+                # A rename shuts out its workers at once, even while they are adding files.
+                shutil.rmtree(earlier.rename(f"{lease.scratch}-ended"))
+            lease.scratch.mkdir()
+        try:
+            yield lease
+        finally:
+            shutil.rmtree(lease.scratch, ignore_errors=True)

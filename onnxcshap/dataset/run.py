@@ -1,0 +1,91 @@
+"""A run over a data set: begin or resume its store, and do the chunks that are left."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from onnxcshap.dataset import cluster
+from onnxcshap.dataset.folder import check_destination, is_store, known_digests, leased
+from onnxcshap.dataset.origin import check_same_origin
+from onnxcshap.dataset.schema import empty_store
+from onnxcshap.dataset.store import Store, StoreWriter
+from onnxcshap.dataset.work import Report, Task, Work
+from onnxcshap.errors import InputError
+from onnxcshap.files import StrPath
+from onnxcshap.frontend.model import ModelSource
+from onnxcshap.targets import TargetsLike
+
+
+def explain_dataset(
+    model: ModelSource,
+    inputs: Any,
+    path: StrPath,
+    background: Any = None,
+    *,
+    targets: TargetsLike = None,
+    chunk_size: int | None = None,
+    ray: str | None = None,
+    workers: int | None = None,
+    progress: Report = None,
+    reading_progress: Report = None,
+    **options: Any,
+) -> Store:
+    """Explain every sample into the Zarr store at `path`, or resume doing so.
+
+    A bad sample raises nothing: see the result's `failures()`.
+
+    Args:
+        inputs: a path, an array that may be on disk, or a dict of those by input name.
+        chunk_size: the samples in a unit of work. A store keeps the size that it began with.
+        ray: the address of a Ray cluster, or "local" to start one on loopback.
+        workers: how many Ray workers; by default one for each GPU, or else for each core.
+        progress: called with the samples done and the total, of those that were left to do.
+        reading_progress: the same, while the data is read for its digest.
+        options: those of `Explainer`, such as `method` and `device`.
+    """
+    for name, number in (("chunk size", chunk_size), ("number of workers", workers)):
+        if number is not None and not (isinstance(number, Integral) and number > 0):
+            raise InputError(f"the {name} must be a whole number of 1 or more, not {number!r}")
+    if ray is None and workers is not None:
+        raise InputError("workers are Ray's: also give its address, or local (--ray)")
+    if ray is not None:
+        cluster.check_request(ray, options.get("device", "auto"))
+    path = Path(path).absolute()
+    check_destination(path)
+
+    task = Task(model, inputs, background, targets, options)
+    # With Ray, this process explains only the example, and leaves every GPU to the workers.
+    work = Work(task if ray is None else replace(task, options=options | {"device": "cpu"}))
+    example, usual_size = work.example()
+    origin = work.origin(known_digests(path), reading_progress)
+    with leased(path) as lease:
+        if not is_store(path):
+            count = work.inputs.count
+            size = min(int(chunk_size or usual_size), count)
+            lease.lay_out(empty_store(example, count, size, {"origin": origin}))
+        store = StoreWriter(lease)
+        check_same_origin(path, store.attributes.get("origin", {}), origin)
+        if stamp := work.inputs.stamp():
+            lease.remember({stamp: origin["data"]})
+        left = store.unfinished_chunks()
+        if ray is None:
+            _follow((work.explain_chunk(store, chunk) for chunk in left), left, progress)
+        elif left:
+            task = replace(task, background=work.background)
+            with closing(cluster.explain_chunks(ray, workers, task, lease, left)) as finished:
+                _follow(finished, left, progress)
+    return Store(path)
+
+
+def _follow(finished: Iterator[int], left: dict[int, int], progress: Report) -> None:
+    done, total = 0, sum(left.values())
+    for samples in itertools.chain([0], finished):
+        done += samples
+        if progress:
+            progress(done, total)

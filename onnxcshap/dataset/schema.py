@@ -1,0 +1,112 @@
+"""The arrays of a store, with their names, dimensions and fill values. See docs/formats.md."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec
+from zarr.storage import MemoryStore
+
+from onnxcshap.data.numpy_files import Array
+from onnxcshap.dataset.folder import CREATOR
+from onnxcshap.explanation import FORMAT_VERSION, Explanation, by_input
+
+PENDING, DONE, FAILED = 0, 1, 2
+NO_INDEX = -2  # as -1 is the target of weights
+SHARED_FIELD = "groups"  # the one array that has no axis of samples
+_STATUS_FLAGS = {"flag_values": [PENDING, DONE, FAILED], "flag_meanings": "pending done failed"}
+_FEATURE_FIELDS = ("values", "data", "groups", "magnitude", "phase", "standard_errors")
+_WITHOUT_TARGETS = ("data", "groups", "predictions")
+_UNSAFE = re.compile(r"[%/\\\x00-\x1f\x7f]|^\.|^_(?=_)|^z(?=arr\.json$)|^s(?=ample$)|^t(?=arget$)")
+_LONGEST_NAME = 200  # bytes
+
+
+def _node_name(name: str) -> str:
+    """An input's name, such that a file system, Zarr and xarray all take it as plain text."""
+    escaped = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name)
+    if len(escaped.encode()) <= _LONGEST_NAME:
+        return escaped
+    return f"{escaped[:40]}%%{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def _key(field: str, name: str) -> str:
+    return f"{field}/{_node_name(name)}" if name else field
+
+
+def _named_arrays(e: Explanation) -> dict[tuple[str, str], Array]:
+    """By field and input name."""
+    given = {field.name: getattr(e, field.name) for field in fields(e)}
+    return {
+        (field, name): array
+        for field, value in given.items()
+        if isinstance(value, dict | np.ndarray)
+        for name, array in by_input(value).items()
+    }
+
+
+def sample_arrays(e: Explanation) -> dict[str, Array]:
+    """The arrays that have a row for each sample, by their keys in a store."""
+    found = _named_arrays(e).items()
+    arrays = {_key(field, name): a for (field, name), a in found if field != SHARED_FIELD}
+    return arrays | {"device": np.full(len(e.outputs), e.device, object)}
+
+
+def _dimensions(e: Explanation, field: str, name: str, rank: int) -> list[str]:
+    before = [] if field == SHARED_FIELD else ["sample"]
+    after = [] if field in _WITHOUT_TARGETS else ["target"]
+    if field == "group_values" or (field == "standard_errors" and e.group_values is not None):
+        return [*before, "group", *after]
+    stem = f"{_node_name(name)}_" * bool(name) + ("feature" if field in _FEATURE_FIELDS else "axis")
+    return [*before, *(f"{stem}_{n}" for n in range(rank - len(before) - len(after))), *after]
+
+
+def _fill_value(dtype: np.dtype[Any]) -> complex:
+    return {"f": np.nan, "c": complex(np.nan, np.nan)}.get(dtype.kind, NO_INDEX)
+
+
+def empty_store(
+    example: Explanation, count: int, chunk_size: int, attributes: Mapping[str, Any]
+) -> dict[str, bytes]:
+    """The files of a store in which all `count` samples, each like `example`, are pending."""
+    files: dict[str, Any] = {}
+    memory = MemoryStore(files)
+    header = {"creator": CREATOR, "format_version": FORMAT_VERSION, "method": example.method}
+    root = zarr.create_group(memory, zarr_format=3, attributes=header | dict(attributes))
+
+    def add(key: str, shape: tuple[int, ...], dimensions: list[str], **details: Any) -> Any:
+        has_samples = dimensions[:1] == ["sample"]
+        return root.create_array(
+            key,
+            shape=(count, *shape[1:]) if has_samples else shape,
+            chunks=(chunk_size, *shape[1:]) if has_samples else shape,
+            dimension_names=dimensions,
+            chunk_key_encoding={"name": "default", "separator": "."},
+            compressors=[Crc32cCodec()],  # contributions are noise to a compressor
+            **details,
+        )
+
+    for (field, name), array in _named_arrays(example).items():
+        made = add(
+            _key(field, name),
+            array.shape,
+            _dimensions(example, field, name, array.ndim),
+            dtype=array.dtype,
+            fill_value=_fill_value(array.dtype),
+            attributes={"input": name} if name else {},
+        )
+        if field == SHARED_FIELD:
+            made[...] = array
+    add("status", (), ["sample"], dtype="uint8", fill_value=PENDING, attributes=_STATUS_FLAGS)
+    for key in ("cause", "device"):
+        add(key, (), ["sample"], dtype=str, fill_value="")
+    with warnings.catch_warnings():  # that it is not in the specification; xarray looks for it
+        warnings.simplefilter("ignore")
+        zarr.consolidate_metadata(memory)
+    return {key: buffer.to_bytes() for key, buffer in files.items()}

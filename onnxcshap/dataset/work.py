@@ -1,0 +1,154 @@
+"""The unit of work, a chunk of samples, as one process does it: the only one, or a Ray worker."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.backgrounds import PhaseScrambled, named_background
+from onnxcshap.data.numpy_files import Array
+from onnxcshap.data.wanted import Wanted
+from onnxcshap.dataset.inputs import SAMPLE_FAULTS, Inputs, digest_of_rows, isolating, open_rows
+from onnxcshap.dataset.origin import described, digest_of_model
+from onnxcshap.dataset.schema import DONE, sample_arrays
+from onnxcshap.dataset.store import StoreWriter
+from onnxcshap.errors import InputError
+from onnxcshap.explainer import Explainer
+from onnxcshap.explanation import Explanation
+from onnxcshap.frontend.model import ModelSource, load_model
+from onnxcshap.labels import counted
+from onnxcshap.targets import PerSample, TargetsLike
+
+Report = Callable[[int, int], None] | None
+
+_SAMPLES_TRIED = 64
+_CHUNK_SAMPLES, _CHUNK_BYTES, _CHUNK_OPERATIONS = 1024, 2**25, 5e11
+_FEWEST_CHUNKS, _SMALL_CHUNK = 8, 16
+_FIRST_SAMPLE = re.compile(r"(?<=at index \()0(?=[,)])|(?<=\bsample )0\b")
+
+
+@dataclass(frozen=True)
+class Task:
+    """A run's arguments, from which any process can set up the same work."""
+
+    model: ModelSource
+    inputs: Any
+    background: Any
+    targets: TargetsLike
+    options: Mapping[str, Any]  # of the Explainer
+
+
+def _own_targets(targets: TargetsLike, count: int) -> Array | None:
+    """(samples, targets), if each sample has its own."""
+    try:
+        indices = np.asarray(targets.indices if isinstance(targets, PerSample) else targets)
+    except ValueError:
+        return None  # the explainer says what is wrong with them
+    if isinstance(targets, PerSample):
+        indices = indices.reshape(-1, 1)
+    if indices.ndim != 2 or indices.dtype.kind not in "iu":
+        return None
+    if len(indices) != count:
+        raise InputError(f"there are {count} samples, but targets for {len(indices)}")
+    return indices
+
+
+def _cause(error: Exception, number: int) -> str:
+    """The explainer was given this sample alone, and so calls it sample 0."""
+    text = _FIRST_SAMPLE.sub(str(number), str(error), 1)
+    return text.encode(errors="backslashreplace").decode()  # a file's name may not be Unicode
+
+
+class Work:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        model = load_model(task.model, task.options.get("output"))
+        fixed = task.options.get("fixed", ())
+        wanted = Wanted(model, [fixed] if isinstance(fixed, str) else fixed)
+        self.background = named_background(task.background)
+        if self.background is not None and not isinstance(self.background, PhaseScrambled):
+            opened = open_rows(self.background, wanted, "background")
+            self.background = {name: rows[:] for name, rows in opened.items()}
+            self._background_origin = digest_of_rows(opened)
+        else:
+            self._background_origin = described(self.background) or "zeros"
+        self.explainer = Explainer(model, self.background, **task.options)
+        self.inputs = Inputs(task.inputs, wanted)
+        self._own_targets = _own_targets(task.targets, self.inputs.count)
+
+    def origin(self, known: Mapping[str, str], progress: Report = None) -> dict[str, Any]:
+        """The data is read only if `known` has no digest for the stamp of its files."""
+        data = known.get(self.inputs.stamp() or "") or digest_of_rows(self.inputs.rows, progress)
+        targets = self.task.targets if self._own_targets is None else self._own_targets
+        return {
+            "version": version("onnxcshap"),
+            "model": digest_of_model(self.task.model),
+            "data": data,
+            "samples": self.inputs.count,
+            "background": self._background_origin,
+            "targets": described([targets] if isinstance(targets, int | np.integer) else targets),
+            **described(self.explainer.settings),
+        }
+
+    def _explain(self, numbers: Array) -> Explanation:
+        own = self._own_targets
+        targets = self.task.targets if own is None else own[numbers]
+        return self.explainer(self.inputs.read(numbers), targets)
+
+    def example(self) -> tuple[Explanation, int]:
+        """One sample's explanation, which gives the store its shapes, and a size for its chunks.
+
+        If no sample will do, the fault is the run's and not theirs, and it is raised.
+        """
+        count, errors = self.inputs.count, []
+        for number in np.unique(np.linspace(0, count - 1, _SAMPLES_TRIED).astype(int))[:, None]:
+            try:
+                e = self._explain(number)
+            except SAMPLE_FAULTS as error:
+                errors.append(error)
+                continue
+            self.inputs.check_counts(shared=lambda name: name not in e.parts)  # noqa: B023
+            operations = self.explainer.operations(self.inputs.read(number), e.targets.shape[1])
+            return e, _chunk_size(e, operations, count)
+        tried = counted(len(errors), "sample")
+        raise type(errors[0])(f"{errors[0]} (none could be explained, of {tried} tried)")
+
+    def explain_chunk(self, store: StoreWriter, chunk: int) -> int:
+        """Explains those of its samples that are not done, and returns how many that was."""
+
+        def arrays_of(numbers: Array) -> dict[str, Array]:
+            arrays = sample_arrays(self._explain(numbers))
+            store.check_fits(arrays)
+            return arrays
+
+        span = store.span(chunk)
+        left = span.start + np.flatnonzero(store.array("status", span) != DONE)
+        if not left.size:
+            return 0
+        results, causes = [], {}
+        for numbers, found in isolating(arrays_of, left):
+            if isinstance(found, Exception):
+                causes[int(numbers[0])] = _cause(found, numbers[0])
+            else:
+                results.append((numbers, found))
+        self.inputs.check_unchanged()
+        store.write(chunk, results, causes)
+        return len(left)
+
+
+def _chunk_size(example: Explanation, operations: float, count: int) -> int:
+    """Seconds of work and little memory. Nothing is timed, so that equal runs give equal stores."""
+    size = sum(array.nbytes for array in sample_arrays(example).values())
+    most = min(
+        _CHUNK_SAMPLES,
+        _CHUNK_BYTES / size,
+        _CHUNK_OPERATIONS / max(operations, 1),
+        max(count / _FEWEST_CHUNKS, _SMALL_CHUNK),
+    )
+    return 1 << int(math.log2(max(most, 1)))
