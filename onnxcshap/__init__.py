@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from onnxcshap.backgrounds import PhaseScrambled
+    from onnxcshap.dataset.run import explain_dataset
+    from onnxcshap.dataset.store import Store
+    from onnxcshap.dataset.summary import summarize
     from onnxcshap.errors import OnnxCShapError
+    from onnxcshap.evaluation.run import evaluate
     from onnxcshap.explainer import Explainer
     from onnxcshap.explanation import Explanation
     from onnxcshap.exporting.exporter import export
@@ -24,11 +28,15 @@ __all__ = [
     "OnnxCShapError",
     "PerSample",
     "PhaseScrambled",
+    "Store",
     "Weights",
     "compare",
+    "evaluate",
+    "explain_dataset",
     "export",
     "inspect",
     "interactions",
+    "summarize",
     "validate",
 ]
 
@@ -37,10 +45,14 @@ _MODULES = {
     "Explanation": "explanation",
     "OnnxCShapError": "errors",
     "PhaseScrambled": "backgrounds",
+    "Store": "dataset.store",
     "compare": "plots.figure",
+    "explain_dataset": "dataset.run",
+    "evaluate": "evaluation.run",
     "export": "exporting.exporter",
     "inspect": "inspection.survey",
     "interactions": "taylor.expansion",
+    "summarize": "dataset.summary",
     "validate": "validation.run",
 }
 

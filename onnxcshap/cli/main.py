@@ -10,11 +10,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from onnxcshap.cli import explain, export, inspect, interactions, methods, validate
+from onnxcshap.cli import (
+    evaluate,
+    explain,
+    export,
+    inspect,
+    interactions,
+    methods,
+    summarize,
+    validate,
+)
 from onnxcshap.cli.terminal import show
 from onnxcshap.errors import InputError, LocalAccuracyError, OnnxCShapError, UnsupportedError
 
-COMMANDS = (explain, inspect, validate, export, interactions, methods)
+COMMANDS = (explain, summarize, inspect, validate, evaluate, export, interactions, methods)
 CHECK_FAILED = 1
 BAD_INPUT = 2
 

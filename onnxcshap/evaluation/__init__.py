@@ -1,0 +1,1 @@
+"""Ranks attribution methods on a model and its data. See docs/evaluation.md."""
