@@ -128,8 +128,8 @@ def evaluate(
             judge.add(label, *values)
         counter.advance(1)
     if len(refused) == len(contenders):
-        reasons = "; ".join(f"{label}: {why}" for label, why in refused.items())
-        raise InputError(f"no method ran. {reasons}")
+        label, why = next(iter(refused.items()))  # the others mostly repeat it
+        raise InputError(f"no method ran. {label}: {why}")
     return Evaluation(
         judge.scores,
         judge.curves,
