@@ -15,7 +15,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, ModelSource, load_model
 from onnxcshap.graph.index import Array
 from onnxcshap.network import Network, analyse
-from onnxcshap.samples import Example, Samples, declared_examples, named_arrays
+from onnxcshap.samples import Example, Samples, completed_examples, named_arrays
 from onnxcshap.structure.layout import Layout
 
 SHAPES_KEPT = 4  # analyses of a model with dynamic sizes
@@ -65,9 +65,8 @@ class BoundModel:
             )
 
     def examples(self, samples: Samples | None) -> dict[str, Example]:
-        """Each input's shape in these samples, or else as the file declares it."""
-        declared = declared_examples(self.model, guess=True) or {}
-        return declared | (samples.examples if samples else {})
+        """Each input's shape in these samples, or else as they and the file suggest."""
+        return completed_examples(self.model, samples.examples if samples else {})
 
     def network(self, examples: Mapping[str, Example], known: tuple[Layout, ...]) -> Network:
         with self._lock:

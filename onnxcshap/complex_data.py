@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from onnxcshap.errors import InputError
+from onnxcshap.errors import InputError, ModelError
 from onnxcshap.frontend.model import Model
 from onnxcshap.graph.index import Array
 from onnxcshap.samples import declared_examples, fit
@@ -61,11 +61,18 @@ def unpack_complex(
         real |= fitting[0].packed(complex_[name])
     hints = []
     for name, fitting in choices.items():
-        shown = {c: found_for(real | c.packed(complex_[name])) for c in fitting}
-        chosen = [c for c in fitting if c in shown[c]]
+        shown, refusals = {}, []
+        for candidate in fitting:
+            try:
+                shown[candidate] = found_for(real | candidate.packed(complex_[name]))
+            except ModelError as error:  # dynamic sizes admit layouts that cannot run
+                refusals.append(error)
+        if not shown:
+            raise refusals[0]
+        chosen = [c for c in shown if c in shown[c]]
         if not chosen:
             open_ = [
-                c for c in fitting if not any(set(c.names) & set(other.names) for other in shown[c])
+                c for c in shown if not any(set(c.names) & set(other.names) for other in shown[c])
             ]
             chosen = [c for c in open_ if c.is_explicit] or open_
             hints += chosen

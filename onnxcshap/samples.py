@@ -102,6 +102,33 @@ def declared_examples(model: Model, guess: bool) -> dict[str, Example] | None:
     return found if len(found) == len(model.inputs) else None
 
 
+def _dynamic_axes(model: Model, port: Port) -> dict[int, int | str]:
+    """The name of each dynamic size of an example, by its axis counted from the end."""
+    dims = example_dims(model, port)
+    return {i: (port.dims or ())[i] for i in range(-len(dims), 0) if dims[i] is None}
+
+
+def completed_examples(model: Model, given: Mapping[str, Example]) -> dict[str, Example]:
+    """With a guess for each input that is not given, as a background may leave out a mask.
+
+    A dynamic size follows the given one of the same name, or else the one in the same place.
+    """
+    by_name: dict[int | str, int] = {}
+    by_place: dict[int, int] = {}
+    for port in (port for port in model.inputs if port.name in given):
+        for place, (axis, name) in enumerate(_dynamic_axes(model, port).items()):
+            by_name[name] = size = given[port.name].shape[axis]
+            by_place.setdefault(place, size)
+    by_name.pop("?", None)
+    examples = (declared_examples(model, guess=True) or {}) | dict(given)
+    for port in (port for port in model.inputs if port.name not in given):
+        shape = list(examples[port.name].shape)
+        for place, (axis, name) in enumerate(_dynamic_axes(model, port).items()):
+            shape[axis] = by_name.get(name) or by_place.get(place) or shape[axis]
+        examples[port.name] = Example(tuple(shape), examples[port.name].batch)
+    return examples
+
+
 def probe(model: Model, examples: Mapping[str, Example]) -> dict[str, Array]:
     """One seeded random sample, for a dry run."""
     rng = np.random.default_rng(0)

@@ -8,7 +8,7 @@ from networks import build_model, feed
 from onnx import TensorProto, helper
 from specimens import expected_parts, specimen
 
-from onnxcshap import Difference, Explainer, PerSample, Weights
+from onnxcshap import Difference, Explainer, PerSample, Weights, inspect
 from onnxcshap.errors import InputError
 
 RNG = np.random.default_rng(0)
@@ -174,3 +174,25 @@ def test_the_background_is_copied():
     explainer = Explainer(linear_model(), references)
     references[:] = 0
     np.testing.assert_allclose(explainer(X, "all").values, CONTRIBUTIONS, atol=1e-5)
+
+
+@pytest.mark.parametrize("mask_dims", [["h", "w"], ["rows", "columns"], [None, None]])
+def test_a_fixed_mask_of_dynamic_size_needs_no_background(mask_dims):
+    graph = Graph()
+    kept = graph.input("k", ["h", "w", 2]) * graph.input("mask", [*mask_dims, 1])
+    model = graph.model(kept.op("ReduceL2", [3], keepdims=0).op("ReduceSum", [1, 2]), [1, 1])
+    k, reference, mask = (X + 1j * R)[None], (R - 2j * X)[None], X[None] > 0
+    explainer = Explainer(model, {"k": reference}, fixed="mask")
+    e = explainer({"k": k, "mask": mask[..., None]})
+    np.testing.assert_allclose(e.values[..., 0], mask * (abs(k) - abs(reference)), atol=1e-5)
+    with pytest.raises(InputError, match="lacks the model's input 'mask'"):
+        explainer({"k": k})
+    assert inspect(model, {"k": k}).inputs[1].shape == (1, 5, 6, 1)
+
+
+def test_a_complex_array_may_have_the_name_of_its_real_part_at_dynamic_sizes():
+    graph = Graph()
+    re, im = (graph.input(name, ["h", "w"]) for name in ("re", "im"))
+    model = graph.model((re * re + im * im).op("Sqrt").op("ReduceSum", [1, 2]), [1, 1])
+    z = (X + 1j * R)[None]
+    np.testing.assert_allclose(Explainer(model)({"re": z}).values[..., 0], abs(z), 1e-5)

@@ -16,7 +16,7 @@ from onnxcshap.inspection.origins import Origins
 from onnxcshap.inspection.report import Inspection, LayerInfo, TensorInfo
 from onnxcshap.methods.registry import RULES
 from onnxcshap.network import Network, analyse
-from onnxcshap.samples import Example, Samples, declared_examples, named_arrays
+from onnxcshap.samples import Example, Samples, completed_examples, named_arrays
 from onnxcshap.structure.layout import Layout
 
 
@@ -40,12 +40,11 @@ def inspect(
     held = [fixed] if isinstance(fixed, str) else list(fixed)
     if unknown := [name for name in held if name not in names]:
         raise InputError(f"unknown input to fix {unknown[0]!r}; the choices are {', '.join(names)}")
-    declared = declared_examples(loaded, guess=True) or {}
     given: dict[str, Example] = {}
 
     def analysed(arrays: dict[str, Array], known: Sequence[Layout] = ()) -> Network:
         given.update(Samples.of(loaded, arrays, "input").examples)
-        return analyse(loaded, declared | given, held, layout, known)
+        return analyse(loaded, completed_examples(loaded, given), held, layout, known)
 
     try:
         arrays = {} if inputs is None else named_arrays(loaded, inputs, "input", fixed)
@@ -53,9 +52,9 @@ def inspect(
             *unpack_complex(loaded, arrays, layout, lambda a: analysed(a).layouts, "input")
         )
     except UnsupportedNodes as error:
-        described = _inputs(loaded, declared, given, held, None)
+        described = _inputs(loaded, given, held, None)
         return Inspection(tuple(described), unsupported=error.refusals)
-    shown = tuple(_inputs(loaded, declared, given, list(network.fixed), network.layouts))
+    shown = tuple(_inputs(loaded, given, list(network.fixed), network.layouts))
     layers = tuple(_layers(loaded, network))
     ruled = {"linear", *[step for _, step in RULES]}
     if refusals := tuple(
@@ -70,13 +69,13 @@ def inspect(
 
 def _inputs(
     model: Model,
-    declared: dict[str, Example],
     given: dict[str, Example],
     fixed: Sequence[str],
     layouts: Sequence[Layout] | None,
 ) -> Iterator[TensorInfo]:
+    examples = completed_examples(model, given)
     for port in model.inputs:
-        example = given.get(port.name) or declared[port.name]
+        example = examples[port.name]
         own = [str(layout) for layout in layouts or () if port.name in layout.names]
         layout = None if layouts is None else next(iter(own), "real")
         dims = zip(port.dims or (), example.onnx_shape, strict=False)
