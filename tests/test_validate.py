@@ -176,3 +176,24 @@ def test_no_false_alarm_on_shared_models(shared):
 @pytest.mark.parametrize("name", ["gl_rf_rms_dynamo_dyn", "tc_transformer_dynamo_b1"])
 def test_a_model_that_is_singular_at_zero_needs_no_background(shared, name):
     assert validate(onnx.load(shared / "exports" / name / "model.onnx")).passed
+
+
+def test_a_runtime_that_crashes_on_the_file_fails_the_forward_check(tmp_path, monkeypatch):
+    onnx.save(cnn("halves"), tmp_path / "model.onnx")
+    crash = "import signal; signal.raise_signal(signal.SIGKILL)"
+    monkeypatch.setattr("onnxcshap.validation.runners._LOAD", crash)
+    report = validate(tmp_path / "model.onnx", *cnn_data("halves"))
+    (finding,) = report.failures
+    assert finding.check == "forward" and "crashes on loading it" in finding.evidence
+    assert found(report, "axioms", "pass")
+
+
+def test_a_guessed_size_that_is_too_short_is_no_fault_of_the_model():
+    graph = Graph()
+    padded = graph.input("wave", ["time"]).op("Pad", [0, 64, 0, 64], mode="reflect")
+    model = graph.model(padded.op("Tanh"), ["padded"])
+    dry_run = validate(model)
+    (finding,) = found(dry_run, "forward", "not run")
+    assert "guess" in finding.evidence and not dry_run.failures
+    assert found(validate(model, normal(2, 64)), "forward")
+    assert validate(model, normal(2, 200)).passed

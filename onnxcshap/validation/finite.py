@@ -64,7 +64,8 @@ def check_zero(subject: Subject) -> Iterator[Finding]:
         yield Finding(Status.INFO, "the output is finite at an input of zeros")
     else:
         advice = (
-            "add an epsilon if silence or padding can reach the model; explain it with a background"
+            "add an epsilon if silence or padding can reach the model (torch.onnx.export drops "
+            "one of 1e-8 or less); explain it with a background"
         )
         evidence = "the output is NaN or infinite at an input of zeros"
         yield Finding(Status.INFO, evidence, _cause(subject, zeros), advice)

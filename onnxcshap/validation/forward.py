@@ -71,9 +71,22 @@ def _on_cuda(subject: Subject, ours: list[Tensors]) -> Finding:
     )
 
 
+def _try_one_sample(subject: Subject) -> None:
+    session = subject.session
+    try:
+        session(subject.feed(subject.samples[0]))
+    except RuntimeRefusal as error:
+        if not subject.sizes_are_guessed:
+            raise
+        raise CannotRun(
+            f"ONNX Runtime cannot run the model at a guess of its dynamic sizes: {error}",
+            "give inputs of a real size",
+        ) from None
+
+
 def check_forward(subject: Subject) -> Iterator[Finding]:
     try:
-        subject.session(subject.feed(subject.samples[0]))
+        _try_one_sample(subject)
         ours = [subject.lowered(sample) for sample in subject.samples]
         yield _compared(subject, subject.session, CPU, ours)
         if CUDA in onnx_runtime().get_available_providers():

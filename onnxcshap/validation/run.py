@@ -17,7 +17,7 @@ from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
 from onnxcshap.frontend.model import ModelSource
 from onnxcshap.labels import counted
 from onnxcshap.runtime.device import open_device
-from onnxcshap.samples import Samples, probe
+from onnxcshap.samples import Samples, completed_examples, declared_examples, probe
 from onnxcshap.validation.axioms import check_axioms
 from onnxcshap.validation.batches import check_batches
 from onnxcshap.validation.complex_layers import check_complex_layers, take_census
@@ -144,7 +144,7 @@ def _give_data(
     """Returns a sentence on where the data is from, and the outputs that are recorded for it."""
     names, origin = subject.input_names, ""
     references = None if background is None else subject.fitted(background, "background")
-    subject.examples |= references.examples if references else {}
+    subject.examples = completed_examples(subject.model, references.examples if references else {})
     if inputs is None:
         if expected is not None:
             raise InputError("expected outputs need the inputs that they were recorded for")
@@ -158,6 +158,8 @@ def _give_data(
         probe(subject.model, subject.examples) if inputs is None else inputs, "input"
     )
     subject.examples |= given.examples
+    is_dynamic = declared_examples(subject.model, guess=False) is None
+    subject.sizes_are_guessed = is_dynamic and inputs is None and references is None
     held = [name for name in names if not subject.varies(name)]
     subject.samples = _one_by_one(given, names, held, "input")
     if references:

@@ -7,6 +7,9 @@ import dataclasses
 import importlib
 import math
 import os
+import signal
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +33,7 @@ Tensors = dict[str, Array]
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _FATAL_ONLY = 4
+_LOAD = f"import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1], providers=[{CPU!r}])"
 
 
 class RuntimeRefusal(Exception):
@@ -101,6 +105,13 @@ def _with_outputs(source: ModelSource, names: Sequence[str]) -> bytes:
     return bytes(proto.SerializeToString())
 
 
+def _check_survives_loading(path: str) -> None:
+    """Its optimiser crashes on some files, such as a float16 STFT, and would take us with it."""
+    trial = subprocess.run([sys.executable, "-P", "-c", _LOAD, path], capture_output=True)
+    if trial.returncode < 0:
+        raise RuntimeRefusal(f"it crashes on loading it ({signal.strsignal(-trial.returncode)})")
+
+
 class Session:
     """The model in ONNX Runtime. The file's own outputs are run as in production, optimised."""
 
@@ -127,6 +138,7 @@ class Session:
             content = source.SerializeToString()
         else:
             content = os.fspath(source)
+            _check_survives_loading(content)
         # TF32 is its default on CUDA, and is as coarse as float16.
         providers = [(CUDA, {"use_tf32": "0"}), CPU] if provider == CUDA else [CPU]
         try:

@@ -18,7 +18,7 @@ from onnxcshap.explainer import Explainer
 from onnxcshap.frontend.model import ModelSource, load_model
 from onnxcshap.graph.index import Array
 from onnxcshap.network import Network, analyse
-from onnxcshap.samples import Example, Samples, declared_examples, named_arrays
+from onnxcshap.samples import Example, Samples, completed_examples, named_arrays
 from onnxcshap.structure.layout import Layout
 from onnxcshap.validation.findings import CannotRun
 from onnxcshap.validation.precision import Precision, precision_of
@@ -67,10 +67,11 @@ class Subject:
         if unknown := [name for name in reading.fixed if name not in self.input_names]:
             choices = ", ".join(self.input_names)
             raise InputError(f"unknown input to fix {unknown[0]!r}; the choices are {choices}")
-        self.examples: dict[str, Example] = declared_examples(self.model, guess=True) or {}
+        self.examples = completed_examples(self.model, {})
         self.samples: list[Tensors] = []
         self.background: list[Tensors] = []
         self.layout_doubt = ""
+        self.sizes_are_guessed = False
         self._layout = reading.layout
         self._known: list[Layout] = []
         self._networks: dict[object, Network | ModelError] = {}
@@ -83,7 +84,7 @@ class Subject:
         """The user's data in the model's own real arrays."""
 
         def layouts_for(arrays: dict[str, Array]) -> Sequence[Layout]:
-            examples = self.examples | Samples.of(self.model, arrays, role).examples
+            examples = completed_examples(self.model, Samples.of(self.model, arrays, role).examples)
             network = self._analysed(examples)
             return network.layouts if isinstance(network, Network) else ()
 
