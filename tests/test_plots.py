@@ -236,3 +236,13 @@ def test_pyplot_is_never_imported():
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent)
     assert b"matplotlib.figure" in modules
     assert b"matplotlib.pyplot" not in modules
+
+
+def test_a_point_target_in_a_large_image_is_ringed():
+    values = np.zeros((1, 200, 300, 1), np.float32)
+    values[0, 100, 30], values[0, 5, 5] = 9, 1
+    axes = panels(made_up((200, 300), 1, 1, values=values).plot())[-1]
+    (rings,) = axes.collections
+    assert rings.get_offsets().tolist() == [[30, 100]]
+    assert axes.get_xlim() == (-0.5, 299.5)
+    assert not panels(made_up((200, 300), 1, 1).plot())[-1].collections

@@ -17,6 +17,7 @@ from onnxcshap.plots.view import MAX_BARS, View
 DECIBELS_SHOWN = 80
 _PIXELS = 256  # fewer than a panel has, across or down
 _MAX_POINTS = 4000
+_MAX_RINGS = 8
 _BLUE, _ORANGE = "#0072b2", "#e69f00"  # Okabe and Ito's
 _PHASE_TICKS = [-np.pi, 0, np.pi], ["−π", "0", "π"]
 _AXIS_NAMES = {"iq": "time (samples)", "spectrum": "frequency bin", "series": "position"}
@@ -55,8 +56,7 @@ def value_panels(view: View, plane: Array, values: Array, title: str, scale: Sca
         title = ", ".join(filter(None, [title, printable(view.name)]))
         return [Panel(title, partial(bars, values[0], labels, None, scale))]
     if view.kind in ("image", "spectrogram"):
-        shown = _keep_peaks(_keep_peaks(values, 0), 1)
-        return [Panel(title, partial(_image, view, shown, scale), scale)]
+        return [Panel(title, partial(_value_image, view, values, scale), scale)]
     panels = [Panel(title, partial(_stems, view, values[0], scale))]
     if view.kind == "iq" and np.iscomplexobj(plane):
         panels.append(Panel(title, partial(_constellation, plane[0], values[0], scale), scale))
@@ -122,6 +122,16 @@ def _image(view: View, plane: Array, scale: ScalarMappable, axes: Axes) -> Axes:
     if is_spectrogram:
         axes.set(xlabel="frame", ylabel="frequency bin")
     return axes
+
+
+def _value_image(view: View, values: Array, scale: Scale, axes: Axes) -> None:
+    _image(view, _keep_peaks(_keep_peaks(values, 0), 1), scale, axes)
+    rows, columns = np.nonzero(abs(values) > scale.limit / 2)
+    # A point target is one pixel, and its panel would look empty.
+    if max(values.shape) > _PIXELS // 2 and 0 < len(rows) <= _MAX_RINGS:
+        axes.autoscale(False)
+        colours = [tuple(colour) for colour in scale.to_rgba(values[rows, columns])]
+        axes.scatter(columns, rows, 90, facecolors="none", edgecolors=colours, linewidths=0.8)
 
 
 def _phase(view: View, plane: Array, axes: Axes) -> None:
