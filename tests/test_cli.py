@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from explanations import made_up
+from graphs import Graph
 from onnx import helper
 
 from onnxcshap.cli import terminal
@@ -342,3 +343,38 @@ def test_control_characters_never_reach_the_terminal(succeeds, fails):
     assert escaped in fails(f"explain model.onnx --input {name}.npy")
     assert escaped in fails(f"{EXPLAIN} {name}")
     assert escaped in succeeds(f"{EXPLAIN} -o {name}.npz").out
+
+
+def test_with_groups_the_summary_lists_groups_and_where_they_lie(succeeds):
+    np.save("mask.npy", [0, 1, 1, 1, 2])
+    command = f"{EXPLAIN} --groups mask.npy --target 0"
+    lines = succeeds(f"{command} -o e.npz").out
+    values, extents = Explanation.load("e.npz").group_values[0, :, 0], ["[0]", "[1:4]", "[4]"]
+    order = np.argsort(-abs(values)).tolist()
+    listed = ", ".join(f"{n} in {extents[n]} {values[n]:+.3g}" for n in order)
+    assert f"top groups: {listed}\n" in lines and "top features" not in lines
+    (target,) = json.loads(succeeds(f"{command} --json").out)["samples"][0]["targets"]
+    assert target["top_groups"] == [
+        {"group": n, "extent": extents[n], "value": values[n]} for n in order
+    ]
+
+
+def test_options_after_a_comma_are_shown_their_colon(fails):
+    assert "as in x.npy:only=0" in fails(f"{EXPLAIN},only=0")
+    assert "colon" not in fails("explain model.onnx --input absent.npy,only=0")
+
+
+@pytest.mark.parametrize("option", ["--output-tensor", "--layer"])
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("Tanh0", "that is a node, which makes 'Tanh0_0'"),
+        ("logits", "the logits before its Softmax are 'Tanh0_0'"),
+        ("tanh", "similar names are 'Tanh0_0'"),
+    ],
+)
+def test_an_unknown_tensor_gets_the_name_that_was_meant(fails, option, name, hint):
+    graph = Graph()
+    model = graph.model(graph.input("x", [5]).op("Tanh").op("Softmax"), [5])
+    onnx.save(model, "model.onnx")
+    assert hint in fails(f"{EXPLAIN} {option} {name}")

@@ -1,7 +1,7 @@
 """What `onnxcshap explain` prints: a few lines for people, or everything as JSON."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.explanation import Explanation, by_input
+from onnxcshap.graph.index import Array
 from onnxcshap.labels import counted, json_number
 from onnxcshap.plots.view import Names
 
@@ -25,6 +26,16 @@ class Feature:
 
     def __str__(self) -> str:
         return f"{self.input}[{','.join(map(str, self.index))}] {self.value:+.3g}"
+
+
+@dataclass(frozen=True)
+class Group:
+    number: int
+    extent: str
+    value: complex
+
+    def __str__(self) -> str:
+        return f"{self.number} in {self.extent} {self.value:+.3g}"
 
 
 @dataclass(frozen=True)
@@ -53,8 +64,10 @@ class Summary:
                     f"output {e.outputs[at]:.4g}, base value {e.base_values[at]:.4g}, "
                     f"residual {abs(e.residual[at]):.1e}"
                 )
-                features = ", ".join(map(str, top_features(e, sample, column)))
-                yield f"    top features: {features or 'none, every value is zero'}"
+                groups = top_groups(e, sample, column)
+                listed = ", ".join(map(str, groups or top_features(e, sample, column)))
+                kind = "groups" if groups else "features"
+                yield f"    top {kind}: {listed or 'none, every value is zero'}"
             if targets > SHOWN_TARGETS:
                 yield f"  and {counted(targets - SHOWN_TARGETS, 'more target')}"
         if samples > SHOWN_SAMPLES:
@@ -101,6 +114,10 @@ class Summary:
                 {"input": f.input or None, "index": f.index, "value": json_number(f.value)}
                 for f in top_features(e, sample, column)
             ],
+            "top_groups": [
+                {"group": g.number, "extent": g.extent, "value": json_number(g.value)}
+                for g in top_groups(e, sample, column)
+            ],
         }
 
     def _largest_residual(self) -> float:
@@ -112,8 +129,30 @@ def top_features(explanation: Explanation, sample: int, column: int) -> list[Fea
     features = []
     for name, array in by_input(explanation.values).items():
         values = array[sample, ..., column]
-        for flat in np.argsort(-np.abs(values), axis=None, kind="stable")[:TOP_FEATURES]:
-            index = tuple(map(int, np.unravel_index(flat, values.shape)))
-            if values[index]:
-                features.append(Feature(name, index, values[index].item()))
+        features += [Feature(name, index, values[index].item()) for index in _largest(values)]
     return sorted(features, key=lambda feature: -abs(feature.value))[:TOP_FEATURES]
+
+
+def top_groups(explanation: Explanation, sample: int, column: int) -> list[Group]:
+    """Likewise, of the groups if there are any."""
+    if explanation.groups is None or explanation.group_values is None:
+        return []
+    values, masks = explanation.group_values[sample, :, column], by_input(explanation.groups)
+    return [Group(n, _extent(masks, n), values[n].item()) for (n,) in _largest(values)]
+
+
+def _largest(values: Array) -> list[tuple[int, ...]]:
+    order = np.argsort(-np.abs(values), axis=None, kind="stable")[:TOP_FEATURES]
+    indices = [tuple(map(int, np.unravel_index(flat, values.shape))) for flat in order]
+    return [index for index in indices if values[index]]
+
+
+def _extent(masks: Mapping[str, Array], group: int) -> str:
+    """The smallest slices that hold a group's features, such as `[1,0:8]`."""
+    boxes = []
+    for name, mask in masks.items():
+        if len(places := np.argwhere(mask == group)):
+            ends = zip(places.min(0), places.max(0), strict=True)
+            slices = [f"{low}:{high + 1}" if high > low else str(low) for low, high in ends]
+            boxes.append(f"{name}[{','.join(slices)}]")
+    return " and ".join(boxes)

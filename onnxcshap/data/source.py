@@ -1,4 +1,4 @@
-"""How a file is named together with what to read from it: `FILE[:NAME][,OPTION=VALUE...]`."""
+"""How a file is named together with what to read from it: `FILE[:NAME,OPTION=VALUE,...]`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ class Source:
     def parse(cls, text: StrPath) -> Source:
         path, rest = split_source(text)
         if not os.path.exists(path):
-            raise InputError(f"cannot read {path}: {os.strerror(errno.ENOENT)}")
+            file, _, options = path.partition(",")
+            hint = f"; options follow a colon, as in {file}:{options}"
+            is_meant = "=" in options and os.path.exists(file)
+            raise InputError(f"cannot read {path}: {os.strerror(errno.ENOENT)}" + hint * is_meant)
         return cls.of(Path(path), rest)
 
     @classmethod

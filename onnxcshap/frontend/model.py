@@ -18,6 +18,7 @@ from google.protobuf.message import DecodeError
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.frontend.channel_blocks import mark_block_size
 from onnxcshap.frontend.limits import MAX_NESTING, MAX_NODES, check_size
+from onnxcshap.frontend.tensor_names import tensor_hint
 
 _OLDEST_OPSET = 7
 
@@ -157,7 +158,8 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
         tensors = graph.tensors()
         if output not in tensors:
             outputs = ", ".join(repr(tensor.name) for tensor in graph.outputs)
-            raise InputError(f"the model has no tensor {output!r}; its outputs are {outputs}")
+            hint = tensor_hint(graph, output) or f"; its outputs are {outputs}"
+            raise InputError(f"the model has no tensor {output!r}{hint}")
         graph.outputs = [tensors[output]]
     opsets = {
         entry.domain.replace("ai.onnx", "", entry.domain == "ai.onnx"): entry.version

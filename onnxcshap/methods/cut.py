@@ -13,6 +13,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.frontend.complex_tensor import as_pairs, is_complex
 from onnxcshap.frontend.model import Model, Port, quietly
 from onnxcshap.frontend.tensor import flat_node
+from onnxcshap.frontend.tensor_names import tensor_hint
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import ancestors, dependents
 from onnxcshap.graph.primitives import concatenate, sized
@@ -30,7 +31,10 @@ def check_layer(model: Model, names: Sequence[str]) -> None:
         raise InputError("a layer is one tensor's name, or two: its real and its imaginary part")
     for name in names:
         if name not in made:
-            raise InputError(f"the layer {name!r} is not a tensor that a node of the model makes")
+            raise InputError(
+                f"the layer {name!r} is not a tensor that a node of the model makes"
+                + tensor_hint(model.graph, name)
+            )
 
 
 def _copy(model: Model) -> tuple[gs.Graph, dict[str, gs.Tensor]]:
