@@ -9,8 +9,10 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from onnxcshap.dataset.folder import Lease, known_digests
-from onnxcshap.dataset.inputs import is_path
+from onnxcshap.dataset.inputs import anchored, by_name, is_path
 from onnxcshap.dataset.origin import check_same_origin
 from onnxcshap.dataset.ray_session import LOCAL, connected, host_and_port
 from onnxcshap.dataset.store import StoreWriter
@@ -22,7 +24,9 @@ RETRIES = 3
 _MOST_BLOCKS = 4096
 
 
-def check_request(address: str, device: str) -> None:
+def check_request(address: str, device: str, inputs: Any) -> None:
+    if not all(is_path(each) or isinstance(each, np.ndarray) for each in by_name(inputs).values()):
+        raise InputError("with Ray, the inputs must be paths or NumPy arrays")
     if address != LOCAL:
         host_and_port(address)
     if device not in ("auto", "cpu", "cuda"):
@@ -54,13 +58,6 @@ class ChunkWorker:
             reason = error.strerror if isinstance(error, OSError) else str(error)
             fault = f"the Ray worker on {os.uname().nodename} stopped: {reason or repr(error)}"
         return {"chunk": batch["chunk"], "fault": [fault]}
-
-
-def _anchored(data: Any) -> Any:
-    """With full paths, as a worker starts in a folder of its own."""
-    if isinstance(data, Mapping):
-        return {name: _anchored(each) for name, each in data.items()}
-    return os.path.join(os.getcwd(), data) if is_path(data) else data
 
 
 def placement(
@@ -113,7 +110,7 @@ def explain_chunks(
     address: str, workers: int | None, task: Task, lease: Lease, chunks: Mapping[int, int]
 ) -> Generator[int, None, None]:
     """Yields the size of each finished chunk. When a worker dies, the rest is submitted again."""
-    task = replace(task, model=_anchored(task.model), inputs=_anchored(task.inputs))
+    task = replace(task, model=anchored(task.model), inputs=anchored(task.inputs))
     left = dict(chunks)
     with connected(address) as ray:
         for retries_left in range(RETRIES, -1, -1):

@@ -21,6 +21,7 @@ from onnxcshap.files import blaming, check_writable
 
 METADATA = "zarr.json"
 CREATOR = "onnxcshap"
+SHARED_FIELD = "groups"  # has no axis of samples, and so is written with the metadata
 _OURS = ".onnxcshap-"
 _LOCK, _SCRATCH, _DIGESTS = (f"{_OURS}{name}" for name in ("lock", "run-", "digests"))
 
@@ -52,7 +53,10 @@ def _holds_nothing(path: Path) -> bool:
     names = os.listdir(path)
     if _LOCK not in names or METADATA in names:
         return not names
-    return all(entry.name == METADATA or entry.is_dir() for entry in _contents(path))
+    return all(
+        entry.name == METADATA or entry.is_dir() or entry.is_relative_to(path / SHARED_FIELD)
+        for entry in _contents(path)
+    )
 
 
 def check_destination(path: Path) -> None:

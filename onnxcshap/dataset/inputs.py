@@ -44,6 +44,17 @@ def is_path(data: Any) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
+def by_name(data: Any) -> Mapping[str, Any]:
+    return data if isinstance(data, Mapping) else {"": data}
+
+
+def anchored(data: Any) -> Any:
+    """With full paths, as a worker starts in a folder of its own."""
+    if isinstance(data, Mapping):
+        return {name: anchored(each) for name, each in data.items()}
+    return os.path.join(os.getcwd(), data) if is_path(data) else data
+
+
 def _array_rows(data: Any, wanted: Wanted, name: str | None, role: str) -> Rows:
     """Anything with a shape and a NumPy type, as in h5py or Zarr, stays where it is."""
     try:
@@ -62,7 +73,7 @@ def _array_rows(data: Any, wanted: Wanted, name: str | None, role: str) -> Rows:
 def open_rows(data: Any, wanted: Wanted, role: str) -> dict[str, Rows]:
     """By input name, from whatever `Explainer` takes. An array that is given alone is ""."""
     found: dict[str, Rows] = {}
-    for key, value in data.items() if isinstance(data, Mapping) else [("", data)]:
+    for key, value in by_name(data).items():
         name = key if key in wanted.names else None
         if is_path(value):
             opened = open_data(value, wanted, name, keep_unreadable=role == "input")
@@ -94,11 +105,11 @@ def _state(path: Path) -> tuple[int, int, int, int]:
 
 class Inputs:
     def __init__(self, data: Any, wanted: Wanted) -> None:
-        self._given = dict(data) if isinstance(data, Mapping) else {"": data}
+        self._given = by_name(anchored(data))
         self._opened_at = time.time_ns()
         files = [path for each in self._given.values() if is_path(each) for path in _files_of(each)]
         self._states = {path: _state(path) for path in files}
-        self.rows = open_rows(data, wanted, "input")
+        self.rows = open_rows(self._given, wanted, "input")
         self.count = max(map(len, self.rows.values()))
         self.check_counts(shared=lambda name: True)
 
@@ -121,8 +132,7 @@ class Inputs:
             0 < changed < settled for changed, *_ in self._states.values()
         ):
             return None
-        given = {name: os.path.join(os.getcwd(), each) for name, each in self._given.items()}
-        return hashlib.sha256(repr((given, list(self._states.values()))).encode()).hexdigest()
+        return hashlib.sha256(repr((self._given, self._states)).encode()).hexdigest()
 
     def check_unchanged(self) -> None:
         """Looks at the first files only, to stay cheap beside a chunk's work."""

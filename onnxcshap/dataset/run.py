@@ -55,7 +55,7 @@ def explain_dataset(
     if ray is None and workers is not None:
         raise InputError("workers are Ray's: also give its address, or local (--ray)")
     if ray is not None:
-        cluster.check_request(ray, options.get("device", "auto"))
+        cluster.check_request(ray, options.get("device", "auto"), inputs)
     path = Path(path).absolute()
     check_destination(path)
 

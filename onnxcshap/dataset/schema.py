@@ -15,12 +15,11 @@ from zarr.codecs import Crc32cCodec
 from zarr.storage import MemoryStore
 
 from onnxcshap.data.numpy_files import Array
-from onnxcshap.dataset.folder import CREATOR
+from onnxcshap.dataset.folder import CREATOR, SHARED_FIELD
 from onnxcshap.explanation import FORMAT_VERSION, Explanation, by_input
 
 PENDING, DONE, FAILED = 0, 1, 2
 NO_INDEX = -2  # as -1 is the target of weights
-SHARED_FIELD = "groups"  # the one array that has no axis of samples
 _STATUS_FLAGS = {"flag_values": [PENDING, DONE, FAILED], "flag_meanings": "pending done failed"}
 _FEATURE_FIELDS = ("values", "data", "groups", "magnitude", "phase", "standard_errors")
 _WITHOUT_TARGETS = ("data", "groups", "predictions")

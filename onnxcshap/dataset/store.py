@@ -15,8 +15,8 @@ from zarr.storage import LocalStore
 from onnxcshap.data.faults import reading
 from onnxcshap.data.numpy_files import Array
 from onnxcshap.data.stored import as_key
-from onnxcshap.dataset.folder import Lease, is_store
-from onnxcshap.dataset.schema import DONE, FAILED, PENDING, SHARED_FIELD
+from onnxcshap.dataset.folder import SHARED_FIELD, Lease, is_store
+from onnxcshap.dataset.schema import DONE, FAILED, PENDING
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, check_format_version
 from onnxcshap.files import StrPath

@@ -90,7 +90,7 @@ class Work:
             "version": version("onnxcshap"),
             "model": digest_of_model(self.task.model),
             "data": data,
-            "samples": self.inputs.count,
+            "sample_count": self.inputs.count,
             "background": self._background_origin,
             "targets": described([targets] if isinstance(targets, int | np.integer) else targets),
             **described(self.explainer.settings),
