@@ -7,6 +7,7 @@ import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,10 @@ _FLOAT64 = np.dtype(np.float64)
 def open_machine(device: str, dtype: Any, memory_limit: int, threads: int | None) -> Machine:
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     name = choice("dtype", name, ["float32", "float64"])
-    if memory_limit < 1 or (threads is not None and threads < 1):
-        raise InputError("the memory limit and the number of threads must be positive")
+    if not isinstance(memory_limit, Real) or not 1 <= float(memory_limit) < math.inf:
+        raise InputError(f"the memory limit must be a number of bytes, not {memory_limit!r}")
+    if threads is not None and not (isinstance(threads, Integral) and threads > 0):
+        raise InputError(f"the number of threads must be a positive integer, not {threads!r}")
     return Machine(open_device(device, threads), np.dtype(name), int(memory_limit))
 
 

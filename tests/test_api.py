@@ -135,6 +135,8 @@ def test_separate_inputs_give_a_dict():
         ({}, {"x": X.T, "mask": X, "keep": X > 0}, r"shape \(6, 5\)"),
         ({"fixed": "musk"}, X, "'musk'"),
         ({"output": "logits"}, X, "no tensor 'logits'"),
+        ({"memory_limit": "1G"}, X, "number of bytes"),
+        ({"threads": 0}, X, "threads"),
         ({"dtype": "float16"}, X, "float32, float64"),
     ],
 )
