@@ -1,7 +1,8 @@
 """Peak memory, throughput and Ray's scaling, on digits that are explained into a store.
 
     python -m benchmarks.dataset                  # the figures of docs/datasets.md
-    python -m benchmarks.dataset --samples 10000  # a tenth of the work
+    python -m benchmarks.dataset --samples 10000  # a tenth of the work; fewer than 8,192
+                                                  # samples get smaller chunks, and so less memory
 
 Each figure comes from a fresh process. It needs Linux, and 3 GB of disk for 100,000 digits.
 """
@@ -111,7 +112,7 @@ def print_ray(folder: Path, count: int) -> None:
 def main() -> None:
     parser = new_parser(__doc__)
     add = parser.add_argument
-    add("--samples", type=positive, default=100_000, help="Ray gets half as many")
+    add("--samples", type=positive, default=100_000, help="Ray gets a fifth as many")
     add("--references", type=positive, nargs="+", default=[1, 10], help="at most 100")
     add("--only", choices=("stream", "ray"))
     add("--folder", help="where the data and the stores are written")
@@ -124,7 +125,7 @@ def main() -> None:
             print_table(header, stream_rows(Path(folder), count, arguments.references))
             print()
         if arguments.only != "stream":
-            print_ray(Path(folder), count // 2)
+            print_ray(Path(folder), count // 5)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from stores import assert_right_so_far, command, contents, is_allowed, started, 
 
 from onnxcshap.cli.main import main
 from onnxcshap.dataset.folder import leased
-from onnxcshap.dataset.store import StoreWriter
+from onnxcshap.dataset.store import Outcome, StoreWriter
 from onnxcshap.errors import InputError
 
 
@@ -78,7 +78,7 @@ def test_a_worker_that_outlives_its_run_cannot_write(job):
     killed.scratch.mkdir()  # as SIGKILL leaves it
     before = contents("whole.zarr")
     with leased(Path("whole.zarr")), pytest.raises(InputError, match="a later run took it over"):
-        orphan.write(0, [], {0: "stale"})
+        orphan.write(Outcome(0, [], {0: "stale"}))
     assert contents("whole.zarr") == before
 
 

@@ -53,7 +53,7 @@ class ChunkWorker:
         fault = ""
         try:
             work, store = self._ready = self._ready or self._set_up()
-            work.explain_chunk(store, int(batch["chunk"][0]))
+            store.write(work.explain_chunk(store, int(batch["chunk"][0])))
         except (OnnxCShapError, OSError, MemoryError) as error:
             reason = error.strerror if isinstance(error, OSError) else str(error)
             fault = f"the Ray worker on {os.uname().nodename} stopped: {reason or repr(error)}"
@@ -107,16 +107,17 @@ def _attempt(
 
 
 def explain_chunks(
-    address: str, workers: int | None, task: Task, lease: Lease, chunks: Mapping[int, int]
+    address: str, workers: int | None, task: Task, lease: Lease, chunks: list[int]
 ) -> Generator[int, None, None]:
-    """Yields the size of each finished chunk. When a worker dies, the rest is submitted again."""
+    """Yields each chunk once it is written. When a worker dies, the rest is submitted again."""
     task = replace(task, model=anchored(task.model), inputs=anchored(task.inputs))
-    left = dict(chunks)
+    left = set(chunks)
     with connected(address) as ray:
         for retries_left in range(RETRIES, -1, -1):
             try:
-                for chunk in _attempt(ray, workers, task, lease, list(left)) if left else ():
-                    yield left.pop(chunk, 0)
+                for chunk in _attempt(ray, workers, task, lease, sorted(left)) if left else ():
+                    left.remove(chunk)
+                    yield chunk
                 return
             except ray.exceptions.RayError as error:
                 if not retries_left:

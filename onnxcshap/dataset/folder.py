@@ -96,6 +96,8 @@ class Lease:
                     file.write(contents)
                     file.flush()
                     os.fsync(file.fileno())
+                    if hasattr(os, "posix_fadvise"):  # the next chunk can reuse the cache's pages
+                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                 temporary.replace(destination)
             finally:
                 temporary.unlink(missing_ok=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from numbers import Integral
@@ -14,7 +15,7 @@ from onnxcshap.dataset import cluster
 from onnxcshap.dataset.folder import check_destination, is_store, known_digests, leased
 from onnxcshap.dataset.origin import check_same_origin
 from onnxcshap.dataset.schema import empty_store
-from onnxcshap.dataset.store import Store, StoreWriter
+from onnxcshap.dataset.store import Outcome, Store, StoreWriter
 from onnxcshap.dataset.work import Report, Task, Work
 from onnxcshap.errors import InputError
 from onnxcshap.files import StrPath
@@ -74,18 +75,31 @@ def explain_dataset(
         if stamp := work.inputs.stamp():
             lease.remember({stamp: origin["data"]})
         left = store.unfinished_chunks()
-        if ray is None:
-            _follow((work.explain_chunk(store, chunk) for chunk in left), left, progress)
-        elif left:
+        if ray is None or not left:
+            finished = _explain_here(work, store, list(left))
+        else:
             task = replace(task, background=work.background)
-            with closing(cluster.explain_chunks(ray, workers, task, lease, left)) as finished:
-                _follow(finished, left, progress)
+            finished = cluster.explain_chunks(ray, workers, task, lease, list(left))
+        done, total = 0, sum(left.values())
+        with closing(finished):
+            for samples in itertools.chain([0], map(left.__getitem__, finished)):
+                done += samples
+                if progress:
+                    progress(done, total)
     return Store(path)
 
 
-def _follow(finished: Iterator[int], left: dict[int, int], progress: Report) -> None:
-    done, total = 0, sum(left.values())
-    for samples in itertools.chain([0], finished):
-        done += samples
-        if progress:
-            progress(done, total)
+def _explain_here(work: Work, store: StoreWriter, chunks: list[int]) -> Generator[int, None, None]:
+    """Yields each chunk once it is written, which happens while the next is explained."""
+
+    def write(outcome: Outcome) -> int:
+        store.write(outcome)
+        return outcome.chunk
+
+    with ThreadPoolExecutor(1) as writer:
+        writing: list[Future[int]] = []
+        for chunk in chunks:
+            outcome = work.explain_chunk(store, chunk)
+            yield from map(Future.result, writing)
+            writing = [writer.submit(write, outcome)]
+        yield from map(Future.result, writing)

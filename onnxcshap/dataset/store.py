@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -121,6 +122,15 @@ class Store:
         return Explanation(**found, method=self.attributes["method"], device=self.devices(rows))
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """Some of a chunk's samples by number, with their arrays, and why others have none."""
+
+    chunk: int
+    results: Sequence[tuple[Array, Mapping[str, Array]]]
+    causes: Mapping[int, str]
+
+
 class _LeasedFiles(LocalStore):
     """Zarr's own writes do not wait for the disk, and know nothing of other runs."""
 
@@ -156,14 +166,8 @@ class StoreWriter(Store):
                     f"its {key} have shape {array.shape[1:]}, and those of the store {wanted}"
                 )
 
-    def write(
-        self,
-        chunk: int,
-        results: Sequence[tuple[Array, Mapping[str, Array]]],
-        causes: Mapping[int, str],
-    ) -> None:
-        """Add the arrays of some of a chunk's samples, and why others have none."""
-        span = self.span(chunk)
+    def write(self, outcome: Outcome) -> None:
+        span, results = self.span(outcome.chunk), outcome.results
         status = self.array("status", span)
         for key in results[0][1] if results else ():
             if len(results[0][0]) == len(status):
@@ -178,7 +182,7 @@ class StoreWriter(Store):
         for numbers, _ in results:
             status[numbers - span.start] = DONE
         texts = self._blank("cause", len(status))
-        for number, cause in causes.items():
+        for number, cause in outcome.causes.items():
             status[number - span.start], texts[number - span.start] = FAILED, cause
         self._arrays["cause"][span] = texts
         self._arrays["status"][span] = status  # last, so that it vouches for all the rest

@@ -17,7 +17,7 @@ from onnxcshap.data.wanted import Wanted
 from onnxcshap.dataset.inputs import SAMPLE_FAULTS, Inputs, digest_of_rows, isolating, open_rows
 from onnxcshap.dataset.origin import described, digest_of_model
 from onnxcshap.dataset.schema import DONE, sample_arrays
-from onnxcshap.dataset.store import StoreWriter
+from onnxcshap.dataset.store import Outcome, StoreWriter
 from onnxcshap.errors import InputError
 from onnxcshap.explainer import Explainer
 from onnxcshap.explanation import Explanation
@@ -119,8 +119,8 @@ class Work:
         tried = counted(len(errors), "sample")
         raise type(errors[0])(f"{errors[0]} (none could be explained, of {tried} tried)")
 
-    def explain_chunk(self, store: StoreWriter, chunk: int) -> int:
-        """Explains those of its samples that are not done, and returns how many that was."""
+    def explain_chunk(self, store: StoreWriter, chunk: int) -> Outcome:
+        """Explains those of its samples that are not done."""
 
         def arrays_of(numbers: Array) -> dict[str, Array]:
             arrays = sample_arrays(self._explain(numbers))
@@ -129,17 +129,14 @@ class Work:
 
         span = store.span(chunk)
         left = span.start + np.flatnonzero(store.array("status", span) != DONE)
-        if not left.size:
-            return 0
         results, causes = [], {}
-        for numbers, found in isolating(arrays_of, left):
+        for numbers, found in isolating(arrays_of, left) if left.size else ():
             if isinstance(found, Exception):
                 causes[int(numbers[0])] = _cause(found, numbers[0])
             else:
                 results.append((numbers, found))
         self.inputs.check_unchanged()
-        store.write(chunk, results, causes)
-        return len(left)
+        return Outcome(chunk, results, causes)
 
 
 def _chunk_size(example: Explanation, operations: float, count: int) -> int:
