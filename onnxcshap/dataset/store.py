@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import zarr
@@ -42,7 +42,7 @@ class Store:
             raise InputError(f"cannot read {path}: {reason}")
         with reading(path):
             root = zarr.open_group(self._files(), mode="r" if self._is_read_only else "r+")
-            self.attributes: Any = root.attrs.asdict()
+            self.attributes = cast(dict[str, Any], root.attrs.asdict())
             check_format_version(path, self.attributes["format_version"])
             self._arrays: dict[str, Any] = {
                 key: member.with_config({"write_empty_chunks": True})
