@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         place = f"{error.filename}: " if error.filename else ""
         return _fail(BAD_INPUT, f"{place}{error.strerror or error}")
     except MemoryError:
-        return _fail(BAD_INPUT, "out of memory; lower --memory-limit, or give fewer samples or targets")
+        return _fail(BAD_INPUT, "out of memory; lower --memory-limit, or the samples or targets")
     except KeyboardInterrupt:
         return _fail(BAD_INPUT, "interrupted")
     return status

@@ -26,6 +26,7 @@ _ONE_VECTOR = 1.3  # a product, where each needs a load of its own
 _FROM_MEMORY = 20  # a vector of weights that no cache holds
 _CACHED = 2**18  # numbers that stay in a core's own cache
 _CLEAR_GAIN = 0.8  # Winograd's form also needs more working memory
+_FOR_WINOGRAD = 4  # examples
 _WORTH_A_CHANGE = 2**15  # a new form brings new kernels to compile
 
 
@@ -55,7 +56,8 @@ def _options(x: Node, layer: Layer, workload: Workload, lanes: int) -> Iterator[
     if narrow and (wider := side_by_side(layer, lanes // fan_out)):
         cost = wider.stencil.reads * fan_in * _ONE_VECTOR
         yield _Option(cost, lambda: take(linear(x, wider), positions(layer.size)))
-    if plane := Plane.of(layer):
+    # With few references its larger rounding errors do not average out, and it gains little.
+    if workload.examples >= _FOR_WINOGRAD and (plane := Plane.of(layer)):
         in_cache = layer.stencil.outputs * (fan_in + fan_out) <= _CACHED / 8
         passes = (0.5 if in_cache else 2) * _PASS * (fan_in + fan_out) / lanes
         for tile in TILE_SHAPES:
@@ -64,7 +66,7 @@ def _options(x: Node, layer: Layer, workload: Workload, lanes: int) -> Iterator[
             extra = (points - taps) * fan_in * fan_out * workload.dtype.itemsize
             if extra <= workload.spare_bytes // 4:  # which leaves some for the other layers
                 build = partial(plane.convolve, x, tile, workload.dtype)
-                yield _Option(cost / _CLEAR_GAIN, build, extra)
+                yield _Option(cost if in_cache else cost / _CLEAR_GAIN, build, extra)
 
 
 def best_form(x: Node, layer: Layer, workload: Workload, lanes: int) -> Node:
