@@ -11,6 +11,7 @@ from onnxcshap import Explainer
 
 @pytest.fixture(autouse=True)
 def no_display():
+    pyplot.close("all")  # shap draws into whatever figure an earlier test left open
     pyplot.switch_backend("agg")
     yield
     pyplot.close("all")

@@ -47,7 +47,8 @@ def multiplies_by_conjugate(
     real[:], imaginary[:] = probes.real, probes.imag
     given = {inputs[name]: array.reshape(3, -1) for name, array in arrays.items()}
     signs = set()
-    for plain, turned, conjugated in evaluate(products, given):
+    for values in evaluate(products, given):
+        plain, turned, conjugated = np.where(np.isfinite(values), values, 0)  # masks may be −inf
         slack = _TOLERANCE * abs(plain)
         steady = (abs(turned - plain) < slack) & (abs(plain) > _TOLERANCE * abs(plain).max())
         signs |= {s for s in (1, -1) if (steady & (abs(conjugated - s * plain) < slack)).any()}
