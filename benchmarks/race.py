@@ -14,7 +14,7 @@ from benchmarks.terminal import milliseconds
 from benchmarks.timing import Call, interleaved_times, seconds
 
 OURS, ONE_TARGET, FLOOR = "onnxcshap", "first target alone", "forward floor"
-PEER_GIGABYTES, PEER_SECONDS = 12, 20
+PEER_GIGABYTES, PEER_SECONDS = 7, 20
 
 
 @dataclass

@@ -26,7 +26,7 @@ _ONE_VECTOR = 1.3  # a product, where each needs a load of its own
 _FROM_MEMORY = 20  # a vector of weights that no cache holds
 _CACHED = 2**18  # numbers that stay in a core's own cache
 _CLEAR_GAIN = 0.8  # Winograd's form also needs more working memory
-_FOR_WINOGRAD = 4  # examples
+_SEVERAL = 4
 _WORTH_A_CHANGE = 2**15  # a new form brings new kernels to compile
 
 
@@ -56,9 +56,12 @@ def _options(x: Node, layer: Layer, workload: Workload, lanes: int) -> Iterator[
     if narrow and (wider := side_by_side(layer, lanes // fan_out)):
         cost = wider.stencil.reads * fan_in * _ONE_VECTOR
         yield _Option(cost, lambda: take(linear(x, wider), positions(layer.size)))
-    # With few references its larger rounding errors do not average out, and it gains little.
-    if workload.examples >= _FOR_WINOGRAD and (plane := Plane.of(layer)):
-        in_cache = layer.stencil.outputs * (fan_in + fan_out) <= _CACHED / 8
+    if plane := Plane.of(layer):
+        # A small layer gains too little to pay for rounding errors that few references leave in.
+        in_cache = (
+            workload.examples >= _SEVERAL
+            and layer.stencil.outputs * (fan_in + fan_out) <= _CACHED / 8
+        )
         passes = (0.5 if in_cache else 2) * _PASS * (fan_in + fan_out) / lanes
         for tile in TILE_SHAPES:
             points, tiles = math.prod(m + 2 for m in tile), math.prod(plane.tiles(tile))
