@@ -46,10 +46,11 @@ class Tiler:
         apart = min(fitting, counts.total) >= enough and self.weight_bytes < _ALWAYS_SHARED
         threads = device.threads if apart else 1
         size = max(1, min(best, fitting // threads))
-        # Targets share their slopes, so they stay together as long as memory allows.
+        # Targets share their slopes, so they stay together as long as the outer cache holds them.
+        together = max(size, min(16, 16 * device.tile_bytes // self.example_bytes))
         lone = counts.samples * counts.references < threads
         targets = even_slices(
-            counts.targets, min(max(size, 16), fitting // threads), threads if lone else 1
+            counts.targets, min(together, fitting // threads), threads if lone else 1
         )
         size //= targets[-1].stop - targets[-1].start
         few = counts.samples * len(targets) < 8 * threads
