@@ -16,8 +16,11 @@ players' better sides can have any weight.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from onnxcshap.graph.formula import finite_or_zero, maximum, where
 from onnxcshap.graph.node import ZERO, Node, literal
@@ -26,6 +29,9 @@ from onnxcshap.methods.registry import Site, legs, rule
 from onnxcshap.structure.selections import Selection
 
 from .sorted_pooling import large_selection
+
+_FEW_PLAYERS = 4
+_Contests = dict[int, tuple[Node, Node]]  # whether each other player's x, and its r, beats c
 
 
 @dataclass(frozen=True)
@@ -47,42 +53,51 @@ class _Candidate:
 
 
 class _Path:
-    """One player's points from r to x, and the sums over its rivals that give its slopes."""
+    """One player's points from r to x, and each point's sums over the rivals that it beats."""
 
     def __init__(self, points: Sequence[_Candidate]) -> None:
         self.points = points
-        self.winning = ZERO  # P at r
-        self.swings = [ZERO] * (len(points) - 1)
-        self.moments = [[ZERO] * len(points[0].parts) for _ in self.swings]
+        self.sums = [[ZERO] * (1 + len(point.parts)) for point in points]  # of W(c), then W(c) · c
 
     def add(self, rival: Sequence[Node], weight: Node, wins: Sequence[Node]) -> None:
         """Counts a rival candidate, and whether each point beats it."""
-        won = [where(win, weight, 0) for win in wins]
-        self.winning += won[0]
-        for leg, (before, after) in enumerate(itertools.pairwise(won)):
-            self.swings[leg] += (swing := after - before)
-            self.moments[leg] = [
-                m + swing * c for m, c in zip(self.moments[leg], rival, strict=True)
-            ]
+        terms = [weight, *[weight * part for part in rival]]
+        self.sums = [
+            [where(win, so_far + term, so_far) for so_far, term in zip(sums, terms, strict=True)]
+            for sums, win in zip(self.sums, wins, strict=True)
+        ]
 
     def slopes(self, order: Sequence[int]) -> list[list[Node]]:
         """For each leg, the slope of each part of the result."""
-        slopes, winning = [], self.winning
+        slopes = []
         for leg, (u, v) in enumerate(itertools.pairwise(self.points)):
-            part, swing = order[leg], self.swings[leg]
-            winning += swing
+            part, (before, after) = order[leg], self.sums[leg : leg + 2]
+            swing, *moments = (b - a for a, b in zip(before, after, strict=True))
             per_run = finite_or_zero(1 / (v.parts[part] - u.parts[part]))
             slopes.append(
-                [(swing * a - m) * per_run for a, m in zip(u.parts, self.moments[leg], strict=True)]
+                [(swing * a - m) * per_run for a, m in zip(u.parts, moments, strict=True)]
             )
-            slopes[-1][part] += winning
+            slopes[-1][part] += after[0]
         return slopes
 
 
-def _weights(
-    c: _Candidate, is_x: Node, xs: Sequence[_Candidate], rs: Sequence[_Candidate]
-) -> dict[int, Node]:
-    """W(c) for each other player k.
+def _weights_by_quadrature(is_x: Node, contests: _Contests) -> dict[int, Node]:
+    """W(c) for each other player k, as an integral over the chance t that a player holds its x."""
+    weights = dict.fromkeys(contests, ZERO)
+    roots, shares = np.polynomial.legendre.leggauss(len(contests) // 2 + 1)
+    for t, share in zip(((1 + roots) / 2).tolist(), (shares / 2).tolist(), strict=True):
+        chances = {}  # that each player holds a side which c beats
+        for player, (under_x, under_r) in contests.items():
+            with_x = where(under_x, 0, t)
+            chances[player] = where(under_r, with_x, with_x + (1 - t))
+        present = where(is_x, share * t, share * (1 - t))
+        for k in contests:
+            weights[k] += math.prod((f for j, f in chances.items() if j != k), start=present)
+    return weights
+
+
+def _weights_by_counting(is_x: Node, contests: _Contests) -> dict[int, Node]:
+    """The same integral in closed form, which is shorter where there are many players.
 
     If a players must hold their x for c to win, and b their r, the weight is a! b! / (a + b + 1)!.
     A player that c cannot beat either way makes it 0. Player k itself does not count.
@@ -90,24 +105,21 @@ def _weights(
     a = where(is_x, 1, 0)
     b, count, blocked = 1 - a, literal(2), ZERO
     factorials, divisor = literal(1), literal(2)
-    kinds = {}
-    for x, r in zip(xs, rs, strict=True):
-        if x.player != c.player:
-            kinds[x.player] = under_x, under_r = x.beats(c), r.beats(c)
-            needs_x, needs_r = under_r & ~under_x, under_x & ~under_r
-            a, b = where(needs_x, a + 1, a), where(needs_r, b + 1, b)
-            factorials = where(needs_x, factorials * a, factorials)
-            factorials = where(needs_r, factorials * b, factorials)
-            count = a + b + 1
-            divisor = where(needs_x | needs_r, divisor * count, divisor)
-            blocked = where(under_x & under_r, blocked + 1, blocked)
+    for under_x, under_r in contests.values():
+        needs_x, needs_r = under_r & ~under_x, under_x & ~under_r
+        a, b = where(needs_x, a + 1, a), where(needs_r, b + 1, b)
+        factorials = where(needs_x, factorials * a, factorials)
+        factorials = where(needs_r, factorials * b, factorials)
+        count = a + b + 1
+        divisor = where(needs_x | needs_r, divisor * count, divisor)
+        blocked = where(under_x & under_r, blocked + 1, blocked)
     beta = factorials / divisor
     free, sole_block = where(blocked < 1, beta, 0), where(blocked < 2, beta, 0)
     # A count is at least 1 wherever it is used. Finite everywhere, these export as arithmetic.
     without_x, without_r = free * count / maximum(a, 1), free * count / maximum(b, 1)
     return {
         k: where(under_x, where(under_r, sole_block, without_r), where(under_r, without_x, free))
-        for k, (under_x, under_r) in kinds.items()
+        for k, (under_x, under_r) in contests.items()
     }
 
 
@@ -125,33 +137,32 @@ def selection(site: Site) -> list[Node]:
         [candidate(k, [take(part, row) for part in side]) for k, row in enumerate(pool.table)]
         for side in (site.x, site.r)
     )
-    orders = site.orders()
-    paths = [
-        [
-            _Path([r, *[candidate(r.player, end) for _, _, end in legs(x.parts, r.parts, order)]])
-            for order in orders
-        ]
-        for x, r in zip(xs, rs, strict=True)
-    ]
-    remaining, worse = [literal(1)] * len(xs), []
+    better, worse, weights = [], [], []
+    weights_of = _weights_by_quadrature if len(xs) <= _FEW_PLAYERS else _weights_by_counting
     for x, r in zip(xs, rs, strict=True):
         x_is_better = x.beats(r)
-        better = r.unless(x_is_better, x)
+        better.append(c := r.unless(x_is_better, x))
         worse.append(x.unless(x_is_better, r))
-        for k, weight in _weights(better, x_is_better, xs, rs).items():
-            remaining[k] -= weight
-            for path in paths[k]:
-                path.add(better.parts, weight, [point.beats(better) for point in path.points])
+        others = [k for k in range(len(xs)) if k != c.player]
+        weights.append(
+            weights_of(x_is_better, {k: (xs[k].beats(c), rs[k].beats(c)) for k in others})
+        )
 
     before = list(itertools.accumulate(worse, _Candidate.or_better))
     after = list(itertools.accumulate(worse[::-1], _Candidate.or_better))[::-1]
-    changes = [ZERO] * len(site.dx)
+    changes, orders = [ZERO] * len(site.dx), site.orders()
     for k, row in enumerate(pool.table):
         sides = before[max(k - 1, 0) : k] + after[k + 1 : k + 2]
         floor = sides[0].or_better(sides[-1]) if len(sides) > 1 else sides[0]
-        for path, order in zip(paths[k], orders, strict=True):
+        for order in orders:
+            ends = [candidate(k, end) for _, _, end in legs(xs[k].parts, rs[k].parts, order)]
+            path, remaining = _Path([rs[k], *ends]), literal(1)
+            for c, weight in zip(better, weights, strict=True):
+                if c.player != k:
+                    path.add(c.parts, weight[k], [point.beats(c) for point in path.points])
+                    remaining -= weight[k]
             wins = [point.beats(sides[0]) & point.beats(sides[-1]) for point in path.points]
-            path.add(floor.parts, remaining[k], wins)
+            path.add(floor.parts, remaining, wins)
             for part, slopes in zip(order, path.slopes(order), strict=True):
                 for i, slope in enumerate(slopes):
                     changes[i] += slope / len(orders) * take(site.dx[part], row)

@@ -8,13 +8,16 @@ the same form share their code, and no name from the model can reach it.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from onnxcshap.graph.index import Index
+import numpy as np
+
+from onnxcshap.graph.index import PAD, Index
 from onnxcshap.graph.node import Axes, Node
-from onnxcshap.runtime.memory import Buffer, Place
+from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Place
 
 # A kernel's arguments are int64: the header, then the fields of each access.
 HEADER = ("rows", "length", "references", "targets")
@@ -45,10 +48,11 @@ class Pattern(NamedTuple):
     mode: str  # "direct", "run", "same" or "each"
     padded: bool
     combine: str
-    # The first access with the same place, index and row size: they share address arithmetic.
-    same_place: int
+    # The first access with the same buffer, index and row size: they share address arithmetic.
+    same_buffer: int
     same_index: int
     same_stride: int
+    is_cold: bool  # it reads the caller's records, which no cache is likely to hold
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class Code:
     shared: int
     patterns: tuple[Pattern, ...]
     whole_vectors: bool
+    # Whether the targets' part may use multiply-adds. Elsewhere, equal values must round alike.
+    contracts: bool
 
 
 def argument_position(access: int, field: str) -> int:
@@ -79,6 +85,64 @@ def _row_length(size: int, accesses: Sequence[Access], work: int, lanes: int) ->
     return length
 
 
+def _instructions(
+    formula: Sequence[Node], loads: Sequence[Node], stores: Sequence[Node]
+) -> tuple[tuple[Instruction, ...], int]:
+    """The instructions, and how many of them the targets share.
+
+    They keep the order in which the formula was written, with each store as early as can be.
+    """
+    instructions: list[Instruction] = []
+    numbers: dict[Node, int] = {}
+    load_numbers = {node: i for i, node in enumerate(loads)}
+    store_numbers = defaultdict(list)
+    for i, node in enumerate(stores, len(loads)):
+        store_numbers[node].append(i)
+
+    def add(node: Node) -> None:
+        numbers[node] = len(instructions)
+        instructions.append(
+            Instruction("load", access=load_numbers[node])
+            if node in load_numbers
+            else Instruction(node.op, tuple(numbers[arg] for arg in node.args), node.attr or 0)
+        )
+
+    def store(node: Node) -> None:
+        for access in store_numbers.pop(node, ()):
+            instructions.append(Instruction("store", (numbers[node],), access=access))
+
+    for node in formula:
+        if not node.axes & Axes.TARGET:
+            add(node)
+    shared = len(instructions)
+    for node in formula:
+        if node.axes & Axes.TARGET:
+            add(node)
+        store(node)
+    return tuple(instructions), shared
+
+
+def _sharing_tables(accesses: Sequence[Access]) -> list[Access]:
+    """Indexes that differ by a constant, as a window's positions do, become one and an offset."""
+    shapes: dict[Index, tuple[object, int]] = {}
+    for index in {access.index for access in accesses if access.index}:
+        present = index.starts >= 0
+        lowest = int(index.starts[present].min(initial=index.starts.max()))
+        relative = np.where(present, index.starts - lowest, PAD)
+        shapes[index] = (index.size, index.step, relative.tobytes()), lowest
+    lowest_last = sorted(shapes, key=lambda index: -shapes[index][1])
+    bases = {shapes[index][0]: index for index in lowest_last}
+
+    def shifted(access: Access) -> Access:
+        if access.index is None:
+            return access
+        shape, lowest = shapes[access.index]
+        offset = access.place.offset + lowest - shapes[bases[shape]][1]
+        return replace(access, place=replace(access.place, offset=offset), index=bases[shape])
+
+    return list(map(shifted, accesses))
+
+
 class Kernel:
     def __init__(
         self,
@@ -90,33 +154,28 @@ class Kernel:
     ) -> None:
         """`formula` lists the nodes to load or compute, arguments first."""
         self.size, self.axes = size, stores[0][1].place.buffer.axes
-        self.accesses = [*loads.values(), *[access for _, access in stores]]
+        self.accesses = _sharing_tables([*loads.values(), *[access for _, access in stores]])
         self.length = _row_length(size, self.accesses, len(formula), lanes)
-        ordered = sorted(formula, key=lambda node: bool(node.axes & Axes.TARGET))
-        numbers = {node: i for i, node in enumerate(ordered)}
-        load_numbers = {node: i for i, node in enumerate(loads)}
-        instructions = [
-            Instruction("load", access=load_numbers[node])
-            if node in loads
-            else Instruction(node.op, tuple(numbers[arg] for arg in node.args), node.attr or 0)
-            for node in ordered
-        ]
-        for i, (node, _) in enumerate(stores):
-            instructions.append(Instruction("store", (numbers[node],), access=len(loads) + i))
-        shared = sum(not node.axes & Axes.TARGET for node in formula)
+        instructions, shared = _instructions(formula, list(loads), [node for node, _ in stores])
         patterns = tuple(self._patterns())
-        self.code = Code(tuple(instructions), shared, patterns, self.length % lanes == 0)
+        whole_vectors, contracts = self.length % lanes == 0, bool(self.axes & Axes.TARGET)
+        self.code = Code(instructions, shared, patterns, whole_vectors, contracts)
 
     def _patterns(self) -> Iterator[Pattern]:
         first: dict[object, int] = {}
         for number, access in enumerate(self.accesses):
             index, buffer = access.index, access.place.buffer
             stride = buffer.size if buffer.axes & Axes.TARGET else 0
-            alike = [first.setdefault(key, number) for key in (access.place, index, stride)]
+            keys = (buffer, access.place.step), index, stride
+            same_buffer, same_index, same_stride = (first.setdefault(key, number) for key in keys)
             mode = "direct"
             if index:
                 mode = "each" if index.run % self.length else "run" if index.step else "same"
-            yield Pattern(mode, bool(index and index.padded), access.combine, *alike)
+            padded = bool(index and index.padded)
+            is_cold = buffer.slot >= FIRST_OPEN and bool(self.axes & Axes.TARGET) and not stride
+            yield Pattern(
+                mode, padded, access.combine, same_buffer, same_index, same_stride, is_cold
+            )
 
     def table_of(self, access: Access) -> tuple[Index, int] | None:
         """The access's index, and how many elements each entry of its table stands for."""

@@ -2,15 +2,16 @@
 
 A tile of m outputs along an axis is Aᵀ[(G w) · (Bᵀ x)]: filter and input are evaluated at m + 2
 points as polynomials, and multiplied there. In two dimensions each pair of points is one
-pointwise layer, and the rest is elementwise work that fuses like any other.
+group of a pointwise layer, and the rest is elementwise work that fuses like any other.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,35 +21,57 @@ from onnxcshap.graph.node import ZERO, Node
 from onnxcshap.graph.primitives import linear, pack, take
 from onnxcshap.runtime.layer_forms import biased, spread
 
-# And infinity. Points of mixed size keep the rounding error near that of a plain convolution.
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
+# And infinity. Opposite points share half their arithmetic, and these keep rounding errors least.
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 TILE_SHAPES = ((2, 2), (2, 4), (4, 4))
 
 
-@cache
-def _transforms(m: int) -> tuple[Array, Array, Array]:
-    """Aᵀ, G and Bᵀ."""
+class _Transforms(NamedTuple):
+    """Aᵀ and Bᵀ are lists of sparse factors, in the order that they apply."""
 
+    output: list[Array]
+    filter: Array
+    input: list[Array]
+
+
+@cache
+def _transforms(m: int) -> _Transforms:
     def evaluation(terms: int) -> Array:
         return np.vstack([np.vander(_POINTS[m], terms, increasing=True), np.eye(terms)[-1]])
 
-    to_points = np.linalg.inv(evaluation(m + 2)).T
-    scale = np.where(abs(to_points) < 1e-9, np.inf, abs(to_points)).min(1, keepdims=True)
-    return evaluation(m).T, evaluation(3) * scale, (to_points / scale).round(10)
+    butterflies = np.eye(m + 2)  # the sum and the difference at each pair of opposite points
+    for i in range(1, m, 2):
+        butterflies[i : i + 2, i : i + 2] = [[1, 1], [1, -1]]
+    halves, to_points = np.linalg.inv(butterflies), np.linalg.inv(evaluation(m + 2)).T
+    # A factor of 1 at the end of each row saves a product.
+    scale = np.array([[row[abs(row) > 1e-9][-1]] for row in to_points])
+    return _Transforms(
+        [butterflies, (evaluation(m).T @ halves).round(12)],
+        evaluation(3) * scale,
+        [(halves @ (to_points / scale)).round(12), butterflies],
+    )
 
 
 def _combination(factors: Array, nodes: Sequence[Node]) -> Node:
+    terms = sorted(zip(factors.tolist(), nodes, strict=True), key=lambda term: term[0] != 1)
     result = ZERO
-    for factor, node in zip(factors.tolist(), nodes, strict=True):
-        result = result - node * -factor if factor < 0 else result + node * factor
+    for factor, node in terms:
+        result = result - node if factor == -1 else result + node * factor
     return result
 
 
-def _transformed(down: Array, across: Array, grid: Sequence[Sequence[Node]]) -> list[list[Node]]:
-    rows = [[_combination(factors, row) for factors in across] for row in grid]
-    return [
-        [_combination(factors, column) for column in zip(*rows, strict=True)] for factors in down
-    ]
+def _along(matrices: Sequence[Array], nodes: Sequence[Node]) -> Sequence[Node]:
+    for matrix in matrices:
+        nodes = [_combination(factors, nodes) for factors in matrix]
+    return nodes
+
+
+def _transformed(
+    down: Sequence[Array], across: Sequence[Array], rows: Iterable[Sequence[Node]]
+) -> list[Node]:
+    """The transformed grid, row after row."""
+    columns = [_along(down, c) for c in zip(*[_along(across, row) for row in rows], strict=True)]
+    return [node for row in zip(*columns, strict=True) for node in row]
 
 
 @dataclass(frozen=True)
@@ -91,30 +114,35 @@ class Plane:
 
     def convolve(self, x: Node, tile: tuple[int, int], dtype: np.dtype[np.generic]) -> Node:
         _, _, fan_in, fan_out = self.layer.weights.shape
-        outputs, filters, inputs = zip(*map(_transforms, tile), strict=True)
-        patch = [
-            [
-                take(x, spread(self._at(self.inputs, tile, i, j), fan_in, positions(fan_in)))
-                for j in range(tile[1] + 2)
-            ]
-            for i in range(tile[0] + 2)
-        ]
-        at_points = _transformed(inputs[0], inputs[1], patch)
+        down, across = map(_transforms, tile)
+        height, width, tiles = tile[0] + 2, tile[1] + 2, math.prod(self.tiles(tile))
+        points = height * width
+
+        def patch(i: int, j: int) -> Node:
+            return take(x, spread(self._at(self.inputs, tile, i, j), fan_in, positions(fan_in)))
+
+        def at_point(point: int, channels: int) -> Array:
+            return spread(positions(tiles) * points + point, channels, positions(channels))
+
+        patches = ([patch(i, j) for j in range(width)] for i in range(height))
+        values = _transformed(down.input, across.input, patches)
+        packed = pack(
+            [(value, at_point(point, fan_in)) for point, value in enumerate(values)],
+            tiles * points * fan_in,
+        )
         taps = np.ascontiguousarray(self.layer.weights[0, :: -1 if self.flipped else 1], dtype)
-        weights = np.kron(*filters).astype(dtype) @ taps.reshape(9, -1)
-        stencil, each = Stencil.pointwise(int(np.prod(self.tiles(tile)))), iter(weights)
-        products = [
-            [
-                linear(value, Layer(stencil, next(each).reshape(1, 1, fan_in, fan_out)))
-                for value in row
-            ]
-            for row in at_points
-        ]
-        results = _transformed(outputs[0], outputs[1], products)
+        weights = np.kron(down.filter, across.filter).astype(dtype) @ taps.reshape(9, -1)
+        layer = Layer(Stencil.pointwise(tiles), weights.reshape(points, 1, fan_in, fan_out))
+        products = linear(packed, layer)
+        rows = (
+            [take(products, at_point(i * width + j, fan_out)) for j in range(width)]
+            for i in range(height)
+        )
+        results = _transformed(down.output, across.output, rows)
         grid = positions(*[size - 2 for size in self.inputs.shape])
         pieces = [
-            (results[i][j], spread(places, fan_out, positions(fan_out)))
-            for i, j in itertools.product(*map(range, tile))
+            (result, spread(places, fan_out, positions(fan_out)))
+            for result, (i, j) in zip(results, np.ndindex(tile), strict=True)
             if (places := self._at(grid, tile, i, j)).max() >= 0
         ]
         return biased(pack(pieces, self.layer.size), self.layer)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +33,7 @@ class Assembler:
         self.lines: list[str] = []
         self.globals: dict[str, None] = {}
         self.block = "entry"
+        self.contracts = False  # whether a product and a sum may become one multiply-add
         self._names = itertools.count()
         self._known: dict[str, str] = {}
 
@@ -53,6 +54,9 @@ class Assembler:
     def int(self, op: str, a: object, b: object) -> str:
         return self.once(f"{op} i64 {a}, {b}")
 
+    def divmod(self, a: object, b: object) -> tuple[str, str]:
+        return self.int("udiv", a, b), self.int("urem", a, b)
+
     def select(self, condition: str, kind: str, a: object, b: object) -> str:
         test = self.mask if kind == self.vector else "i1"
         return self.once(f"select {test} {condition}, {kind} {a}, {kind} {b}")
@@ -69,10 +73,10 @@ class Assembler:
     def argument(self, position: object, kind: str = "i64") -> str:
         return self.read(kind, "%arguments", position)
 
-    def operand(self, position: object) -> str:
+    def operand(self, position: object, with_offset: bool = True) -> str:
         """The pointer that three arguments give: a slot, an offset, and a step for each turn."""
         slot, offset, step = (self.argument(self.int("add", position, i)) for i in range(3))
-        base = self.int("add", self.read("i64", "%slots", slot), offset)
+        base = self.int("add", self.read("i64", "%slots", slot), offset if with_offset else 0)
         return self.let(
             f"inttoptr i64 {self.int('add', base, self.int('mul', step, '%turn'))} to ptr"
         )
@@ -96,6 +100,17 @@ class Assembler:
         return self.once(
             f"shufflevector {vector} {first}, {vector} poison, {self.integers} zeroinitializer"
         )
+
+    def shuffle(self, a: str, b: str, lanes: Iterable[int]) -> str:
+        """These lanes of two vectors laid end to end."""
+        chosen = ", ".join(f"i32 {lane}" for lane in lanes)
+        both = f"{self.vector} {a}, {self.vector} {b}"
+        return self.let(f"shufflevector {both}, {self.integers} <{chosen}>")
+
+    def unzipped(self, a: str, b: str) -> tuple[str, str]:
+        """The even lanes of two vectors, and the odd ones."""
+        even, odd = (self.shuffle(a, b, range(first, 2 * self.lanes, 2)) for first in (0, 1))
+        return even, odd
 
     def first_lanes(self, count: str) -> str:
         """The mask of the lanes below a count."""

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import threading
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,18 @@ _DIGEST_BYTES = 32
 def cache_folder() -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(os.environ.get("ONNXCSHAP_CACHE") or Path(base, "onnxcshap"))
+
+
+@contextlib.contextmanager
+def _sparing_registers() -> Iterator[None]:
+    """These two passes spill a long formula's registers. Numba shares the options."""
+    llvm.set_option("", "-enable-misched=false")
+    llvm.set_option("", "-disable-machine-licm=true")
+    try:
+        yield
+    finally:
+        llvm.set_option("", "-enable-misched=true")
+        llvm.set_option("", "-disable-machine-licm=false")
 
 
 class Compiler:
@@ -44,7 +57,7 @@ class Compiler:
         self._addresses: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def _object_code(self, name: str, source: str) -> bytes:
+    def _object_code(self, name: str, source: str, is_formula: bool) -> bytes:
         """A file that is missing, damaged or unwritable only costs a compilation."""
         path = cache_folder() / f"{name}.o"
         with contextlib.suppress(OSError):
@@ -54,18 +67,19 @@ class Compiler:
         module = llvm.parse_assembly(source.replace("@kernel", f"@{name}"))
         module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
         module.verify()
-        code: bytes = self._machine.emit_object(module)
+        with _sparing_registers() if is_formula else contextlib.nullcontext():
+            code: bytes = self._machine.emit_object(module)
         with contextlib.suppress(OSError):
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             with atomic_write(path) as file:
                 file.write(hashlib.sha256(code).digest() + code)
         return code
 
-    def address(self, source: str) -> int:
+    def address(self, source: str, is_formula: bool = False) -> int:
         name = "k" + hashlib.sha256((self._identity + source).encode()).hexdigest()[:40]
         with self._lock:
             if name not in self._addresses:
-                code = self._object_code(name, source)
+                code = self._object_code(name, source, is_formula)
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
                 self._engine.finalize_object()
                 self._addresses[name] = self._engine.get_function_address(name)

@@ -99,10 +99,10 @@ class Cpu(Device):
         return self.compiler.vector_bytes // dtype.itemsize
 
     def layer_form(self, x: Node, layer: Layer, workload: Workload) -> Node:
-        return best_form(x, layer, workload, self.lanes(workload.dtype))
+        return best_form(x, layer, workload, self.lanes(workload.dtype), self.compiler.registers)
 
     def compile(self, code: Code, dtype: np.dtype[Any]) -> int:
-        return self.compiler.address(fused_source(code, dtype, self.lanes(dtype)))
+        return self.compiler.address(fused_source(code, dtype, self.lanes(dtype)), is_formula=True)
 
     def compile_layer(self, layer: Layer, dtype: np.dtype[Any]) -> CompiledLayer:
         return CompiledLayer(layer, dtype, self.compiler)

@@ -11,6 +11,7 @@ from onnxcshap.graph.index import positions
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import linear, take
+from onnxcshap.runtime.cpu.layers import best_block
 from onnxcshap.runtime.device import Workload
 from onnxcshap.runtime.layer_forms import (
     as_elementwise,
@@ -36,12 +37,14 @@ class _Option(NamedTuple):
     extra_bytes: int = 0
 
 
-def _options(x: Node, layer: Layer, workload: Workload, lanes: int) -> Iterator[_Option]:
+def _options(
+    x: Node, layer: Layer, workload: Workload, lanes: int, registers: int
+) -> Iterator[_Option]:
     groups, taps, fan_in, fan_out = layer.weights.shape
     per_read = fan_in * -(-fan_out // lanes)
     uncached = layer.weights.size > _CACHED
     streaming = _FROM_MEMORY / workload.examples * per_read * uncached
-    direct = layer.stencil.reads * per_read + taps * streaming
+    direct = best_block(layer, lanes, registers)[0] + taps * streaming
     yield _Option(direct - _WORTH_A_CHANGE, partial(linear, x, layer))
     if direct <= _WORTH_A_CHANGE:
         return
@@ -56,7 +59,7 @@ def _options(x: Node, layer: Layer, workload: Workload, lanes: int) -> Iterator[
     if narrow and (wider := side_by_side(layer, lanes // fan_out)):
         cost = wider.stencil.reads * fan_in * _ONE_VECTOR
         yield _Option(cost, lambda: take(linear(x, wider), positions(layer.size)))
-    if plane := Plane.of(layer):
+    if fan_out >= lanes and (plane := Plane.of(layer)):
         # A small layer gains too little to pay for rounding errors that few references leave in.
         in_cache = (
             workload.examples >= _SEVERAL
@@ -72,10 +75,10 @@ def _options(x: Node, layer: Layer, workload: Workload, lanes: int) -> Iterator[
                 yield _Option(cost if in_cache else cost / _CLEAR_GAIN, build, extra)
 
 
-def best_form(x: Node, layer: Layer, workload: Workload, lanes: int) -> Node:
+def best_form(x: Node, layer: Layer, workload: Workload, lanes: int, registers: int) -> Node:
     if is_depthwise(layer):
         return as_elementwise(x, layer)
-    best = min(_options(x, layer, workload, lanes), key=lambda option: option.cost)
+    best = min(_options(x, layer, workload, lanes, registers), key=lambda option: option.cost)
     if workload.spare_bytes:
         workload.spare_bytes -= best.extra_bytes
     return best.build()

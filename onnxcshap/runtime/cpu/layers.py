@@ -7,33 +7,39 @@ copied, and the taps that fall on padding or between the steps of a stride are s
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Layer
 from onnxcshap.runtime.cpu.assembler import Assembler
+from onnxcshap.runtime.cpu.blocks import DEPTH, Block, add_row
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.memory import aligned_zeros
-from onnxcshap.runtime.cpu.schedule import DEPTH, Blocking, schedule
+from onnxcshap.runtime.cpu.schedule import Blocking
 from onnxcshap.runtime.device import Launch, Operand
 
-_UNROLL = 4
+_NARROW_PRODUCT = 1.2  # in vector multiply-adds; it has more loads and pointers
+_ADDING_LANES = 4
 
 
 @cache
-def _source(
-    dtype: np.dtype[Any], lanes: int, rows: int, vectors: int, unroll: int, ragged: bool
-) -> str:
-    """A unit of work is one chunk of blocks in one panel of one group."""
-    asm = Assembler(dtype, lanes)
-    scalar, width = asm.scalar, vectors * lanes
-    spare = asm.let(f"alloca [{width} x {scalar}], align 64")  # takes the rows past the last
+def _source(dtype: np.dtype[Any], block: Block, unroll: int, ragged: bool) -> str:
+    """A unit of work is one chunk of blocks in one panel of one group. `ragged` is whether the
+    channels that lie along a vector can fall short of filling it."""
+    asm = Assembler(dtype, block.lanes)
+    scalar, rows, width = asm.scalar, block.rows, block.width
+    line_type, channels = f"[{block.vectors} x {asm.vector}]", block.lanes if block.narrow else 1
+    spare = asm.let(f"alloca {line_type}, align 64")  # takes the rows past the last
     x, y = asm.operand(0), asm.operand(3)
-    weights, bias, zeros, chunks, sums, taps = (asm.argument(i, "ptr") for i in range(6, 12))
-    depth, fan_in, fan_out, panels, all_panels, panel_size = (
-        asm.argument(i) for i in range(12, 18)
+    weights, bias, zeros, chunks, visits, sums, taps = (
+        asm.argument(i, "ptr") for i in range(6, 13)
+    )
+    depth, lines, fan_in, fan_out, panels, panel_size, units_in_a_group = (
+        asm.argument(i) for i in range(13, 20)
     )
 
     def row_pointer(base: str, table: str, position: int, otherwise: str) -> str:
@@ -42,96 +48,106 @@ def _source(
         return asm.select(present, "ptr", asm.offset(scalar, base, offset), otherwise)
 
     with asm.loop("%begin", "%end") as unit:
-        chunk, number = (asm.int(op, unit.counter, all_panels) for op in ("udiv", "urem"))
-        group, column = (
-            asm.int("udiv", number, panels),
-            asm.int("mul", asm.int("urem", number, panels), width),
-        )
+        group, within = asm.divmod(unit.counter, units_in_a_group)
+        chunk, panel = asm.divmod(within, panels)
+        number = asm.int("add", asm.int("mul", group, panels), panel)
+        column = asm.int("mul", panel, width)
         source = asm.offset(scalar, x, asm.int("mul", group, fan_in))
         target = asm.offset(scalar, y, asm.int("add", asm.int("mul", group, fan_out), column))
         panel = asm.offset(scalar, weights, asm.int("mul", number, panel_size))
         panel_bias = asm.offset(scalar, bias, asm.int("mul", number, width))
         with asm.loop(
             asm.read("i64", chunks, chunk), asm.read("i64", chunks, asm.int("add", chunk, 1))
-        ) as partial:
-            entry = asm.offset(f"[{3 + rows} x i64]", sums, partial.counter)
-            cleared = ["zeroinitializer"] * (rows * vectors)
-            with asm.loop(asm.read("i64", entry, 0), asm.read("i64", entry, 1), 1, cleared) as tap:
+        ) as turn:
+            visit = asm.offset("[3 x i64]", visits, turn.counter)
+            entry = asm.offset(f"[{3 + rows} x i64]", sums, asm.read("i64", visit, 0))
+            source = asm.offset(scalar, source, asm.read("i64", visit, 1))
+            first, end = asm.read("i64", entry, 0), asm.read("i64", entry, 1)
+            with asm.loop(first, end, 1, block.cleared) as tap:
                 reads = asm.offset(f"[{1 + rows} x i64]", taps, tap.counter)
-                filters = asm.offset(scalar, panel, asm.read("i64", reads, 0))
+                filters = asm.offset(
+                    line_type, panel, asm.int("mul", asm.read("i64", reads, 0), lines)
+                )
                 inputs = [row_pointer(source, reads, 1 + i, zeros) for i in range(rows)]
                 # The blocks that share these weights take turns to fetch the next ones.
-                share = asm.offset(asm.vector, filters, asm.int("urem", partial.counter, vectors))
-                coming = asm.offset(f"[{width} x {scalar}]", share, depth)
-                with asm.loop(0, depth, unroll, tap.values) as k:
+                share = asm.int("urem", turn.counter, block.vectors)
+                coming = asm.offset(line_type, asm.offset(asm.vector, filters, share), lines)
+                with asm.loop(0, lines, unroll, tap.values) as k:
                     for step in range(unroll):
-                        channel = asm.int("add", k.counter, step)
-                        line = asm.offset(f"[{width} x {scalar}]", filters, channel)
-                        asm.prefetch(asm.offset(f"[{width} x {scalar}]", coming, channel))
-                        factors = [
-                            asm.load(asm.offset(asm.vector, line, j)) for j in range(vectors)
-                        ]
-                        for i, pointer in enumerate(inputs):
-                            spread = asm.splat(scalar, asm.read(scalar, pointer, channel))
-                            for j, factor in enumerate(factors, i * vectors):
-                                args = [(asm.vector, v) for v in (spread, factor, k.values[j])]
-                                k.values[j] = asm.call(
-                                    asm.vector, f"llvm.fmuladd.{asm.suffix}", *args
-                                )
+                        line, mask = asm.int("add", k.counter, step), None
+                        channel = asm.int("mul", line, channels)
+                        if not block.narrow:
+                            asm.prefetch(asm.offset(line_type, coming, line))
+                        elif ragged:
+                            mask = asm.first_lanes(asm.int("sub", depth, channel))
+                        factors = asm.offset(line_type, filters, line)
+                        block.accumulate(asm, k.values, factors, inputs, channel, mask)
                 tap.values = k.values
             is_first = asm.int("icmp ne", asm.read("i64", entry, 2), 0)
-            left = asm.int("sub", fan_out, column)
-            masks = [
-                asm.first_lanes(asm.int("sub", left, j * lanes)) if ragged else None
-                for j in range(vectors)
-            ]
-            for i in range(rows):
+            masks: Sequence[str | None] = [None] * block.vectors
+            if ragged or block.narrow:
+                masks = block.masks(asm, asm.int("sub", fan_out, column))
+            target = asm.offset(scalar, target, asm.read("i64", visit, 2))
+            for i, values in enumerate(block.by_row(asm, tap.values)):
                 row = row_pointer(target, entry, 3 + i, spare)
-                so_far = asm.select(is_first, "ptr", panel_bias, row)
-                for j, mask in enumerate(masks):
-                    before = asm.load(asm.offset(asm.vector, so_far, j), mask)
-                    value = asm.let(f"fadd {asm.vector} {before}, {tap.values[i * vectors + j]}")
-                    asm.store(value, asm.offset(asm.vector, row, j), mask)
+                add_row(asm, values, asm.select(is_first, "ptr", panel_bias, row), row, masks)
     return asm.source()
 
 
-def _block_shape(fan_out: int, lanes: int, registers: int) -> tuple[int, int]:
-    """The rows and vectors of a block: as wide as the registers allow, with the least waste."""
-    needed = -(-fan_out // lanes)
-    widths = (4, 3, 2) if registers >= 32 else (2,)
-    vectors = needed if needed <= widths[0] else min(widths, key=lambda v: -needed % v)
-    return min(10, (registers - vectors - 2) // vectors), vectors
+def best_block(layer: Layer, lanes: int, registers: int) -> tuple[float, Block]:
+    """The layer's cost for one group and example, in vector multiply-adds, and its block."""
+    _, _, fan_in, fan_out = layer.weights.shape
+    reads, narrow = layer.stencil.reads, Block.for_few(fan_out, lanes, registers)
+    wide_cost = reads * fan_in * -(-fan_out // lanes)
+    narrow_cost = (-(-fan_out // narrow.width) * narrow.width) * (
+        reads * -(-fan_in // lanes) * _NARROW_PRODUCT + layer.stencil.outputs * _ADDING_LANES
+    )
+    if narrow_cost < wide_cost:
+        return narrow_cost, narrow
+    return wide_cost, Block.wide(fan_out, lanes, registers)
+
+
+def _in_panels(layer: Layer, block: Block, dtype: np.dtype[Any]) -> Array:
+    """The weights in the order that they are read: (groups, panels, taps, lines, the line)."""
+    groups, taps, fan_in, fan_out = layer.weights.shape
+    width, channels = block.width, block.lanes if block.narrow else 1
+    shape = groups, -(-fan_out // width), taps, -(-fan_in // channels), width, channels
+    weights = aligned_zeros(shape, dtype)
+    for panel, lane in np.ndindex(shape[1], channels):
+        given = layer.weights[:, :, lane::channels, panel * width : (panel + 1) * width]
+        weights[:, panel, :, : given.shape[2], : given.shape[3], lane] = given
+    return weights
 
 
 class CompiledLayer:
     def __init__(self, layer: Layer, dtype: np.dtype[Any], compiler: Compiler) -> None:
-        groups, taps, fan_in, fan_out = layer.weights.shape
+        groups, _, fan_in, fan_out = layer.weights.shape
         lanes = compiler.vector_bytes // dtype.itemsize
-        rows, vectors = _block_shape(fan_out, lanes, compiler.registers)
-        width = vectors * lanes
-        panels = -(-fan_out // width)
-        divisors = (d for d in range(DEPTH, DEPTH // 8, -1) if fan_in % d == 0)
-        depth = fan_in if fan_in <= DEPTH else next(divisors, fan_in)
-        self.blocking = Blocking(layer.stencil, groups, fan_in, fan_out, rows, width, depth)
-        self.products, self.panels = layer.products, groups * panels
+        _, block = best_block(layer, lanes, compiler.registers)
+        weights, channels = _in_panels(layer, block, dtype), lanes if block.narrow else 1
+        most = DEPTH * channels
+        divisors = (d for d in range(most, most // 8, -channels) if fan_in % d == 0)
+        depth = fan_in if fan_in <= most else next(divisors, fan_in)
+        lines, self.panels = -(-depth // channels), weights.shape[1]
+        batch = max(1, DEPTH * (4 if block.narrow else 1) // lines)  # adding lanes is dear
+        self.blocking = Blocking(layer.stencil, groups, fan_in, fan_out, block.rows, depth, batch)
+        self.products = layer.products
 
-        weights = aligned_zeros((groups, panels, taps, fan_in, width), dtype)
-        for panel in range(panels):
-            columns = layer.weights[..., panel * width : (panel + 1) * width]
-            weights[:, panel, ..., : columns.shape[-1]] = columns
-        bias = aligned_zeros((groups, panels * width), dtype)
+        bias = aligned_zeros((groups, self.panels * block.width), dtype)
         bias[:, :fan_out] = 0 if layer.bias is None else layer.bias
         self.tables = weights, bias, aligned_zeros((depth,), dtype)
-        self.sizes = depth, fan_in, fan_out, panels, self.panels, weights[0, 0].size
-        unroll = 1 if depth % _UNROLL else _UNROLL
-        source = _source(dtype, lanes, rows, vectors, unroll, fan_out % width != 0)
+        self.sizes = depth, lines, fan_in, fan_out, self.panels, weights[0, 0].size
+        unroll = 2 if block.narrow else 4
+        ragged = bool(depth % lanes if block.narrow else fan_out % block.width)
+        source = _source(dtype, block, 1 if lines % unroll else unroll, ragged)
         self.function = compiler.address(source)
 
     def __call__(self, x: Operand, y: Operand, examples: int) -> Launch:
-        chunks, sums, taps = schedule(self.blocking, x.stride, y.stride, examples)
-        tables = (*self.tables, chunks, sums, taps)
+        blocking = self.blocking
+        schedule = blocking.schedule(x.stride, y.stride, examples)
+        tables, in_a_group = (*self.tables, *schedule), (len(schedule.chunks) - 1) * self.panels
         arguments = [x.slot, x.offset, x.step, y.slot, y.offset, y.step]
-        arguments += [*[table.ctypes.data for table in tables], *self.sizes]
-        units = (len(chunks) - 1) * self.panels
-        work = self.products * max(examples, self.blocking.rows // self.blocking.stencil.outputs)
+        arguments += [*[table.ctypes.data for table in tables], *self.sizes, in_a_group]
+        work = self.products * max(examples, blocking.rows // blocking.stencil.outputs)
+        units = blocking.groups * in_a_group
         return Launch(self.function, np.array(arguments, np.int64), units, 1, work, tables)

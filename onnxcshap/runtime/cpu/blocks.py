@@ -1,0 +1,97 @@
+"""A block of a matrix product that stays in registers, and the IR that multiplies it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnxcshap.runtime.cpu.assembler import Assembler
+
+# Products are added in registers this many at a time, and those sums are then added in memory.
+# That keeps a panel's weights in cache, and rounding errors from growing with the fan-in.
+DEPTH = 128
+
+
+@dataclass(frozen=True)
+class Block:
+    """`rows` by `vectors` sums. A vector holds neighbouring output channels; or, in a `narrow`
+    block, the shares that neighbouring input channels have in one output channel."""
+
+    rows: int
+    vectors: int
+    lanes: int
+    narrow: bool = False
+
+    @classmethod
+    def wide(cls, columns: int, lanes: int, registers: int) -> Block:
+        """As wide as the registers allow, with the least waste."""
+        needed = -(-columns // lanes)
+        widths = (4, 3, 2) if registers >= 32 else (2,)
+        vectors = needed if needed <= widths[0] else min(widths, key=lambda v: -needed % v)
+        return cls(min(10, (registers - vectors - 2) // vectors), vectors, lanes)
+
+    @classmethod
+    def for_few(cls, columns: int, lanes: int, registers: int) -> Block:
+        wide = cls.wide(columns * lanes, lanes, registers)
+        return cls(min(8, wide.rows), min(wide.vectors, lanes), lanes, narrow=True)
+
+    @property
+    def width(self) -> int:
+        """In output channels."""
+        return self.vectors * (1 if self.narrow else self.lanes)
+
+    @property
+    def cleared(self) -> list[str]:
+        return ["zeroinitializer"] * (self.rows * self.vectors)
+
+    def accumulate(
+        self,
+        asm: Assembler,
+        sums: list[str],
+        line: str,
+        inputs: Sequence[str],
+        channel: str,
+        mask: str | None = None,
+    ) -> None:
+        """Adds the products of a line of weights with each row's input at this channel."""
+        factors = [asm.load(asm.offset(asm.vector, line, j)) for j in range(self.vectors)]
+        for i, pointer in enumerate(inputs):
+            value = (
+                asm.load(asm.offset(asm.scalar, pointer, channel), mask)
+                if self.narrow
+                else asm.splat(asm.scalar, asm.read(asm.scalar, pointer, channel))
+            )
+            for j, factor in enumerate(factors, i * self.vectors):
+                args = [(asm.vector, v) for v in (value, factor, sums[j])]
+                sums[j] = asm.call(asm.vector, f"llvm.fmuladd.{asm.suffix}", *args)
+
+    def by_row(self, asm: Assembler, sums: Sequence[str]) -> list[Sequence[str]]:
+        """Each row's vectors of output channels. All rows add their lanes in the same order."""
+        lanes, vectors = self.lanes, self.vectors
+        if not self.narrow:
+            return [sums[i * vectors :][:vectors] for i in range(self.rows)]
+        for _ in range(lanes.bit_length() - 1):
+            pairs = zip(sums[::2], [*sums[1::2], sums[0]], strict=False)
+            halves = (asm.unzipped(a, b) for a, b in pairs)
+            sums = [asm.let(f"fadd {asm.vector} {even}, {odd}") for even, odd in halves]
+        firsts = [divmod(i * vectors, lanes) for i in range(self.rows)]
+        return [
+            [asm.shuffle(sums[k], sums[(k + 1) % len(sums)], range(lane, lane + lanes))]
+            for k, lane in firsts
+        ]
+
+    def masks(self, asm: Assembler, left: str) -> list[str]:
+        """The lanes in use of each vector in a row, with so many output channels left."""
+        if self.narrow:
+            return [asm.first_lanes(asm.smaller(left, self.width))]
+        return [asm.first_lanes(asm.int("sub", left, j * self.lanes)) for j in range(self.vectors)]
+
+
+def add_row(
+    asm: Assembler, values: Sequence[str], so_far: str, row: str, masks: Sequence[str | None]
+) -> None:
+    """Writes to `row` the values plus what `so_far` points to."""
+    for j, (value, mask) in enumerate(zip(values, masks, strict=False)):
+        before = asm.load(asm.offset(asm.vector, so_far, j), mask)
+        total = asm.let(f"fadd {asm.vector} {before}, {value}")
+        asm.store(total, asm.offset(asm.vector, row, j), mask)
