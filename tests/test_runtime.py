@@ -15,10 +15,11 @@ from onnxcshap import Explainer, Explanation
 from onnxcshap.frontend.windows import window_table
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import MEANINGS
-from onnxcshap.graph.index import PAD
+from onnxcshap.graph.index import PAD, positions
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.graph.node import Axes, variable
-from onnxcshap.graph.primitives import linear
+from onnxcshap.graph.primitives import linear, take
+from onnxcshap.graph.routines import MatMul
 from onnxcshap.methods.registry import legs
 from onnxcshap.runtime.cpu.approximations import FLOAT32
 from onnxcshap.runtime.device import open_device
@@ -56,7 +57,7 @@ def test_vectorised_functions_are_right_to_a_few_roundings(op):
     np.testing.assert_allclose(compiled(x, x.apply(op), points[None])[0], expected, 5e-7, absolute)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_layers_of_any_shape_match_their_definition(seed):
     rng = np.random.default_rng(seed)
     groups, taps = rng.choice([1, 1, 3]), rng.integers(1, 6)
@@ -68,6 +69,20 @@ def test_layers_of_any_shape_match_their_definition(seed):
     y = linear(x, Layer(Stencil.of(table, 30), weights, rng.normal(size=(groups, fan_out))))
     rows = rng.normal(size=(rng.integers(1, 9), x.size))
     assert relative_error(compiled(x, y, rows), evaluate([y], {x: rows})[0]) <= 1e-13
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_products_of_any_shape_match_numpy(seed):
+    rng = np.random.default_rng(seed)
+    stack, (rows, inner, columns) = rng.integers(1, 4), rng.choice([1, 3, 16, 37, 130, 530], 3)
+    product = MatMul(int(stack), int(rows), int(inner), int(columns), seed % 2 == 1, seed % 4 > 1)
+    x = variable("x", int(stack * inner * (rows + columns)))
+    left, right = np.split(positions(x.size), [stack * inner * rows])
+    y = product(take(x, left), take(x, right))
+    given = rng.normal(size=(2, x.size))
+    expected = evaluate([y], {x: given})[0]
+    assert relative_error(compiled(x, y, given), expected) <= 1e-13
+    assert relative_error(compiled(x, y, given.astype(np.float32)), expected) <= 1e-5
 
 
 def plane_layer(rng, shape, padding, fan_in, fan_out, stride=1):

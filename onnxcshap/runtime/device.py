@@ -14,7 +14,9 @@ from onnxcshap.errors import DeviceError, InputError
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
+from onnxcshap.graph.routines import Routine
 from onnxcshap.runtime.kernels import Code
+from onnxcshap.runtime.memory import Counts
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -37,12 +39,13 @@ class Launch:
 
 @dataclass(frozen=True)
 class Operand:
-    """Where a layer reads or writes. Offset and step are in bytes, and the stride in elements."""
+    """Where a layer reads or writes. Offset and step are in bytes, and strides in elements."""
 
     slot: int
     offset: int
     step: int
-    stride: int
+    stride: int  # from one example to the next
+    strides: tuple[int, int, int] = (0, 0, 0)  # along each batch axis; 0 where it has none
 
 
 @dataclass
@@ -81,6 +84,12 @@ class Device:
     ) -> Callable[[Operand, Operand, int], Launch]:
         """Gives the launch for an input, an output and a number of examples."""
         raise NotImplementedError
+
+    def compile_routine(
+        self, routine: Routine, dtype: np.dtype[Any]
+    ) -> Callable[[Sequence[Operand], Counts], Launch] | None:
+        """Gives the launch for the arguments and the result, or None to use the array library."""
+        return None
 
     def stretch(self, launches: Sequence[tuple[Launch, int]]) -> Stretch:
         """Runs these launches in order, each at its turn of a loop."""

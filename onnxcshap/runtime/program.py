@@ -69,7 +69,7 @@ class Resources:
         self.constants: dict[Buffer, Any] = {}
         self.tables: dict[tuple[Index, int], Any] = {}
         self.functions: dict[Kernel | Call, Any] = {}
-        self.launched: set[Call] = set()  # the layers that have a kernel of their own
+        self.launched: set[Call] = set()  # those that have a kernel of their own
         self.weights = self.products = 0
         for operation in _leaves(operations):
             for buffer in operation.buffers:
@@ -86,12 +86,15 @@ class Resources:
             return device.compile(operation.code, self.dtype)
         function = operation.handed_over()
         if not isinstance(function, Layer):
-            return function.run_quickly
+            if compiled := device.compile_routine(function, self.dtype):
+                self.launched.add(operation)
+            return compiled or function.run_quickly
         self.weights += function.weights.size
         self.products += function.products
         if device.compiles_layers:
             self.launched.add(operation)
-            return device.compile_layer(function, self.dtype)
+            launch = device.compile_layer(function, self.dtype)
+            return lambda operands, counts: launch(operands[0], operands[1], counts.total)
         weights = np.ascontiguousarray(function.weights[:, 0], self.dtype)
         return partial(_library_layer, device.xp.asarray(weights))
 
@@ -109,7 +112,8 @@ class _Binder:
         start = self.offsets.get(buffer, 0) * width
         if buffer.data is not None:
             start = self.resources.device.address(self.resources.constants[buffer])
-        return Operand(buffer.slot, start + place.offset * width, place.step * width, buffer.size)
+        start, strides = start + place.offset * width, buffer.strides(self.counts)
+        return Operand(buffer.slot, start, place.step * width, buffer.size, strides)
 
     def _kernel(self, kernel: Kernel) -> Launch:
         device, width = self.resources.device, self.resources.dtype.itemsize
@@ -118,7 +122,7 @@ class _Binder:
         for access in kernel.accesses:
             operand, key = self._operand(access.place), kernel.table_of(access)
             arguments += [operand.slot, operand.offset, operand.step]
-            arguments += [stride * width for stride in access.place.buffer.strides(self.counts)]
+            arguments += [stride * width for stride in operand.strides]
             arguments += [device.address(self.resources.tables[key]) if key else 0, access.terms]
         units = counts.samples * counts.references * kernel.rows
         on_device = device.xp.asarray(np.array(arguments, np.int64))
@@ -145,10 +149,9 @@ class _Binder:
         if isinstance(operation, Kernel):
             return self._kernel(operation)
         if isinstance(operation, Call) and operation in self.resources.launched:
-            examples = self.counts.along(operation.places[0].buffer.axes).total
-            launch: Launch = self.resources.functions[operation](
-                *map(self._operand, operation.places), examples
-            )
+            counts = self.counts.along(operation.places[-1].buffer.axes)
+            operands = [self._operand(place) for place in operation.places]
+            launch: Launch = self.resources.functions[operation](operands, counts)
             return launch
         return None
 

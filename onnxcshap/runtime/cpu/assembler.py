@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -101,7 +101,7 @@ class Assembler:
             f"shufflevector {vector} {first}, {vector} poison, {self.integers} zeroinitializer"
         )
 
-    def shuffle(self, a: str, b: str, lanes: Iterable[int]) -> str:
+    def shuffle(self, a: str, b: str, lanes: range) -> str:
         """These lanes of two vectors laid end to end."""
         chosen = ", ".join(f"i32 {lane}" for lane in lanes)
         both = f"{self.vector} {a}, {self.vector} {b}"
