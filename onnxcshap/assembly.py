@@ -21,7 +21,7 @@ from onnxcshap.network import Network
 def targets_last(arrays: Any) -> Any:
     if isinstance(arrays, dict):
         return {name: targets_last(array) for name, array in arrays.items()}
-    return np.moveaxis(arrays, 1, -1).copy()
+    return arrays.transpose(0, *range(2, arrays.ndim), 1).copy()
 
 
 def _by_input(network: Network, slots: Array) -> dict[str, Array]:
@@ -51,12 +51,18 @@ def _extras(job: Job, found: Attribution, counted: Array) -> dict[str, Any]:
     return extras
 
 
+def _joined(blocks: Sequence[Attribution]) -> Attribution:
+    if len(blocks) == 1:
+        return blocks[0]
+    arrays = [block.arrays() for block in blocks]
+    return Attribution(**{name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]})
+
+
 def assemble(
     compiled: Compiled, blocks: Sequence[Attribution], rows: Sequence[Array], device: str
 ) -> Explanation:
     """`rows` are the samples, as the method was given them."""
-    arrays = [block.arrays() for block in blocks]
-    found = Attribution(**{name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]})
+    found = _joined(blocks)
     job = compiled.whole if found.data is None else compiled.job
     network, counted = job.network, found.contributions
     data = np.concatenate(rows[: len(job.background)], 1) if found.data is None else found.data
@@ -68,10 +74,10 @@ def assemble(
         parts=targets_last(_by_input(network, found.contributions)),
         outputs=found.outputs,
         base_values=found.base_values,
-        targets=found.targets,
+        targets=found.targets.copy(),
         residual=residual(found, counted),
         data=by_feature(
-            _by_input(network, data.astype(job.machine.dtype)),
+            _by_input(network, data.astype(job.machine.dtype, copy=False)),
             network.layouts,
             lambda real, imaginary: real + 1j * imaginary,
         ),

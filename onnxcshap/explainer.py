@@ -184,10 +184,10 @@ class Explainer:
         counter = Progress(count * len(runner.background[0]), progress)
         blocks = []
         for span, found in compiled.explain(rows, chosen, counter.advance):
-            if self._method.sums and (missed := np.flatnonzero(misses(found, self.dtype))).size:
+            if self._method.sums and (missed := misses(found, self.dtype).nonzero()[0]).size:
                 exact = self._compiled(samples.examples, known, _FLOAT64)
                 found = self._redone(exact, found, missed, span.start, rows, chosen)
-            for number in span.start + np.flatnonzero(not_finite(found)):
+            for number in span.start + not_finite(found).nonzero()[0]:
                 raise compiled.diagnose(number, [values[number] for values in rows], sums=False)
             blocks.append(found)
         counter.finish()

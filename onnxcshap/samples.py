@@ -142,7 +142,9 @@ def probe(model: Model, examples: Mapping[str, Example]) -> dict[str, Array]:
 
 def _read_paths(model: Model, data: Any, fixed: Sequence[str], name: str | None = None) -> Any:
     """The data, with each path replaced by what its file holds."""
-    if isinstance(data, Mapping) and name is None:
+    if isinstance(data, np.ndarray):
+        return data
+    if name is None and isinstance(data, Mapping):
         return {key: _read_paths(model, value, fixed, str(key)) for key, value in data.items()}
     if not isinstance(data, str | os.PathLike):
         return data
@@ -179,8 +181,8 @@ def named_arrays(
         if array.size == 0:
             raise InputError(f"{what} is empty: it has shape {array.shape}")
         # An input that is held still may be an attention mask of −inf.
-        if (bad := np.isnan(array) if name in fixed else ~np.isfinite(array)).any():
-            place = tuple(int(i) for i in np.argwhere(bad)[0])
+        if not (good := ~np.isnan(array) if name in fixed else np.isfinite(array)).all():
+            place = tuple(int(i) for i in np.argwhere(~good)[0])
             kind = "NaN" if np.isnan(array[place]) else "an infinity"
             raise InputError(f"{what} has {kind} at index {place}")
         arrays[name] = array
@@ -197,7 +199,7 @@ def wrong_shape(port: Port, shape: tuple[int, ...], role: str) -> InputError:
 
 def _as_the_model_sees(array: Array, port: Port, role: str) -> Array:
     """Rounds the data for an input of a narrow floating-point type."""
-    if "float" not in port.dtype.name or port.dtype.itemsize >= 4:
+    if port.dtype.itemsize >= 4 or "float" not in port.dtype.name:
         return array
     with np.errstate(over="ignore"):
         narrowed = array.astype(port.dtype).astype(np.float32)
@@ -222,7 +224,8 @@ class Samples:
             if (example := fit(model, port, array.shape)) is None:
                 raise wrong_shape(port, array.shape, role)
             if (
-                is_integer(port.dtype)
+                port.dtype.kind != "f"  # far quicker to ask than the name
+                and is_integer(port.dtype)
                 and ((array % 1 != 0) | (abs(array.astype(float)) > 2**24)).any()
             ):
                 raise InputError(f"{port.name!r} in the {role} must hold whole numbers up to 2^24")
@@ -243,4 +246,4 @@ class Samples:
                 f"the arrays of the {role} have different numbers of samples: {counts}"
             )
         flat = [self.arrays[name].reshape(counts[name], -1) for name in names]
-        return [np.broadcast_to(array, (count, array.shape[1])) for array in flat]
+        return [a if len(a) == count else np.broadcast_to(a, (count, a.shape[1])) for a in flat]

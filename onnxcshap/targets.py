@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -57,10 +58,15 @@ class Targets:
 
     def pick(self, outputs: Array) -> Array:
         """Each target's value, from outputs of shape (samples, outputs) or (outputs,)."""
-        rows = np.broadcast_to(outputs, (len(self.indices), outputs.shape[-1]))
-        if self.weights is None:
-            return np.take_along_axis(rows, self.indices, 1)
-        return np.asarray(rows @ self.weights.T)
+        picked: Array
+        if self.weights is not None:
+            rows = np.broadcast_to(outputs, (len(self.indices), outputs.shape[-1]))
+            picked = rows @ self.weights.T
+        elif outputs.ndim == 1:
+            picked = outputs[self.indices]
+        else:
+            picked = outputs[np.arange(len(outputs))[:, None], self.indices]
+        return picked
 
     def bound(self, magnitudes: Array) -> Array:
         """The most that each target could be, with outputs of these magnitudes."""
@@ -86,14 +92,14 @@ def _indices(given: Any, outputs: int) -> Array:
             "targets must be an index, a list of indices, 'all', or a PerSample, Difference or "
             f"Weights, not {str(given)[:60]!r}"
         )
-    outside = indices[(indices < 0) | (indices >= outputs)]
-    if outside.size:
-        raise InputError(f"target {outside[0]} is out of range: the outputs are 0 to {outputs - 1}")
+    for index in indices.ravel().tolist():
+        if not 0 <= index < outputs:
+            raise InputError(f"target {index} is out of range: the outputs are 0 to {outputs - 1}")
     return indices.astype(np.int64)
 
 
 def _weights(given: ArrayLike, shape: tuple[int, ...], is_complex: bool) -> Array:
-    weights, size = np.asarray(given), int(np.prod(shape))
+    weights, size = np.asarray(given), math.prod(shape)
     if weights.dtype.kind not in "biuf" + "c" * is_complex or not np.isfinite(weights).all():
         raise InputError("a target's weights must be finite numbers, and real for a real output")
     squeezed, wanted = (tuple(dim for dim in s if dim != 1) for s in (weights.shape, shape))
@@ -109,7 +115,7 @@ def resolve_targets(
     given: TargetsLike, samples: int, shape: tuple[int, ...], is_complex: bool
 ) -> Targets | None:
     """None stands for each sample's top output, which only the forward pass can tell."""
-    outputs = int(np.prod(shape))
+    outputs = math.prod(shape)
     indices: Array
     weights: Array | None = None
     if given is None:
@@ -128,7 +134,10 @@ def resolve_targets(
         indices = _indices(given.indices, outputs).reshape(-1, 1)
     else:
         everything = isinstance(given, str) and given == "all"
-        indices = np.arange(outputs) if everything else np.atleast_1d(_indices(given, outputs))
+        indices = np.arange(outputs) if everything else _indices(given, outputs)
     if indices.ndim > 2 or (indices.ndim == 2 and len(indices) != samples):
         raise InputError(f"there are {samples} samples, but targets for {len(indices)}")
-    return Targets(np.broadcast_to(indices, (samples, indices.shape[-1])), weights)
+    if indices.ndim < 2:
+        indices = indices.reshape(1, -1)
+        indices = np.broadcast_to(indices, (samples, indices.size)) if samples > 1 else indices
+    return Targets(indices, weights)

@@ -21,7 +21,8 @@ from onnxcshap.graph.primitives import concatenate, inline_steps, sized
 from onnxcshap.plugins import load_builtins
 from onnxcshap.runtime.device import open_device
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
-from onnxcshap.runtime.program import Program, Scratch
+from onnxcshap.runtime.program import Program
+from onnxcshap.runtime.scratch import Scratch
 from onnxcshap.structure.selections import find_selections
 
 # A pattern for the names of cases, and why they are left out. The docs page shows this table.

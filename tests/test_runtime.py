@@ -25,7 +25,8 @@ from onnxcshap.runtime.cpu.approximations import FLOAT32
 from onnxcshap.runtime.device import open_device
 from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter, side_by_side
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
-from onnxcshap.runtime.program import Program, Scratch
+from onnxcshap.runtime.program import Program
+from onnxcshap.runtime.scratch import Scratch
 from onnxcshap.runtime.winograd import TILE_SHAPES, Plane
 
 DIGITS = Path(__file__).parents[1] / "models" / "digits"

@@ -34,12 +34,13 @@ def misses(found: Attribution, dtype: np.dtype[Any]) -> Array:
     A target that is small by cancellation is judged by the terms that cancel, but never by more
     than the largest output.
     """
+    numbers = np.finfo(dtype)
     with np.errstate(all="ignore"):
         terms = np.minimum(abs(found.contributions).sum(-1), found.largest)
-        rounding = _ROUNDINGS * np.finfo(dtype).eps * np.maximum(found.scale, terms)
+        rounding = _ROUNDINGS * numbers.eps * np.maximum(found.scale, terms)
         allowed = _OF_THE_DIFFERENCE[dtype.itemsize] * abs(found.outputs - found.base_values)
         error = abs(residual(found, found.contributions))
-        holds = np.isfinite(error) & (error <= allowed + np.fmax(rounding, np.finfo(dtype).tiny))
+        holds = np.isfinite(error) & (error <= allowed + np.fmax(rounding, numbers.tiny))
     return np.asarray(~holds.all(1))
 
 
@@ -105,10 +106,11 @@ def _first_loss(
 
 def not_finite(found: Attribution) -> Array:
     """For each sample, whether any of its results is NaN or infinite."""
-    flat = [array.reshape(len(array), -1) for array in (found.outputs, found.base_values)]
-    for array in (found.contributions, found.errors, found.magnitude):
-        flat += [] if array is None else [array.reshape(len(array), -1)]
-    return np.asarray(~np.all([np.isfinite(array).all(1) for array in flat], 0))
+    finite = np.isfinite(found.outputs).all(1)
+    for array in (found.base_values, found.contributions, found.errors, found.magnitude):
+        if array is not None:
+            finite &= np.isfinite(array).reshape(len(array), -1).all(1)
+    return np.asarray(~finite)
 
 
 def diagnose(runner: Runner, number: int, sample: Sequence[Array], sums: bool) -> OnnxCShapError:

@@ -76,7 +76,7 @@ class AtLayer(Compiled):
         fixed = rows[len(self.whole.background) :]
         for run in equal_runs(fixed, len(rows[0])):
             runner = self._runner_for([values[run][:1] for values in fixed])
-            for some in even_slices(run.stop - run.start, self.cut.head.records_that_fit // 16):
+            for some in even_slices(run.stop - run.start, self.cut.head.budget.block // 2):
                 numbers = np.arange(run.start, run.stop)[some]
                 inner = self.cut.rows([values[run][some] for values in rows])
                 for span, found in runner.explain(

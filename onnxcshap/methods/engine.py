@@ -27,7 +27,8 @@ class Engine(Runner):
         """`points` stand on the references' axis, if it is not the background that does."""
         super().__init__(job, graph.saved, list(graph.at_r))
         self.reads_references = bool(graph.at_r)
-        self.keeps_references = self.reads_references and not points
+        if self.reads_references and not points:
+            self.forward.budget.references = len(self.background[0])
         self.points = points or (len(self.background[0]) if graph.at_r else 1)
         self.width = sum(node.size for node in graph.contributions)
         self.backward = self._backward_program(graph)
@@ -49,10 +50,10 @@ class Engine(Runner):
             for node, start in zip(graph.contributions, starts, strict=False)
         ]
         # Faster forms of the layers need more weights, and get less room beside many references.
-        kept = self.points * self.forward.record_size * self.dtype.itemsize
+        kept = self.points * self.forward.budget.record
         limit = self.forward.machine.memory_limit
         spare = max(limit // 4 - kept, limit // 32)
-        return Program(inputs, outputs, self.forward.scratch, min(self.points, 16), spare)
+        return Program(inputs, outputs, self.forward.arenas, min(self.points, 16), spare)
 
     def passes(self, targets: int) -> float:
         return self.points * (1 + targets * (1 + self.is_complex))
@@ -81,7 +82,7 @@ class Engine(Runner):
             seeds, total = self._seeds(targets.of_samples(samples), columns), 0
             for references in tiling.references[share]:
                 counts = Counts(length(samples), length(references), parts * length(columns))
-                with self.forward.scratch.lend(counts.total * self.width) as result:
+                with self.forward.results.lend(counts.total * self.width) as result:
                     arrays = [x[samples].reshape(-1), r[references].reshape(-1), seeds, result]
                     self.backward.run(counts, arrays, tiling.threads == 1)
                     with np.errstate(all="ignore"):
@@ -113,8 +114,8 @@ class Engine(Runner):
         self, ends: Array, starts: Array, fixed: Sequence[Array], targets: Targets
     ) -> Array:
         totals, forward = self._zeros(targets), self.forward
-        for span, x in forward.blocks(len(ends), share=16):
-            with forward.scratch.lend(x.size) as room:
+        for span, x in forward.blocks(len(ends), share=2):
+            with forward.records.lend(x.size) as room:
                 r = room.reshape(x.shape)
                 for rows, records in ((ends, x), (starts, r)):
                     forward.record([*self.by_input(rows[span]), *fixed], records)

@@ -15,9 +15,11 @@ from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Axes, Node, ancestors
 from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.graph.sinking import sink_takes
+from onnxcshap.runtime.budget import Budget
 from onnxcshap.runtime.device import Device
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place, aligned
-from onnxcshap.runtime.program import Program, Scratch
+from onnxcshap.runtime.program import Program
+from onnxcshap.runtime.scratch import Scratch
 from onnxcshap.runtime.tiling import Tiler, even_slices
 
 _EXAMPLES_IN_A_BLOCK = 4096
@@ -38,8 +40,9 @@ def length(span: slice) -> int:
 
 
 def as_complex(halves: Array) -> Array:
-    real, imaginary = np.split(halves, 2, axis=-1)
-    return np.asarray(real + 1j * imaginary)
+    half = halves.shape[-1] // 2
+    joined: Array = halves[..., :half] + 1j * halves[..., half:]
+    return joined
 
 
 def output_alone(output: Node) -> dict[Node, Node]:
@@ -70,16 +73,18 @@ class Forward:
         """The records have room for the `spare` values too, which the caller fills in."""
         self.inputs, self.machine, self.work = inputs, machine, _work(list(saved.values()))
         self.device, self.dtype = machine.device, machine.dtype
-        self.scratch = Scratch(self.device, self.dtype)
+        self.arenas, self.records, self.results = (
+            Scratch(self.device, self.dtype) for _ in range(3)
+        )
         stored = list(dict.fromkeys([*inputs, *saved, *spare]))
         ends = list(itertools.accumulate((aligned(node.size) for node in stored), initial=0))
         self.offsets, self.record_size = dict(zip(stored, ends, strict=False)), ends[-1]
         output = next(iter(saved))
         self.output_span = slice(self.offsets[output], self.offsets[output] + output.size)
-        self.records_that_fit = machine.memory_limit // (self.record_size * self.dtype.itemsize)
+        self.budget = Budget(machine.memory_limit, self.record_size * self.dtype.itemsize)
         places = self.places({node: node for node in stored}, Axes.SAMPLE, 0)
         outputs = [(value, places[node], node.size) for node, value in saved.items()]
-        self.program = Program({node: places[node] for node in inputs}, outputs, self.scratch)
+        self.program = Program({node: places[node] for node in inputs}, outputs, self.arenas)
         self._tiler = self.tiler(self.program, 1)
 
     def places(self, nodes: Mapping[Node, Node], axes: Axes, slot: int) -> dict[Node, Place]:
@@ -92,20 +97,29 @@ class Forward:
         self.offsets = {node: at for node, at in self.offsets.items() if node.op == "input"}
 
     def tiler(self, program: Program, extra: int) -> Tiler:
-        """Tiles get a quarter of the memory. Each example needs `extra` numbers of its own."""
+        """Counts the program in the budget. Each example needs `extra` numbers of its own."""
         size = (program.arena_size(Counts()) + extra) * self.dtype.itemsize
-        return Tiler(
-            self.device, size, program.weight_bytes, program.reuse, self.machine.memory_limit // 4
-        )
+        self.budget.held += program.weight_bytes
+        self.budget.example = max(self.budget.example, size)
+        return Tiler(self.device, size, program.weight_bytes, program.reuse, self.budget)
+
+    def shrink(self) -> bool:
+        """After memory has run out: frees what it can, and says whether less will now be needed."""
+        for scratch in (self.arenas, self.records, self.results):
+            scratch.release()
+        if self.budget.shrink():
+            return True
+        self.budget.limit = self.machine.memory_limit  # this job is too large, but not the next
+        return False
 
     def each(self, threads: int, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return self.device.map(work, items) if threads > 1 else [work(item) for item in items]
 
-    def blocks(self, count: int, first: int = 0, share: int = 8) -> Iterator[tuple[slice, Any]]:
-        """Spans of examples, each with room for its records in 1/`share` of the memory."""
-        most = min(self.records_that_fit // share, _EXAMPLES_IN_A_BLOCK)
+    def blocks(self, count: int, first: int = 0, share: int = 1) -> Iterator[tuple[slice, Any]]:
+        """Spans of examples, each with room for its records in 1/`share` of a full block."""
+        most = min(self.budget.block // share, _EXAMPLES_IN_A_BLOCK)
         for span in even_slices(count - first, most) if count > first else ():
-            with self.scratch.lend(length(span) * self.record_size) as room:
+            with self.records.lend(length(span) * self.record_size) as room:
                 yield slice(first + span.start, first + span.stop), room.reshape(length(span), -1)
 
     def view(self, records: Any, node: Node) -> Any:
@@ -113,9 +127,10 @@ class Forward:
 
     def fill(self, records: Any, nodes: Sequence[Node], rows: Sequence[Array]) -> None:
         for node, values in zip(nodes, rows, strict=True):
-            with np.errstate(over="ignore"):
-                given = self.device.xp.asarray(values.astype(self.dtype, copy=False))
-            self.view(records, node)[...] = given
+            if values.dtype != self.dtype:
+                with np.errstate(over="ignore"):
+                    values = values.astype(self.dtype)
+            self.view(records, node)[...] = self.device.xp.asarray(values)
 
     def run(self, records: Any) -> Array:
         """Runs on the inputs in these records. Returns the outputs, in float64."""

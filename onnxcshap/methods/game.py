@@ -79,7 +79,7 @@ class Game(Runner):
     def _runs(self, sides: _Sides) -> Iterator[tuple[Array, Any, Array]]:
         """Block by block: the cells, their inputs, and the model's outputs."""
         forward, turns = self.forward, self.plan.turns
-        for span, records in forward.blocks(len(sides.ends) * self.plan.count * turns, share=32):
+        for span, records in forward.blocks(len(sides.ends) * self.plan.count * turns, share=4):
             cells, turn = np.divmod(np.arange(span.start, span.stop), turns)
             mixes = self._mixes(sides, cells, turn)
             for node, values in zip(self.explained, self.by_input(mixes), strict=True):
@@ -109,7 +109,7 @@ class Game(Runner):
     ) -> list[Array]:
         """The values and any errors, each (samples, targets, players), in bounded memory."""
         samples, columns = targets.indices.shape
-        games = self.job.machine.memory_limit // (4 * _BYTES_OF_A_WORTH * self.plan.count)
+        games = self.forward.budget.limit // (4 * _BYTES_OF_A_WORTH * self.plan.count)
         found: list[Array] = []
         pieces = even_slices(samples, games // columns), even_slices(columns, games)
         for some, few in itertools.product(*pieces):

@@ -88,6 +88,8 @@ class References:
 
 def equal_runs(fixed: Sequence[Array], count: int) -> list[slice]:
     """The spans of samples over which the fixed inputs stay the same."""
+    if count == 1 or not fixed:
+        return [slice(0, count)]
     changes = np.zeros(count - 1, bool)
     for values in fixed:
         changes |= (values[1:] != values[:-1]).any(1)
@@ -96,13 +98,7 @@ def equal_runs(fixed: Sequence[Array], count: int) -> list[slice]:
 
 
 class Runner:
-    """A method, compiled. A subclass gives `_shares` and `passes`.
-
-    Half the memory limit keeps the references' records between calls. An eighth each holds the
-    records of a block of samples and of the references that were not kept. The rest is for tiles.
-    """
-
-    keeps_references = False
+    """A method, compiled. A subclass gives `_shares` and `passes`."""
 
     def __init__(self, job: Job, saved: Mapping[Node, Node], spare: Sequence[Node] = ()) -> None:
         self.job, self.network, self.background = job, job.network, job.background
@@ -111,6 +107,7 @@ class Runner:
         self.explained = list(self.network.explained.values())
         inputs = [*self.explained, *self.network.fixed.values()]
         self.forward = Forward(inputs, saved, job.machine, spare)
+        self.forward.budget.held += sum(rows.nbytes for rows in self.background)
         self._references: References | None = None
 
     def passes(self, targets: int) -> float:
@@ -164,7 +161,7 @@ class Runner:
             return known
         known = self._references = None
         count = len(self.background[0])
-        keep = min(count, forward.records_that_fit // 2) * self.keeps_references
+        keep = forward.budget.kept
         room = self.device.empty(keep * forward.record_size, self.dtype)
         found = References([row.copy() for row in fixed], room.reshape(keep, forward.record_size))
         for span, records in itertools.chain(
@@ -193,6 +190,7 @@ class Runner:
             leads.append((found[0] + found[1] - found[2] - found[3]) / 2)
         return np.where(features.partner < 0, whole, (whole + np.stack(leads)) / 2)
 
+    @np.errstate(all="ignore")  # what is not finite fails the caller's check
     def _explain_block(
         self, rows: Sequence[Array], x: Any, targets: Targets | None, advance: Advance
     ) -> Attribution:
@@ -225,13 +223,20 @@ class Runner:
         """Explains samples block by block. `rows` has the explained inputs, then the fixed ones."""
         with self.device.active():
             for run in equal_runs(rows[len(self.background) :], len(rows[0])):
-                for span, x in self.forward.blocks(run.stop, run.start):
-                    block = [values[span] for values in rows]
-                    with np.errstate(all="ignore"):  # what is not finite fails the caller's check
-                        found = self._explain_block(
-                            block, x, targets and targets.of_samples(span), advance
-                        )
-                    yield span, found
+                done = run.start
+                while done < run.stop:
+                    try:
+                        for span, x in self.forward.blocks(run.stop, done):
+                            own = targets and targets.of_samples(span)
+                            yield (
+                                span,
+                                self._explain_block([a[span] for a in rows], x, own, advance),
+                            )
+                            done = span.stop
+                    except MemoryError:
+                        self._references = x = None
+                        if not self.forward.shrink():
+                            raise
 
     def suspects(self, sample: Sequence[Array]) -> Iterator[Sequence[Array]]:
         """Points between this sample and the references at which the model may not be finite."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -107,10 +107,9 @@ class Device:
     def map(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
         return [function(item) for item in items]
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> AbstractContextManager[None]:
         """Wraps all work on the device."""
-        yield
+        return nullcontext()
 
 
 def open_device(name: str, threads: int | None) -> Device:

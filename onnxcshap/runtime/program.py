@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -21,30 +19,9 @@ from onnxcshap.runtime.kernels import Kernel
 from onnxcshap.runtime.layer_forms import reform_layers
 from onnxcshap.runtime.memory import ARENA, Buffer, Counts, Place, arena_offsets
 from onnxcshap.runtime.plan import Call, Loop, Operation, plan
+from onnxcshap.runtime.scratch import Scratch
 
 _BINDINGS_KEPT = 12
-
-
-class Scratch:
-    """Lends out working memory and takes it back, so that steady work allocates nothing."""
-
-    def __init__(self, device: Device, dtype: np.dtype[Any]) -> None:
-        self.device, self.dtype = device, dtype
-        self._free: list[Any] = []
-        self._lock = threading.Lock()
-
-    @contextmanager
-    def lend(self, size: int) -> Iterator[Any]:
-        with self._lock:
-            self._free.sort(key=len)
-            fitting = next((i for i, block in enumerate(self._free) if len(block) >= size), -1)
-            block = self._free.pop(fitting) if self._free else None
-        if block is None or len(block) < size:
-            del block  # first, so that both are never held
-            block = self.device.empty(max(size, 1), self.dtype)
-        yield block[:size]
-        with self._lock:
-            self._free.append(block)
 
 
 def _leaves(operations: Sequence[Operation]) -> Iterator[Kernel | Call]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from onnxcshap.runtime.budget import Budget
 from onnxcshap.runtime.device import Device
 from onnxcshap.runtime.memory import Counts
 
@@ -28,17 +29,24 @@ class Tiling:
     threads: int  # that each take whole tiles; with 1, all the threads share each tile
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tiler:
     device: Device
     example_bytes: int  # of working memory for one sample, reference and target
     weight_bytes: int
     reuse: float  # of a weight, in one example
-    budget: int
+    budget: Budget
+    _latest: tuple[object, Tiling] | None = None
 
     def tiling(self, counts: Counts) -> Tiling:
+        latest, key = self._latest, (counts, self.budget.limit)
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self._cut(counts)
+        return latest[1]
+
+    def _cut(self, counts: Counts) -> Tiling:
         device = self.device
-        fitting = max(1, self.budget // self.example_bytes)
+        fitting = max(1, self.budget.tiles // self.example_bytes)
         # Each tile reads all the weights. It should use each often, or outweigh them.
         repaying = min(2 * self.weight_bytes // self.example_bytes, _REUSE // max(self.reuse, 1))
         best = max(1, device.tile_bytes // self.example_bytes, int(repaying))

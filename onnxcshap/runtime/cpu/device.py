@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -123,20 +124,20 @@ class Cpu(Device):
             (k.function, k.arguments.ctypes.data, turn, k.units, self._piece(k))
             for k, turn in launches
         ]
-        table = np.array(rows, np.int64)
+        table = (ctypes.c_int64 * (5 * len(rows)))(*itertools.chain.from_iterable(rows))
         divisible = sum(k.work for k, _ in launches if self._piece(k) < k.units)
         worth_sharing = self.threads > 1 and divisible > _WORK_TO_WAKE_FOR
 
         def run(slots: Sequence[Any], shared: bool) -> None:
             addresses = (ctypes.c_int64 * len(slots))(
-                *[0 if a is None else a.ctypes.data for a in slots]
+                *[0 if a is None else self.address(a) for a in slots]
             )
             counters = (
                 (ctypes.c_int64 * (2 * len(launches)))() if shared and worth_sharing else None
             )
 
             def walk() -> None:
-                self._walk(table.ctypes.data, len(launches), addresses, counters)
+                self._walk(table, len(launches), addresses, counters)
 
             for _ in range(self.threads - 1 if counters else 0):
                 _helpers(self.threads - 1, os.getpid()).submit(walk)
@@ -148,6 +149,8 @@ class Cpu(Device):
         return aligned_zeros([size], dtype)
 
     def address(self, array: Any) -> int:
+        if array.flags.writeable and array.size:  # several times as quick as `array.ctypes`
+            return ctypes.addressof(ctypes.c_char.from_buffer(array))
         return int(array.ctypes.data)
 
     def map(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
