@@ -3,11 +3,6 @@
 The players are a window's positions, each holding its x or its r. With position k holding v, the
 pool's Shapley-weighted mean is V(v) = Σ W(c) · (v if v beats c, else c), over the candidates c of
 the other players, where W(c) is the weight of the coalitions in which c is the best of the others.
-Along a leg from u to v,
-
-    V(v) − V(u) = P · (v − u) + Σ W(c) · ([v beats c] − [u beats c]) · (u − c),
-
-with P = Σ W(c) · [v beats c]. The sum is exactly 0 unless a contest changes hands.
 
 Each player holds at least its worse side, so the best of those is a floor. Only the floor and the
 players' better sides can have any weight.
@@ -22,12 +17,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxcshap.graph.formula import finite_or_zero, maximum, where
+from onnxcshap.graph.formula import maximum, where
 from onnxcshap.graph.node import ZERO, Node, literal
 from onnxcshap.graph.primitives import take
 from onnxcshap.methods.registry import Site, legs, rule
 from onnxcshap.structure.selections import Selection
 
+from .pool_slopes import slopes_along
 from .sorted_pooling import large_selection
 
 _FEW_PLAYERS = 4
@@ -66,19 +62,6 @@ class _Path:
             [where(win, so_far + term, so_far) for so_far, term in zip(sums, terms, strict=True)]
             for sums, win in zip(self.sums, wins, strict=True)
         ]
-
-    def slopes(self, order: Sequence[int]) -> list[list[Node]]:
-        """For each leg, the slope of each part of the result."""
-        slopes = []
-        for leg, (u, v) in enumerate(itertools.pairwise(self.points)):
-            part, (before, after) = order[leg], self.sums[leg : leg + 2]
-            swing, *moments = (b - a for a, b in zip(before, after, strict=True))
-            per_run = finite_or_zero(1 / (v.parts[part] - u.parts[part]))
-            slopes.append(
-                [(swing * a - m) * per_run for a, m in zip(u.parts, moments, strict=True)]
-            )
-            slopes[-1][part] += after[0]
-        return slopes
 
 
 def _weights_by_quadrature(is_x: Node, contests: _Contests) -> dict[int, Node]:
@@ -163,7 +146,8 @@ def selection(site: Site) -> list[Node]:
                     remaining -= weight[k]
             wins = [point.beats(sides[0]) & point.beats(sides[-1]) for point in path.points]
             path.add(floor.parts, remaining, wins)
-            for part, slopes in zip(order, path.slopes(order), strict=True):
+            along = slopes_along([point.parts for point in path.points], path.sums, order)
+            for part, slopes in zip(order, along, strict=True):
                 for i, slope in enumerate(slopes):
                     changes[i] += slope / len(orders) * take(site.dx[part], row)
     return changes

@@ -1,142 +1,124 @@
-"""The pool rule for large windows: the candidates are sorted, and the sums become prefix sums."""
+"""The pool rule for large windows: the candidates are ranked, and the sums become running sums.
+
+A player's sides are its x and its r; the high one has the greater key. What a candidate c weighs
+for player k depends only on whether c ranks above, between or below k's sides, and on which of
+them is high. So four series of running sums serve all players.
+"""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
+from onnxcshap.errors import ModelError
+from onnxcshap.graph.formula import where
 from onnxcshap.graph.index import positions
-from onnxcshap.graph.node import ZERO, Node
-from onnxcshap.graph.primitives import reduce, sized, split, take
-from onnxcshap.graph.routines import Routine, flatten, unflatten
+from onnxcshap.graph.node import Node, total
+from onnxcshap.graph.primitives import pack, reduce, sized, take
+from onnxcshap.graph.ranking import Ranked, Sweep
 from onnxcshap.methods.registry import Site, legs
 from onnxcshap.structure.selections import Selection
 
+from .pool_slopes import slopes_along
 
-@dataclass(frozen=True)
-class _SortedSlopes(Routine):
-    """Takes the keys of each point on the path from r to x, then the parts of r, then those of x,
-    each as (windows, players). Gives the slope of each part along each leg, in float64 inside."""
-
-    windows: int
-    players: int
-    order: tuple[int, ...]
-    parts: int
-
-    @property
-    def size(self) -> int:
-        return len(self.order) * self.parts * self.windows * self.players
-
-    def run(self, xp: Any, *arrays: Any) -> Any:
-        n, points = self.players, len(self.order) + 1
-        given = [unflatten(a.astype(np.float64), -1, n) for a in xp.broadcast_arrays(*arrays)]
-        r, x = given[points : points + self.parts], given[points + self.parts :]
-        sums = _PrefixSums(xp, xp.stack(given[:points], -1))
-        chances = sums.above(1)
-        moments = [sums.above(sums.spread(a, b)) for a, b in zip(r, x, strict=True)]
-        slopes, start = [], list(r)
-        for leg, part in enumerate(self.order):
-            run = x[part] - r[part]
-            swing = chances[..., leg] - chances[..., leg + 1]
-            for i, moment in enumerate(moments):
-                jump = swing * start[i] - (moment[..., leg] - moment[..., leg + 1])
-                slope = xp.where(run == 0, 0, jump / xp.where(run == 0, 1, run))
-                slopes.append(slope + (i == part) * (1 - chances[..., leg + 1]))
-            start[part] = x[part]
-        return flatten(xp.stack(slopes, -3), 3).astype(arrays[0].dtype)
-
-    def run_quickly(self, xp: Any, *arrays: Any) -> Any:
-        """Leaves out the players that two others beat in every coalition: most, in a large pool."""
-        given = [array.reshape(-1, self.players) for array in xp.broadcast_arrays(*arrays)]
-        keys = given[: len(self.order) + 1]
-        best, worst = functools.reduce(xp.maximum, keys), xp.minimum(keys[0], keys[-1])
-        bar = xp.partition(worst, self.players - 2, axis=1)[:, -2:-1]
-        ahead = xp.cumsum(worst >= bar, axis=1) - (worst >= bar)
-        beaten = (best < bar) | ((best == bar) & (ahead >= 2))
-        counts, fewest = self.players - beaten.sum(1), 0
-        slopes = xp.zeros((len(best), len(self.order) * self.parts, self.players), best.dtype)
-        while fewest < self.players:  # windows with about as many players left go together
-            most = min(max(2 * fewest, 4), self.players)
-            if (rows := xp.flatnonzero((counts > fewest) & (counts <= most))[:, None]).size:
-                left = xp.sort(xp.argsort(beaten[rows[:, 0]], axis=1, kind="stable")[:, :most])
-                found = replace(self, windows=1, players=most).run(
-                    xp, *[a[rows, left] for a in given]
-                )
-                slopes[rows, :, left] = found.reshape(len(rows), -1, most).swapaxes(1, 2)
-            fewest = most
-        batch = np.broadcast_shapes(*[array.shape[:-1] for array in arrays])
-        return flatten(slopes.reshape(*batch, self.windows, -1, self.players).swapaxes(-3, -2), 3)
+# Where a point stands against its own player's sides. The label is negative if r is the high one.
+_BELOW, _LOW, _BETWEEN, _HIGH, _ABOVE = 1, 2, 3, 4, 5
 
 
-class _PrefixSums:
-    """Ranks the points of all players, (..., players, points) with r first and x last."""
+def _stands(label: Any, first: int, last: int) -> Any:
+    return (label * label > first**2 - 0.5) & (label * label < last**2 + 0.5)
 
-    def __init__(self, xp: Any, keys: Any) -> None:
-        self.xp, self.shape = xp, keys.shape
-        self.order = xp.argsort(-flatten(keys, 2), axis=-1, kind="stable")
-        self.ranks = xp.argsort(self.order, axis=-1).reshape(keys.shape)
-        r, x = self.ranks[..., 0], self.ranks[..., -1]
-        self.high, self.low, self.x_high = xp.minimum(r, x), xp.maximum(r, x), x < r
-        # A candidate wins if each player whose better side ranks above it holds its other side.
-        high_r, high_x = self.spread(~self.x_high, 0), self.spread(0, self.x_high)
-        a = xp.cumsum(high_r, -1) - high_r + high_x
-        b = xp.cumsum(high_x, -1) - high_x + high_r
-        low = self.spread(self.x_high, ~self.x_high)
-        blocked, real = xp.cumsum(low, -1) - low, self.spread(1, 1)
-        log_factorial = xp.cumsum(xp.log(xp.maximum(xp.arange(keys.shape[-2] + 3), 1)))
 
-        def beta(a: Any, b: Any, blocks: int) -> Any:
-            a, b = (xp.maximum(count, 0).astype(np.int64) for count in (a, b))
-            weight = xp.exp(log_factorial[a] + log_factorial[b] - log_factorial[a + b + 1])
-            return weight * real * (blocked == blocks)
+class _Sums(Ranked):
+    """For each point, Σ W(c) and Σ W(c) · c over the candidates c that it beats.
 
-        # By where the candidate ranks against player k: above, between or below its two sides.
-        self.weights = [beta(a, b, 0)] + [
-            beta(a - holds_x, b - (1 - holds_x), blocks) for blocks in (0, 1) for holds_x in (0, 1)
+    Each comes twice: in the series of the ranks just below the point, and, with the point itself,
+    in the series of those just above.
+    """
+
+    def is_floor(self, label: Any) -> Any:
+        return _stands(label, _LOW, _LOW)
+
+    def downwards(self, sweep: Sweep, label: Any) -> Sequence[Any]:
+        """W(c) for a player who is below it, who is around it with x high or with r high, and
+        who has the best low side and is above it."""
+        is_high, is_low, x_high = _stands(label, _HIGH, _HIGH), self.is_floor(label), label > 0
+        choose, nothing = sweep.where, label * 0
+
+        def count(condition: Any) -> Any:
+            return sweep.sum_before(choose(condition, nothing + 1, 0))
+
+        # For c to win, each player who is high above it must hold its other side.
+        a, b, lows = count(is_high & ~x_high), count(is_high & x_high), count(is_low)
+        passing = choose(x_high, b + 1, a + 1) / (a + b + 2)
+        beta = sweep.product_before(choose(is_high, passing, 1))  # a! b! / (a + b + 1)!
+        weight = choose(is_high, beta * choose(x_high, a + 1, b + 1) / (a + b + 2), 0)
+        weight = choose(is_low, beta, weight)
+        a, b = choose(is_high & x_high, a + 1, a), choose(is_high & ~x_high, b + 1, b)
+        without = [weight * (a + b + 1) / choose(n > 0, n, 1) for n in (b, a)]
+        best_low_has_x_high = count(is_low & x_high) > 0
+        under_one = choose((lows > 0) & (lows < 2), choose(best_low_has_x_high, *without), 0)
+        return [*[choose(lows < 1, each, 0) for each in (weight, *without)], under_one]
+
+    def upwards(
+        self, sweep: Sweep, label: Any, passed: Sequence[Any], columns: Sequence[Any]
+    ) -> Sequence[Any]:
+        choose, beneath, including = sweep.where, [], []
+        for column in (None, *columns):
+            terms = [weight if column is None else weight * column for weight in passed]
+            above, x_high, r_high, below = map(sweep.sum_before, terms)
+            between = choose(label > 0, x_high, r_high)
+            upper = choose(_stands(label, _ABOVE, _ABOVE), above, between)
+            beneath.append(choose(_stands(label, _BELOW, _LOW), below, upper))
+            with_low = between + choose(label > 0, terms[1], terms[2])
+            including.append(choose(self.is_floor(label), with_low, above + terms[0]))
+        return [*beneath, *including]
+
+
+def _sums(points: Sequence[Sequence[Node]], pool: Selection) -> list[list[Node]]:
+    """For each point of each player, Σ W(c) and Σ W(c) · c over the candidates that it beats."""
+    (players, windows), count = pool.table.shape, 1 + len(points[0])
+    if 2 * count * len(points) * pool.table.size >= 2**31:  # positions have 32 bits
+        raise ModelError(f"a pool of {windows:,} windows of {players:,} values is too large")
+    r, *mixed, x = keys = [pool.key_of(point, pool.table) for point in points]
+    x_high = x > r
+    beaten = [where(key > r, 2, 0) + where(key >= x, 2, 0) for key in mixed]
+    standings = [where(x_high, _LOW, _HIGH), *[_BELOW + n for n in beaten]]
+    standings.append(where(x_high, _HIGH, _LOW))
+    labels = [where(x_high, standing, -standing) for standing in standings]
+
+    places = positions(players, len(points), windows).swapaxes(0, 1)
+    arguments = [
+        sized(pack(list(zip(values, places, strict=True)), places.size), places.size)
+        for values in (keys, labels, *zip(*points, strict=True))
+    ]
+    found = _Sums(windows, players * len(points), count - 1, 2 * count, 4)(*arguments)
+    sums = []
+    for i in range(count):
+        beneath, including = (
+            [take(found, place + result * places.size) for place in places]
+            for result in (i, count + i)
+        )
+        at_low, with_low = (where(x_high, v[0], v[-1]) for v in (beneath, including))
+        under_high, with_high = (where(x_high, v[-1], v[0]) for v in (beneath, including))
+        at_high = at_low + (under_high - with_low)
+        of_mixed = [
+            where(n > 2, at_high + (own - with_high), where(n > 0, at_low + (own - with_low), own))
+            for n, own in zip(beaten, beneath[1:], strict=False)
         ]
-
-    def spread(self, at_r: Any, at_x: Any) -> Any:
-        """Numbers for each player's r and x, and 0 for its mixed points, in order of rank."""
-        values = self.xp.zeros(self.shape)
-        values[..., 0], values[..., -1] = at_r, at_x
-        return self.xp.take_along_axis(flatten(values, 2), self.order, -1)
-
-    def above(self, values: Any) -> Any:
-        """Σ W(c) · values(c) over the other players' candidates c that beat each point."""
-        xp, high, low = self.xp, self.high[..., None], self.low[..., None]
-
-        def between(kind: int, first: Any, end: Any) -> Any:
-            terms = self.weights[kind] * values
-            prefix = xp.concatenate([xp.zeros_like(terms[..., :1]), xp.cumsum(terms, -1)], -1)
-            first, end = xp.broadcast_arrays(xp.minimum(first, end), end)
-            before, through = (xp.take_along_axis(prefix, flatten(i, 2), -1) for i in (first, end))
-            return (through - before).reshape(self.shape)
-
-        def below_high(kind: int) -> Any:
-            middle = between(kind, high + 1, xp.minimum(self.ranks, low))
-            return middle + between(kind + 2, low + 1, self.ranks)
-
-        above_high = between(0, 0 * high, xp.minimum(self.ranks, high))
-        return above_high + xp.where(self.x_high[..., None], below_high(1), below_high(2))
+        sums.append([where(x_high, at_low, at_high), *of_mixed, where(x_high, at_high, at_low)])
+    return [list(of_point) for of_point in zip(*sums, strict=True)]
 
 
 def large_selection(site: Site) -> list[Node]:
     pool: Selection = site.step.detail
-    table = pool.table.T
-    windows, players = table.shape
-    x, r = ([take(part, table) for part in side] for side in (site.x, site.r))
-    terms = [ZERO] * len(x)
-    for order in site.orders():
-        points: list[Sequence[Node]] = [r, *[end for _, _, end in legs(x, r, order)]]
-        arrays = [*[pool.key_of(point, table) for point in points], *r, *x]
-        routine = _SortedSlopes(windows, players, tuple(order), len(x))
-        slopes = split(routine(*[sized(a, table.size) for a in arrays]), len(order) * len(x))
-        for k, slope in enumerate(slopes):
-            terms[k % len(x)] += (
-                slope / len(site.orders()) * take(site.dx[order[k // len(x)]], table)
-            )
-    return [reduce("add", term, positions(windows, players).T) for term in terms]
+    x, r = ([take(part, pool.table) for part in side] for side in (site.x, site.r))
+    terms, orders = [], site.orders()
+    for order in orders:
+        points = [r, *[end for _, _, end in legs(x, r, order)]]
+        for part, slopes in zip(
+            order, slopes_along(points, _sums(points, pool), order), strict=True
+        ):
+            terms.append([s / len(orders) * take(site.dx[part], pool.table) for s in slopes])
+    rows = positions(*pool.table.shape)
+    return [reduce("add", total(of_part), rows) for of_part in zip(*terms, strict=True)]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from measures import relative_error
-from onnxcshap.rules.sorted_pooling import _SortedSlopes
+from onnxcshap.rules.sorted_pooling import _sums
 
 from onnxcshap import Explainer, Explanation
 from onnxcshap.frontend.windows import window_table
@@ -17,8 +17,8 @@ from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import MEANINGS
 from onnxcshap.graph.index import PAD, positions
 from onnxcshap.graph.layer import Layer, Stencil
-from onnxcshap.graph.node import Axes, variable
-from onnxcshap.graph.primitives import linear, take
+from onnxcshap.graph.node import Axes, total, variable
+from onnxcshap.graph.primitives import Function, concatenate, linear, split, take
 from onnxcshap.graph.routines import MatMul
 from onnxcshap.methods.registry import legs
 from onnxcshap.runtime.cpu.approximations import FLOAT32
@@ -28,6 +28,7 @@ from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program
 from onnxcshap.runtime.scratch import Scratch
 from onnxcshap.runtime.winograd import TILE_SHAPES, Plane
+from onnxcshap.structure.selections import Selection
 
 DIGITS = Path(__file__).parents[1] / "models" / "digits"
 
@@ -173,18 +174,21 @@ def test_the_multiplier_graph_prints(digits):
     assert lines[-1].startswith("return 'x' = %")
 
 
-@pytest.mark.parametrize("order", [(0,), (0, 1), (1, 0)])
-def test_a_large_pool_may_leave_out_its_hopeless_players(order):
-    rng, windows, players = np.random.default_rng(0), 40, 50
-    routine = _SortedSlopes(windows, players, order, len(order))
-    levels = rng.integers(1, 30, (windows, 1))  # few levels make many ties
-
-    def draw(*batch):
-        return np.floor(rng.random((*batch, windows, players)) * levels).reshape(*batch, -1)
-
-    r, x = [draw(1, 3) for _ in order], [draw(2, 1) for _ in order]
-    points = [r, *[end for _, _, end in legs(x, r, order)]]
-    arrays = [*[sum(part**2 for part in point) for point in points], *r, *x]
-    np.testing.assert_allclose(
-        routine.run_quickly(np, *arrays), routine.run(np, *arrays), atol=1e-11
-    )
+@pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.parametrize(("players", "windows"), [(2, 1), (11, 19), (50, 40), (700, 3)])
+def test_a_large_pools_kernel_matches_the_array_library(parts, players, windows):
+    rng = np.random.default_rng(players)
+    table = positions(players, windows)
+    table[1:][rng.random((players - 1, windows)) < 0.1] = PAD
+    key = Function.traced(lambda *p: [total(part * part for part in p)], [1] * parts)
+    given = variable("x", 2 * parts * table.size)
+    sides = [take(side, table) for side in split(given, 2 * parts)]
+    r, x = sides[:parts], sides[parts:]
+    points = [r, *[end for _, _, end in legs(x, r, range(parts))]]
+    sums = concatenate([s for each in _sums(points, Selection(table, key)) for s in each])
+    levels = np.array([[1], [3], [30], [4000]])  # few levels make many ties
+    rows = np.floor(rng.random((4, given.size)) * levels)
+    rows = np.vstack([rows, rows * (np.arange(given.size) >= given.size // 2)])  # r is zero
+    expected = evaluate([sums], {given: rows})[0]
+    for found, wanted in zip(compiled(given, sums, rows), expected, strict=True):
+        assert relative_error(found, wanted) <= 1e-12

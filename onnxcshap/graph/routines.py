@@ -32,12 +32,13 @@ class Routine:
     def size(self) -> int:
         raise NotImplementedError
 
+    @property
+    def workspace(self) -> int:
+        """The numbers that a kernel for it may use as it likes, for each example."""
+        return 0
+
     def run(self, xp: Any, *arrays: Any) -> Any:
         raise NotImplementedError
-
-    def run_quickly(self, xp: Any, *arrays: Any) -> Any:
-        """The same, by shortcuts that depend on the numbers, and so cannot be exported."""
-        return self.run(xp, *arrays)
 
     def transpose(self, cotangent: Node, args: Sequence[Node], which: int) -> Node:
         """The cotangent of argument `which`."""

@@ -23,8 +23,8 @@ class Call:
     """A layer or a routine, from stored values to a stored value."""
 
     function: Layer | Routine | None
-    places: tuple[Place, ...]  # the arguments, then the result
-    sizes: tuple[int, ...]
+    places: tuple[Place, ...]  # the arguments, any workspace, and the result
+    sizes: tuple[int, ...]  # of the arguments and the result
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -216,6 +216,13 @@ class _Planner:
                 )
         self.operations.append(Loop(plan(inputs, outputs, self.lanes), scan.order))
 
+    def _call(self, node: Node) -> None:
+        values = (*node.args, node)
+        places = list(map(self.place, values))
+        if node.op == "call" and node.attr.workspace:
+            places.insert(-1, Place(Buffer(node.attr.workspace, node.axes)))
+        self.operations.append(Call(node.attr, tuple(places), tuple(v.size for v in values)))
+
     def run(self) -> list[Operation]:
         for level in sorted({*self.stores, *self.whole}):
             for group in self._groups(self.stores[level]):
@@ -224,9 +231,7 @@ class _Planner:
                 if node.op == "scan":
                     self._loop(node)
                 else:
-                    values = (*node.args, node)
-                    places = tuple(map(self.place, values))
-                    self.operations.append(Call(node.attr, places, tuple(v.size for v in values)))
+                    self._call(node)
         return self.operations
 
 

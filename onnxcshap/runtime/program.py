@@ -65,7 +65,7 @@ class Resources:
         if not isinstance(function, Layer):
             if compiled := device.compile_routine(function, self.dtype):
                 self.launched.add(operation)
-            return compiled or function.run_quickly
+            return compiled or function.run
         self.weights += function.weights.size
         self.products += function.products
         if device.compiles_layers:
@@ -114,9 +114,8 @@ class _Binder:
             return rows.reshape(*shape, -1)[..., place.offset + turn * place.step :][..., :size]
 
         def run(slots: Sequence[Any], shared: bool) -> None:
-            *args, result = (
-                view(slots, *pair) for pair in zip(call.places, call.sizes, strict=True)
-            )
+            args = [view(slots, *pair) for pair in zip(call.places, call.sizes[:-1], strict=False)]
+            result = view(slots, call.places[-1], call.sizes[-1])
             with np.errstate(all="ignore"):
                 result[...] = self.resources.functions[call](self.resources.device.xp, *args)
 

@@ -30,6 +30,7 @@ class Assembler:
             f"<{lanes} x {t}>" for t in (self.scalar, "i1", "i32")
         )
         self.suffix = f"v{lanes}f{8 * dtype.itemsize}"
+        self.lane_numbers = f"<{', '.join(f'i32 {lane}' for lane in range(lanes))}>"
         self.lines: list[str] = []
         self.globals: dict[str, None] = {}
         self.block = "entry"
@@ -54,8 +55,12 @@ class Assembler:
     def int(self, op: str, a: object, b: object) -> str:
         return self.once(f"{op} i64 {a}, {b}")
 
-    def divmod(self, a: object, b: object) -> tuple[str, str]:
-        return self.int("udiv", a, b), self.int("urem", a, b)
+    def digits(self, number: str, counts: Sequence[str]) -> list[str]:
+        """A flat position as one along each axis. `counts` are the lengths of all but the first."""
+        place = [number]
+        for count in reversed(counts):
+            place[:1] = [self.int(op, place[0], count) for op in ("udiv", "urem")]
+        return place
 
     def select(self, condition: str, kind: str, a: object, b: object) -> str:
         test = self.mask if kind == self.vector else "i1"
@@ -66,6 +71,12 @@ class Assembler:
 
     def offset(self, kind: str, pointer: str, count: object) -> str:
         return self.once(f"getelementptr {kind}, ptr {pointer}, i64 {count}")
+
+    def advanced(self, pointer: str, *steps: tuple[object, object]) -> str:
+        """The pointer, moved on by each count times its stride in elements."""
+        for count, stride in steps:
+            pointer = self.offset(self.scalar, pointer, self.int("mul", count, stride))
+        return pointer
 
     def read(self, kind: str, pointer: str, position: object) -> str:
         return self.once(f"load {kind}, ptr {self.offset(kind, pointer, position)}")
@@ -115,8 +126,7 @@ class Assembler:
     def first_lanes(self, count: str) -> str:
         """The mask of the lanes below a count."""
         limit = self.splat("i32", self.let(f"trunc i64 {self.smaller(count, self.lanes)} to i32"))
-        lanes = ", ".join(f"i32 {lane}" for lane in range(self.lanes))
-        return self.let(f"icmp slt {self.integers} <{lanes}>, {limit}")
+        return self.let(f"icmp slt {self.integers} {self.lane_numbers}, {limit}")
 
     def load(self, pointer: str, mask: str | None = None, fill: str = "zeroinitializer") -> str:
         if mask is None:
@@ -130,6 +140,16 @@ class Assembler:
         else:
             args = (self.vector, value), ("ptr", pointer), ("i32", 4), (self.mask, mask)
             self.call("void", f"llvm.masked.store.{self.suffix}.p0", *args)
+
+    def gather(self, pointers: str, mask: str, fill: str = "zeroinitializer") -> str:
+        args = (f"<{self.lanes} x ptr>", pointers), ("i32", 4), (self.mask, mask)
+        function = f"llvm.masked.gather.{self.suffix}.v{self.lanes}p0"
+        return self.call(self.vector, function, *args, (self.vector, fill))
+
+    def scatter(self, value: str, pointers: str, mask: str) -> None:
+        args = (f"<{self.lanes} x ptr>", pointers), ("i32", 4), (self.mask, mask)
+        function = f"llvm.masked.scatter.{self.suffix}.v{self.lanes}p0"
+        self.call("void", function, (self.vector, value), *args)
 
     def prefetch(self, pointer: str) -> None:
         """Brings a line into the second-level cache, for reading."""
@@ -161,6 +181,17 @@ class Assembler:
             f"{after}:",
         ]
         self.block, self._known = after, outer
+
+    @contextmanager
+    def if_any(self, mask: str) -> Iterator[None]:
+        """Skips a body, which may only have effects, if no lane is set."""
+        some = self.call("i1", f"llvm.vector.reduce.or.v{self.lanes}i1", (self.mask, mask))
+        body, after, outer = self.name(), self.name(), dict(self._known)
+        self.lines += [f"br i1 {some}, label %{body}, label %{after}", f"{body}:"]
+        self.block = body
+        yield
+        self._enter(after)
+        self._known = outer
 
     def source(self) -> str:
         head = (

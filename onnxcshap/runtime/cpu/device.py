@@ -14,6 +14,7 @@ import numpy as np
 
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
+from onnxcshap.graph.ranking import Ranked
 from onnxcshap.graph.routines import MatMul, Routine
 from onnxcshap.runtime.cpu.compiler import host_compiler
 from onnxcshap.runtime.cpu.forms import best_form
@@ -21,6 +22,7 @@ from onnxcshap.runtime.cpu.fused import fused_source
 from onnxcshap.runtime.cpu.layers import CompiledLayer
 from onnxcshap.runtime.cpu.memory import aligned_zeros
 from onnxcshap.runtime.cpu.products import CompiledProduct
+from onnxcshap.runtime.cpu.ranking import LONGEST, CompiledRanking
 from onnxcshap.runtime.device import Device, Launch, Stretch, T, U, Workload
 from onnxcshap.runtime.kernels import Code
 
@@ -110,9 +112,13 @@ class Cpu(Device):
     def compile_layer(self, layer: Layer, dtype: np.dtype[Any]) -> CompiledLayer:
         return CompiledLayer(layer, dtype, self.compiler)
 
-    def compile_routine(self, routine: Routine, dtype: np.dtype[Any]) -> CompiledProduct | None:
+    def compile_routine(
+        self, routine: Routine, dtype: np.dtype[Any]
+    ) -> CompiledProduct | CompiledRanking | None:
         if isinstance(routine, MatMul):
             return CompiledProduct(routine, dtype, self.compiler)
+        if isinstance(routine, Ranked) and routine.length <= LONGEST:
+            return CompiledRanking(routine, dtype, self.compiler)
         return None
 
     def _piece(self, launch: Launch) -> int:

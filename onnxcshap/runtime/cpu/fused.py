@@ -76,13 +76,8 @@ class _Cursor:
         asm, pattern = self.asm, self.code.patterns[access]
         pointer, mask = self._address(access, row)
         if pattern.mode == "each":
-            args = (
-                (f"<{asm.lanes} x ptr>", pointer),
-                ("i32", 4),
-                (asm.mask, mask),
-                (asm.vector, fill),
-            )
-            return asm.call(asm.vector, f"llvm.masked.gather.{asm.suffix}.v{asm.lanes}p0", *args)
+            assert mask
+            return asm.gather(pointer, mask, fill)
         if pattern.mode != "same":
             if pattern.is_cold:
                 asm.prefetch(asm.offset("i8", pointer, self.ahead[pattern.same_buffer]))
@@ -105,13 +100,8 @@ class _Cursor:
         asm, pattern = self.asm, self.code.patterns[access]
         pointer, mask = self._address(access, self.row)
         if pattern.mode == "each":
-            args = (
-                (asm.vector, value),
-                (f"<{asm.lanes} x ptr>", pointer),
-                ("i32", 4),
-                (asm.mask, mask),
-            )
-            asm.call("void", f"llvm.masked.scatter.{asm.suffix}.v{asm.lanes}p0", *args)
+            assert mask
+            asm.scatter(value, pointer, mask)
         else:
             asm.store(value, pointer, mask)
 

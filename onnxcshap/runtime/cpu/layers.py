@@ -38,7 +38,7 @@ def _source(dtype: np.dtype[Any], block: Block, unroll: int, ragged: bool) -> st
     weights, bias, zeros, chunks, visits, sums, taps = (
         asm.argument(i, "ptr") for i in range(6, 13)
     )
-    depth, lines, fan_in, fan_out, panels, panel_size, units_in_a_group = (
+    depth, lines, fan_in, fan_out, panels, panel_size, chunk_count = (
         asm.argument(i) for i in range(13, 20)
     )
 
@@ -48,8 +48,7 @@ def _source(dtype: np.dtype[Any], block: Block, unroll: int, ragged: bool) -> st
         return asm.select(present, "ptr", asm.offset(scalar, base, offset), otherwise)
 
     with asm.loop("%begin", "%end") as unit:
-        group, within = asm.divmod(unit.counter, units_in_a_group)
-        chunk, panel = asm.divmod(within, panels)
+        group, chunk, panel = asm.digits(unit.counter, [chunk_count, panels])
         number = asm.int("add", asm.int("mul", group, panels), panel)
         column = asm.int("mul", panel, width)
         source = asm.offset(scalar, x, asm.int("mul", group, fan_in))
@@ -145,9 +144,9 @@ class CompiledLayer:
     def __call__(self, x: Operand, y: Operand, examples: int) -> Launch:
         blocking = self.blocking
         schedule = blocking.schedule(x.stride, y.stride, examples)
-        tables, in_a_group = (*self.tables, *schedule), (len(schedule.chunks) - 1) * self.panels
+        tables, chunks = (*self.tables, *schedule), len(schedule.chunks) - 1
         arguments = [x.slot, x.offset, x.step, y.slot, y.offset, y.step]
-        arguments += [*[table.ctypes.data for table in tables], *self.sizes, in_a_group]
+        arguments += [*[table.ctypes.data for table in tables], *self.sizes, chunks]
         work = self.products * max(examples, blocking.rows // blocking.stencil.outputs)
-        units = blocking.groups * in_a_group
+        units = blocking.groups * chunks * self.panels
         return Launch(self.function, np.array(arguments, np.int64), units, 1, work, tables)

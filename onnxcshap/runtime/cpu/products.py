@@ -13,10 +13,10 @@ from onnxcshap.graph.routines import MatMul
 from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.blocks import DEPTH, Block, add_row
 from onnxcshap.runtime.cpu.compiler import Compiler
+from onnxcshap.runtime.cpu.operands import FIELDS, operand_arguments, operand_pointers
 from onnxcshap.runtime.device import Launch, Operand
 from onnxcshap.runtime.memory import Counts
 
-_FIELDS = 7  # of an operand: slot, offset, step, and elements by sample, reference, target, matrix
 _BLOCKS_IN_A_UNIT = 64
 
 
@@ -63,40 +63,27 @@ def _source(dtype: np.dtype[Any], block: Block, right_transposed: bool) -> str:
     spare, zeros = (asm.let(f"alloca {line_type}, align 64") for _ in range(2))
     asm.lines.append(f"store {line_type} zeroinitializer, ptr {zeros}")
     *counts, rows, inner, columns, by_row, by_inner = (
-        asm.argument(3 * _FIELDS + i) for i in range(10)
+        asm.argument(3 * FIELDS + i) for i in range(10)
     )
 
-    def advanced(pointer: str, *steps: tuple[object, object]) -> str:
-        for count, stride in steps:
-            pointer = asm.offset(asm.scalar, pointer, asm.int("mul", count, stride))
-        return pointer
-
     with asm.loop("%begin", "%end") as unit:
-        place = [unit.counter]
-        for count in reversed(counts):
-            place[:1] = asm.divmod(place[0], count)
-        *matrix, band, number = place
-        left, right, result = (
-            advanced(
-                asm.operand(at), *[(n, asm.argument(at + 3 + i)) for i, n in enumerate(matrix)]
-            )
-            for at in range(0, 3 * _FIELDS, _FIELDS)
-        )
+        *matrix, band, number = asm.digits(unit.counter, counts)
+        left, right, result = operand_pointers(asm, 3, matrix)
         column, first_row = asm.int("mul", number, block.width), asm.int("mul", band, band_rows)
         end_row = asm.smaller(asm.int("add", first_row, band_rows), rows)
         columns_left = asm.int("sub", columns, column)
         with asm.loop(0, inner, DEPTH) as first:
             depth = asm.smaller(asm.int("sub", inner, first.counter), DEPTH)
             if right_transposed:
-                corner = advanced(right, (column, inner), (first.counter, 1))
+                corner = asm.advanced(right, (column, inner), (first.counter, 1))
                 _turn_panel(asm, block, panel, corner, inner, depth, columns_left)
             else:
-                corner = advanced(right, (first.counter, columns), (column, 1))
+                corner = asm.advanced(right, (first.counter, columns), (column, 1))
                 _copy_panel(asm, block, panel, corner, columns, depth, columns_left)
             with asm.loop(first_row, end_row, block.rows) as top:
                 numbers = [asm.int("add", top.counter, i) for i in range(block.rows)]
-                start, last = advanced(left, (first.counter, by_inner)), asm.int("sub", rows, 1)
-                inputs = [advanced(start, (asm.smaller(n, last), by_row)) for n in numbers]
+                start, last = asm.advanced(left, (first.counter, by_inner)), asm.int("sub", rows, 1)
+                inputs = [asm.advanced(start, (asm.smaller(n, last), by_row)) for n in numbers]
                 with asm.loop(0, depth, 1, block.cleared) as k:
                     line = asm.offset(line_type, panel, k.counter)
                     channel = asm.int("mul", k.counter, by_inner)
@@ -106,7 +93,7 @@ def _source(dtype: np.dtype[Any], block: Block, right_transposed: bool) -> str:
                     block.masks(asm, columns_left),
                 )
                 for n, values in zip(numbers, block.by_row(asm, k.values), strict=True):
-                    row = advanced(result, (n, columns), (column, 1))
+                    row = asm.advanced(result, (n, columns), (column, 1))
                     row = asm.select(asm.int("icmp slt", n, rows), "ptr", row, spare)
                     add_row(asm, values, asm.select(is_first, "ptr", zeros, row), row, masks)
     return asm.source()
@@ -122,10 +109,7 @@ class CompiledProduct:
     def __call__(self, operands: Sequence[Operand], counts: Counts) -> Launch:
         product, block = self.product, self.block
         rows, inner, columns = product.rows, product.inner, product.columns
-        arguments = []
-        sizes = rows * inner, inner * columns, rows * columns
-        for operand, size in zip(operands, sizes, strict=True):
-            arguments += [operand.slot, operand.offset, operand.step, *operand.strides, size]
+        arguments = operand_arguments(operands, [rows * inner, inner * columns, rows * columns])
         bands, panels = -(-rows // (block.rows * _BLOCKS_IN_A_UNIT)), -(-columns // block.width)
         arguments += [*counts[1:], product.stack, bands, panels, rows, inner, columns]
         arguments += [1, rows] if product.left_transposed else [inner, 1]
