@@ -27,7 +27,7 @@ from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program
 from onnxcshap.runtime.scratch import Scratch
-from onnxcshap.runtime.winograd import TILE_SHAPES, Plane
+from onnxcshap.runtime.winograd import winograd_forms
 from onnxcshap.structure.selections import Selection
 
 DIGITS = Path(__file__).parents[1] / "models" / "digits"
@@ -101,17 +101,51 @@ def test_every_form_of_a_layer_gives_the_same(shape, padding):
     rng = np.random.default_rng(0)
     forward = plane_layer(rng, shape, padding, 5, 3)
     strided = plane_layer(rng, shape, 1, 2, 3, stride=2)
-    assert Plane.of(strided) is None
     for layer in (forward, forward.transposed, strided.transposed):
         x = variable("x", layer.stencil.inputs * layer.weights.shape[2])
         count = next(n for n in (2, 3, 5, 7) if layer.stencil.outputs % n == 0)
         forms = [form(x, layer) for form in (as_scatter, as_patches, as_elementwise)]
         forms.append(linear(x, side_by_side(layer, count)))
-        if layer is not strided.transposed:
-            forms += [Plane.of(layer).convolve(x, tile, np.dtype(float)) for tile in TILE_SHAPES]
         rows = {x: rng.normal(size=(2, x.size))}
         for values in evaluate(forms, rows):
             assert relative_error(values, layer(rows[x])) <= 1e-13
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "padding", "forms"),
+    [
+        ((7, 5), (3, 3), 1, 6),
+        ((4, 4), (3, 3), 1, 6),
+        ((6, 11), (3, 3), 0, 6),
+        ((3, 9), (3, 3), 2, 6),
+        ((9, 8), (5, 5), 2, 3),
+        ((5, 12), (2, 4), 1, 2),
+        ((23,), (3,), 1, 3),
+        ((20,), (7,), 3, 1),
+        ((30,), (9,), 4, 6),
+        ((4, 5, 6), (3, 3, 3), 1, 6),
+    ],
+)
+def test_winograds_forms_give_the_same(shape, window, padding, forms):
+    rng, ones = np.random.default_rng(0), (1,) * len(shape)
+    outputs = [size + 2 * padding - k + 1 for size, k in zip(shape, window, strict=True)]
+    table = window_table(shape, outputs, window, ones, ones, (padding,) * len(shape))
+    stencil = Stencil.of(table.reshape(np.prod(window), -1).T, int(np.prod(shape)))
+    forward = Layer(stencil, rng.normal(size=(1, stencil.taps, 5, 3)), rng.normal(size=(1, 3)))
+    assert len(list(winograd_forms(forward))) == forms
+    for layer in (forward, forward.transposed):
+        x = variable("x", layer.stencil.inputs * layer.weights.shape[2])
+        rows = rng.normal(size=(2, x.size))
+        found = [form.convolve(x, rows.dtype) for form in winograd_forms(layer)]
+        for values in [*evaluate(found, {x: rows}), compiled(x, found[0], rows)]:
+            assert relative_error(values, layer(rows)) <= 1e-13
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 1), (1, 2)])
+def test_a_window_that_skips_positions_has_no_winograd_form(stride, dilation):
+    table = window_table((40,), (12,), (3,), (stride,), (dilation,), (1,))
+    layer = Layer(Stencil.of(table.reshape(3, -1).T, 40), np.ones((1, 3, 2, 2)))
+    assert not list(winograd_forms(layer))
 
 
 @pytest.fixture(scope="module")

@@ -1,29 +1,31 @@
-"""3×3 convolutions of stride 1 with fewer products, by Winograd's minimal filtering.
+"""Convolutions of stride 1 with fewer products, by Winograd's minimal filtering.
 
-A tile of m outputs along an axis is Aᵀ[(G w) · (Bᵀ x)]: filter and input are evaluated at m + 2
-points as polynomials, and multiplied there. In two dimensions each pair of points is one
-group of a pointwise layer, and the rest is elementwise work that fuses like any other.
+A tile of m outputs along an axis is Aᵀ[(G w) · (Bᵀ x)]: a filter of k taps and its input are
+evaluated at m + k − 1 points as polynomials, and multiplied there. That is done along one axis or
+two. Each point is one group of a layer, and the rest is elementwise work that fuses like any other.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxcshap.graph.index import PAD, Array, positions
+from onnxcshap.graph.index import PAD, Array, Index, positions
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.graph.node import ZERO, Node
 from onnxcshap.graph.primitives import linear, pack, take
 from onnxcshap.runtime.layer_forms import biased, spread
+from onnxcshap.runtime.sliding import Sliding, slidings
 
 # And infinity. Opposite points share half their arithmetic, and these keep rounding errors least.
-_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-TILE_SHAPES = ((2, 2), (2, 4), (4, 4))
+_POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5), 8: (0, 0.5, -0.5, 1, -1, 2, -2)}
+# Down and across. More points along both axes would round several times as badly.
+_POINT_GRIDS = ((1, 4), (1, 6), (1, 8), (4, 4), (4, 6), (6, 6))
 
 
 class _Transforms(NamedTuple):
@@ -35,19 +37,19 @@ class _Transforms(NamedTuple):
 
 
 @cache
-def _transforms(m: int) -> _Transforms:
+def _transforms(points: int, taps: int) -> _Transforms:
     def evaluation(terms: int) -> Array:
-        return np.vstack([np.vander(_POINTS[m], terms, increasing=True), np.eye(terms)[-1]])
+        return np.vstack([np.vander(_POINTS[points], terms, increasing=True), np.eye(terms)[-1]])
 
-    butterflies = np.eye(m + 2)  # the sum and the difference at each pair of opposite points
-    for i in range(1, m, 2):
+    butterflies = np.eye(points)  # the sum and the difference at each pair of opposite points
+    for i in range(1, points - 2, 2):
         butterflies[i : i + 2, i : i + 2] = [[1, 1], [1, -1]]
-    halves, to_points = np.linalg.inv(butterflies), np.linalg.inv(evaluation(m + 2)).T
+    halves, to_points = np.linalg.inv(butterflies), np.linalg.inv(evaluation(points)).T
     # A factor of 1 at the end of each row saves a product.
     scale = np.array([[row[abs(row) > 1e-9][-1]] for row in to_points])
     return _Transforms(
-        [butterflies, (evaluation(m).T @ halves).round(12)],
-        evaluation(3) * scale,
+        [butterflies, (evaluation(points + 1 - taps).T @ halves).round(12)],
+        evaluation(taps) * scale,
         [(halves @ (to_points / scale)).round(12), butterflies],
     )
 
@@ -75,74 +77,85 @@ def _transformed(
 
 
 @dataclass(frozen=True)
-class Plane:
-    """A layer seen as a 3×3 filter that slides over `inputs`, a grid of positions and padding."""
-
+class Winograd:
     layer: Layer
-    inputs: Array
-    flipped: bool
+    sliding: Sliding
+    grid: tuple[int, int]  # of points
 
-    @classmethod
-    def of(cls, layer: Layer) -> Plane | None:
-        if layer.weights.shape[:2] != (1, 9):
-            return None
-        for flipped in (False, True):
-            table: Array = layer.stencil.table[:, :: -1 if flipped else 1].reshape(-1, 3, 3)
-            slides = (table[1:, :, :2] == table[:-1, :, 1:]).all((1, 2))
-            width = int(np.argmin(np.append(slides, False))) + 1
-            if width == 1 or len(table) % width:
-                continue
-            table = table.reshape(-1, width, 3, 3)
-            inputs = np.empty((len(table) + 2, width + 2), np.int32)
-            for i, j in np.ndindex(3, 3):
-                inputs[i:, j:][: len(table), :width] = table[..., i, j]
-            if (np.lib.stride_tricks.sliding_window_view(inputs, (3, 3)) == table).all():
-                return cls(layer, inputs, flipped)
-        return None
+    @property
+    def points(self) -> int:
+        return math.prod(self.grid)
 
-    def tiles(self, tile: tuple[int, int]) -> tuple[int, int]:
-        down, across = (
-            -(-(size - 2) // m) for size, m in zip(self.inputs.shape, tile, strict=True)
-        )
-        return down, across
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.grid[0] + 1 - self.sliding.window[0], self.grid[1] + 1 - self.sliding.window[1]
 
-    def _at(self, grid: Array, tile: tuple[int, int], i: int, j: int) -> Array:
-        """The entry (i, j) of each tile of a grid, and padding past its edge."""
-        down, across = self.tiles(tile)
-        beyond = np.pad(grid, (0, 2 * max(tile)), constant_values=PAD)
-        return beyond[i :: tile[0], j :: tile[1]][:down, :across]
+    @property
+    def _tiles(self) -> tuple[int, int]:
+        """In a plane, down and across."""
+        (height, width), (down, across) = self.sliding.shape, self.tile
+        return -(-height // down), -(-width // across)
 
-    def convolve(self, x: Node, tile: tuple[int, int], dtype: np.dtype[np.generic]) -> Node:
+    @cached_property
+    def stencil(self) -> Stencil:
+        """Of the layer at the points, whose positions are tiles."""
+        tiles, sliding = math.prod(self._tiles), self.sliding
+        table = spread(sliding.sources, tiles, positions(tiles)).swapaxes(1, 2)
+        return Stencil.of(table.reshape(-1, table.shape[-1]), len(sliding.planes) * tiles)
+
+    @property
+    def extra_weights(self) -> int:
+        _, taps, fan_in, fan_out = self.layer.weights.shape
+        return int((self.points * self.stencil.taps - taps) * fan_in * fan_out)
+
+    def _at(self, planes: Array, i: int, j: int, channels: int) -> Array:
+        """The channels at entry (i, j) of each tile of these planes, and padding past the edge."""
+        (down, across), room = self._tiles, [(0, 0), *[(0, m) for m in self.tile]]
+        beyond = np.pad(planes, room, constant_values=PAD)
+        entries = beyond[:, i :: self.tile[0], j :: self.tile[1]][:, :down, :across]
+        return spread(entries, channels, positions(channels))
+
+    def _at_point(self, point: int, tiles: int, channels: int) -> Array:
+        return spread(positions(tiles) * self.points + point, channels, positions(channels))
+
+    def _weights(self, filters: Array) -> Array:
         _, _, fan_in, fan_out = self.layer.weights.shape
-        down, across = map(_transforms, tile)
-        height, width, tiles = tile[0] + 2, tile[1] + 2, math.prod(self.tiles(tile))
-        points = height * width
+        taps = self.layer.weights[0, :: -1 if self.sliding.flipped else 1]
+        taps = taps.reshape(self.stencil.taps, -1, fan_in, fan_out).swapaxes(0, 1)
+        weights = filters @ np.ascontiguousarray(taps, filters.dtype).reshape(len(taps), -1)
+        return np.reshape(weights, (self.points, -1, fan_in, fan_out))
 
-        def patch(i: int, j: int) -> Node:
-            return take(x, spread(self._at(self.inputs, tile, i, j), fan_in, positions(fan_in)))
-
-        def at_point(point: int, channels: int) -> Array:
-            return spread(positions(tiles) * points + point, channels, positions(channels))
-
-        patches = ([patch(i, j) for j in range(width)] for i in range(height))
-        values = _transformed(down.input, across.input, patches)
-        packed = pack(
-            [(value, at_point(point, fan_in)) for point, value in enumerate(values)],
-            tiles * points * fan_in,
-        )
-        taps = np.ascontiguousarray(self.layer.weights[0, :: -1 if self.flipped else 1], dtype)
-        weights = np.kron(down.filter, across.filter).astype(dtype) @ taps.reshape(9, -1)
-        layer = Layer(Stencil.pointwise(tiles), weights.reshape(points, 1, fan_in, fan_out))
-        products = linear(packed, layer)
-        rows = (
-            [take(products, at_point(i * width + j, fan_out)) for j in range(width)]
+    def convolve(self, x: Node, dtype: np.dtype[np.generic]) -> Node:
+        _, _, fan_in, fan_out = self.layer.weights.shape
+        sliding, stencil, (height, width) = self.sliding, self.stencil, self.grid
+        down, across = map(_transforms, self.grid, sliding.window)
+        patches = (
+            [take(x, self._at(sliding.planes, i, j, fan_in)) for j in range(width)]
             for i in range(height)
         )
+        values = enumerate(_transformed(down.input, across.input, patches))
+        packed = pack(
+            [(value, Index(self._at_point(n, stencil.inputs, fan_in))) for n, value in values],
+            stencil.inputs * self.points * fan_in,
+        )
+        filters = np.kron(down.filter, across.filter).astype(dtype)
+        products = linear(packed, Layer(stencil, self._weights(filters)))
+        rows = (
+            [take(products, self._at_point(n, stencil.outputs, fan_out)) for n in row]
+            for row in positions(height, width).tolist()
+        )
         results = _transformed(down.output, across.output, rows)
-        grid = positions(*[size - 2 for size in self.inputs.shape])
+        outputs = positions(len(sliding.sources), *sliding.shape)
         pieces = [
-            (result, spread(places, fan_out, positions(fan_out)))
-            for result, (i, j) in zip(results, np.ndindex(tile), strict=True)
-            if (places := self._at(grid, tile, i, j)).max() >= 0
+            (result, Index(self._at(outputs, i, j, fan_out)))
+            for result, (i, j) in zip(results, np.ndindex(self.tile), strict=True)
+            if i < sliding.shape[0] and j < sliding.shape[1]
         ]
         return biased(pack(pieces, self.layer.size), self.layer)
+
+
+def winograd_forms(layer: Layer) -> Iterator[Winograd]:
+    for sliding in slidings(layer.stencil) if len(layer.weights) == 1 else ():
+        for grid in _POINT_GRIDS:
+            if all(n > k > 1 or n == k == 1 for n, k in zip(grid, sliding.window, strict=True)):
+                yield Winograd(layer, sliding, grid)

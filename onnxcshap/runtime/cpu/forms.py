@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -19,14 +18,14 @@ from onnxcshap.runtime.layer_forms import (
     is_depthwise,
     side_by_side,
 )
-from onnxcshap.runtime.winograd import TILE_SHAPES, Plane
+from onnxcshap.runtime.winograd import winograd_forms
 
 _PASS = 20  # writing a vector in one kernel and reading it in the next
 _GATHERED = 16  # reading a few elements from a scattered place
 _ONE_VECTOR = 1.3  # a product, where each needs a load of its own
 _FROM_MEMORY = 20  # a vector of weights that no cache holds
 _CACHED = 2**18  # numbers that stay in a core's own cache
-_CLEAR_GAIN = 0.8  # Winograd's form also needs more working memory
+_IN_CACHE = 0.4  # of a pass, where the values stay in the cache
 _SEVERAL = 4
 _WORTH_A_CHANGE = 2**15  # a new form brings new kernels to compile
 
@@ -59,20 +58,19 @@ def _options(
     if narrow and (wider := side_by_side(layer, lanes // fan_out)):
         cost = wider.stencil.reads * fan_in * _ONE_VECTOR
         yield _Option(cost, lambda: take(linear(x, wider), positions(layer.size)))
-    if fan_out >= lanes and (plane := Plane.of(layer)):
-        # A small layer gains too little to pay for rounding errors that few references leave in.
-        in_cache = (
-            workload.examples >= _SEVERAL
-            and layer.stencil.outputs * (fan_in + fan_out) <= _CACHED / 8
-        )
-        passes = (0.5 if in_cache else 2) * _PASS * (fan_in + fan_out) / lanes
-        for tile in TILE_SHAPES:
-            points, tiles = math.prod(m + 2 for m in tile), math.prod(plane.tiles(tile))
-            cost = points * (tiles * (per_read + passes) + streaming) + _PASS * layer.size / lanes
-            extra = (points - taps) * fan_in * fan_out * workload.dtype.itemsize
-            if extra <= workload.spare_bytes // 4:  # which leaves some for the other layers
-                build = partial(plane.convolve, x, tile, workload.dtype)
-                yield _Option(cost if in_cache else cost / _CLEAR_GAIN, build, extra)
+    small = layer.stencil.outputs * (fan_in + fan_out) <= _CACHED / 8
+    # A small layer gains too little to pay for rounding errors that few references leave in.
+    if fan_out < lanes or (small and workload.examples < _SEVERAL):
+        return
+    for form in winograd_forms(layer):
+        stencil, extra = form.stencil, form.extra_weights * workload.dtype.itemsize
+        moved = stencil.inputs * fan_in + stencil.outputs * fan_out
+        passes = (_IN_CACHE if small else 1) * _PASS * moved / lanes
+        cost = form.points * (stencil.reads * per_read + passes + stencil.taps * streaming)
+        cost += _PASS * layer.size / lanes
+        if extra <= workload.spare_bytes // 4:  # which leaves some for the other layers
+            build = partial(form.convolve, x, workload.dtype)
+            yield _Option(cost, build, extra)
 
 
 def best_form(x: Node, layer: Layer, workload: Workload, lanes: int, registers: int) -> Node:

@@ -24,6 +24,8 @@ from onnxcshap.runtime.device import Launch, Operand
 
 _NARROW_PRODUCT = 1.2  # in vector multiply-adds; it has more loads and pointers
 _ADDING_LANES = 4
+_CACHED_WEIGHTS = 160_000
+_BLOCKS_IN_A_CHUNK = 16
 
 
 @cache
@@ -38,8 +40,8 @@ def _source(dtype: np.dtype[Any], block: Block, unroll: int, ragged: bool) -> st
     weights, bias, zeros, chunks, visits, sums, taps = (
         asm.argument(i, "ptr") for i in range(6, 13)
     )
-    depth, lines, fan_in, fan_out, panels, panel_size, chunk_count = (
-        asm.argument(i) for i in range(13, 20)
+    depth, lines, fan_in, fan_out, panels, panel_size, together, chunk_count = (
+        asm.argument(i) for i in range(13, 21)
     )
 
     def row_pointer(base: str, table: str, position: int, otherwise: str) -> str:
@@ -48,7 +50,8 @@ def _source(dtype: np.dtype[Any], block: Block, unroll: int, ragged: bool) -> st
         return asm.select(present, "ptr", asm.offset(scalar, base, offset), otherwise)
 
     with asm.loop("%begin", "%end") as unit:
-        group, chunk, panel = asm.digits(unit.counter, [chunk_count, panels])
+        outer, chunk, inner, panel = asm.digits(unit.counter, [chunk_count, together, panels])
+        group = asm.int("add", outer, inner)
         number = asm.int("add", asm.int("mul", group, panels), panel)
         column = asm.int("mul", panel, width)
         source = asm.offset(scalar, x, asm.int("mul", group, fan_in))
@@ -129,13 +132,18 @@ class CompiledLayer:
         depth = fan_in if fan_in <= most else next(divisors, fan_in)
         lines, self.panels = -(-depth // channels), weights.shape[1]
         batch = max(1, DEPTH * (4 if block.narrow else 1) // lines)  # adding lanes is dear
-        self.blocking = Blocking(layer.stencil, groups, fan_in, fan_out, block.rows, depth, batch)
+        # Where the weights stay in cache, a block takes all groups, and so reads its rows in order.
+        together = groups if weights.size <= min(_CACHED_WEIGHTS, layer.size) else 1
+        chunk = 1 if together > 1 else _BLOCKS_IN_A_CHUNK
+        self.blocking = Blocking(
+            layer.stencil, groups, fan_in, fan_out, block.rows, depth, batch, chunk
+        )
         self.products = layer.products
 
         bias = aligned_zeros((groups, self.panels * block.width), dtype)
         bias[:, :fan_out] = 0 if layer.bias is None else layer.bias
         self.tables = weights, bias, aligned_zeros((depth,), dtype)
-        self.sizes = depth, lines, fan_in, fan_out, self.panels, weights[0, 0].size
+        self.sizes = depth, lines, fan_in, fan_out, self.panels, weights[0, 0].size, together
         unroll = 2 if block.narrow else 4
         ragged = bool(depth % lanes if block.narrow else fan_out % block.width)
         source = _source(dtype, block, 1 if lines % unroll else unroll, ragged)

@@ -10,7 +10,6 @@ import numpy as np
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Stencil
 
-_BLOCKS_IN_A_CHUNK = 16
 _BLOCKS_IN_A_BAND = 640  # few enough that their inputs stay in cache
 
 
@@ -43,6 +42,7 @@ class Blocking:
     rows: int
     depth: int
     batch: int
+    chunk: int  # blocks
 
     def _blocks(self, x_stride: int, y_stride: int, examples: int) -> Array:
         """Each block's output offsets and then, tap by tap, its input offsets.
@@ -89,7 +89,7 @@ class Blocking:
         numbers = np.full((len(first), batch.max() + 1), -1)
         numbers[shape, batch] = np.arange(len(sums))
         block, batch = np.nonzero(numbers[shape_of] >= 0)
-        chunk = block // _BLOCKS_IN_A_CHUNK
+        chunk = block // self.chunk
         order = np.argsort(chunk * numbers.shape[1] + batch, kind="stable")
         block, batch = block[order], batch[order]
         visits = [numbers[shape_of[block], batch], x_offsets[block], y_offsets[block]]
