@@ -8,6 +8,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+pytest_plugins = ["cuda_fixtures"]
+
 
 @pytest.fixture(scope="session")
 def shared() -> Path:

@@ -1,5 +1,7 @@
 """NumPy with CuPy's rule: host and device arrays never mix, and only a call moves one across."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
@@ -29,6 +31,10 @@ def _on_device(function, host_allowed=False):
 class DeviceArray(NDArrayOperatorsMixin):
     def __init__(self, memory):
         self.memory = memory
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.memory.ctypes.data)
 
     def __array__(self, *args, **options):
         raise TypeError("a device array was used on the host")

@@ -1,67 +1,147 @@
-"""The CUDA back end without a GPU: NumPy stands in for CuPy, and the host runs the CUDA source."""
+"""CuPy without a GPU: NumPy holds the arrays, and the host runs the kernels and the graphs."""
 
 import contextlib
-import ctypes
-import subprocess
+import itertools
+import threading
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
-from device_arrays import DeviceLibrary
+from device_arrays import DeviceArray, DeviceLibrary
 
-from onnxcshap.runtime.cuda.device import Cuda
-from onnxcshap.runtime.cuda.source import cuda_source
-from onnxcshap.runtime.memory import SLOTS
-
-HEADER = """
-#include <math.h>
-#include <string.h>
-#define __global__
-#define __launch_bounds__(threads)
-static struct { unsigned x; } blockIdx, blockDim, threadIdx;
-static float __int_as_float(int bits) { float value; memcpy(&value, &bits, 4); return value; }
-typedef long long word;
-extern "C" void launch(void (*kernel)(PARAMETERS), unsigned blocks, unsigned threads, word* a) {
-    blockDim.x = threads;
-    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)
-        for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) kernel(ARGUMENTS);
-}
-""".replace("PARAMETERS", ", ".join(["word"] * (SLOTS + 2))).replace(
-    "ARGUMENTS", ", ".join(f"a[{i}]" for i in range(SLOTS + 2))
-)
+from onnxcshap.runtime.cuda.source import NAME, OPTIONS
 
 
-class HostCuda(Cuda):
-    """Compiles all the kernels that are waiting in one run of the C++ compiler."""
+class Stream:
+    """Work runs at once, unless it is being captured."""
 
-    def __init__(self, folder):
-        super().__init__(DeviceLibrary(), 0)
-        self.folder, self.sources, self.libraries = folder, {}, {}
+    def __init__(self, cupy, non_blocking=False):
+        self.cupy, self.non_blocking, self.ptr = cupy, non_blocking, next(cupy.stream_numbers)
+        self.captured = None
 
-    def compile(self, code, dtype):
-        source = cuda_source(code, dtype)
-        name = self.sources.setdefault(source, f"kernel{len(self.sources)}")
+    def __enter__(self):
+        self.cupy.thread.streams.append(self)
+        return self
 
-        def launch(grid, block, arguments):
-            if name not in self.libraries:
-                self._build()
-            words = np.array([self.address(arguments[0]), *arguments[1:]], np.int64)
-            library = self.libraries[name]
-            library.launch(library[name], *grid, *block, ctypes.c_void_p(words.ctypes.data))
+    def __exit__(self, *error):
+        self.cupy.thread.streams.pop()
+
+    def record(self):
+        return self  # as the event
+
+    def wait_event(self, event):
+        self.cupy.events.append(("wait", self.ptr, event.ptr))
+
+    def begin_capture(self):
+        if not self.non_blocking:  # any thread's use of the default stream would spoil it
+            raise AssertionError("a stream that waits for the default one was captured")
+        self.captured, self.cupy.thread.capturing = [], True
+
+    def end_capture(self):
+        launches, self.captured, self.cupy.thread.capturing = self.captured, None, False
+        if self.cupy.spoils_captures:
+            raise RuntimeError("cudaErrorStreamCaptureInvalidated")
+        self.cupy.events.append(("capture", len(launches)))
+        return SimpleNamespace(launch=partial(self.cupy.submit, "graph", launches))
+
+
+class ThreadState(threading.local):
+    capturing = False
+
+    def __init__(self):
+        self.streams = []
+
+
+class Gpu(contextlib.nullcontext):
+    attributes = {"MultiProcessorCount": 132}
+    compute_capability = "90"
+    cublas_handle = 1
+    mem_info = 2**33, 2**34
+
+    def __init__(self, number):
+        super().__init__()
+
+
+class Cublas:
+    CUBLAS_DEFAULT_MATH = mode = 0
+
+    def getMathMode(self, handle):
+        return self.mode
+
+    def setMathMode(self, handle, mode):
+        self.mode = mode
+
+
+class Pool(SimpleNamespace):
+    def free_bytes(self):
+        return self.unused
+
+    def used_bytes(self):
+        return self.used
+
+    def get_limit(self):
+        return self.limit
+
+
+class HostCupy(DeviceLibrary):
+    """`events` has each launch, capture and wait. During a capture, all other work is refused."""
+
+    def __init__(self, kernels):
+        super().__init__()
+        self.kernels, self.events, self.sources, self.loaded = kernels, [], set(), set()
+        self.thread, self.stream_numbers = ThreadState(), itertools.count()
+        self.spoils_captures, self.pool = False, Pool(unused=0, used=0, limit=0)
+        new_stream = partial(Stream, self)
+        new_stream.null = new_stream()
+        self.cuda = SimpleNamespace(
+            Stream=new_stream,
+            get_current_stream=lambda: [new_stream.null, *self.thread.streams][-1],
+            Device=Gpu,
+            cublas=Cublas(),
+        )
+
+    def _refuse_in_capture(self, what):
+        assert not self.thread.capturing, f"{what} during a capture"
+
+    def __getattr__(self, name):
+        self._refuse_in_capture(name)
+        return super().__getattr__(name)
+
+    def asarray(self, array, *args):
+        self._refuse_in_capture("a copy")
+        return super().asarray(array, *args)
+
+    def empty(self, size, dtype):
+        """Poisoned, so that reading what nothing wrote shows."""
+        self._refuse_in_capture("an allocation")
+        return DeviceArray(np.full(size, np.nan, dtype))
+
+    def get_default_memory_pool(self):
+        return self.pool
+
+    def submit(self, kind, launches):
+        self._refuse_in_capture("a launch on another stream")
+        self.events.append((kind, self.cuda.get_current_stream().ptr))
+        for launch in launches:
+            launch()
+
+    def RawKernel(self, source, name, options):
+        assert (name, options) == (NAME, OPTIONS)
+        self.kernels.add(source)
+        self.sources.add(source)
+
+        def launch(grid, block, arguments, stream=None):
+            if source not in self.loaded:
+                self._refuse_in_capture("compiling")
+                self.kernels.build()
+                self.loaded.add(source)
+            assert all(type(word) is np.int64 for word in arguments[1:])
+            # A graph keeps the addresses, and not the arrays.
+            words = [arguments[0].data.ptr, *arguments[1:]]
+            run = partial(self.kernels.run, source, *grid, *block, words)
+            if stream and stream.captured is not None:
+                stream.captured.append(run)
+            else:
+                self.submit("kernel", [run])
 
         return launch
-
-    def _build(self):
-        waiting = {name: text for text, name in self.sources.items() if name not in self.libraries}
-        units = [
-            f"namespace in_{name} {{\n{text.replace(' fused(', f' {name}(')}\n}}"
-            for name, text in waiting.items()
-        ]
-        path = self.folder / f"{next(iter(waiting))}.so"
-        command = ["g++", "-x", "c++", "-shared", "-fPIC", "-ffp-contract=off", "-o", path, "-"]
-        subprocess.run(command, input="\n".join([HEADER, *units]), text=True, check=True)
-        self.libraries |= dict.fromkeys(waiting, ctypes.CDLL(str(path)))
-
-    def address(self, array):
-        return array.memory.ctypes.data
-
-    def active(self):
-        return contextlib.nullcontext()

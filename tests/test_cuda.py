@@ -1,23 +1,17 @@
 """The CUDA kernels give the CPU's results: on a GPU where there is one, and always on the host."""
 
-import ctypes
-import importlib.metadata
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from host_cuda import HostCuda
+from host_cuda import HostCupy
 from measures import relative_error
 from method_cases import cheap_options, complex_cnn
 from networks import build_model, feed
 from specimens import RECIPES, specimen
 
 from onnxcshap import Explainer, explainer
-from onnxcshap.errors import DeviceError
 from onnxcshap.methods.table import METHODS
-from onnxcshap.runtime.cuda.source import OPTIONS
-from onnxcshap.runtime.device import open_device
 
 DIGITS = Path(__file__).parents[1] / "models" / "digits"
 SHARED_MODELS = [
@@ -30,63 +24,24 @@ SHARED_MODELS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def nvrtc():
-    """Compiles CUDA C, which needs no GPU, and fails the test with the compiler's log."""
-    try:
-        files = importlib.metadata.files("nvidia-cuda-nvrtc-cu12")
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip("needs the package nvidia-cuda-nvrtc-cu12")
-    paths = sorted(str(file.locate()) for file in files if ".so." in file.name)
-    library = [ctypes.CDLL(path) for path in paths if ".alt." not in path][-1]
-    options = [option.encode() for option in (*OPTIONS, "--gpu-architecture=sm_90")]
-    done = set()
-
-    def compile_all(sources):
-        for source in set(sources) - done:
-            program, log = ctypes.c_void_p(), ctypes.create_string_buffer(1 << 20)
-            library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
-            given = (ctypes.c_char_p * len(options))(*options)
-            status = library.nvrtcCompileProgram(program, len(options), given)
-            library.nvrtcGetProgramLog(program, log)
-            library.nvrtcDestroyProgram(ctypes.byref(program))
-            assert status == 0, log.value.decode()
-            done.add(source)
-
-    return compile_all
-
-
-@pytest.fixture(scope="module")
-def host(tmp_path_factory):
-    if not shutil.which("g++"):
-        pytest.skip("needs g++ to run CUDA source on the host")
-    return HostCuda(tmp_path_factory.mktemp("cuda"))
-
-
-@pytest.fixture(params=["host", "gpu"])
-def compare(request, monkeypatch):
+@pytest.fixture
+def compare(cuda, request, monkeypatch):
     """Explains on the CPU and through the CUDA back end, and checks that they agree."""
-    if request.param == "host":
-        device, compile_all = request.getfixturevalue("host"), request.getfixturevalue("nvrtc")
-    else:
-        try:
-            device = open_device("cuda", None)
-        except DeviceError as error:
-            pytest.skip(f"needs a GPU: {error}")
 
     def run(model, background, inputs, dtype="float32", **options):
         expected = Explainer(model, background, device="cpu", dtype=dtype, **options)(
             inputs, [0, 2]
         )
-        monkeypatch.setattr(explainer, "open_device", lambda name, threads: device)
+        monkeypatch.setattr(explainer, "open_device", lambda *args, **options: cuda)
         found = Explainer(model, background, device="cuda", dtype=dtype, **options)(inputs, [0, 2])
         assert found.device == "cuda:0"
         tolerance = {"float32": 1e-4, "float64": 1e-10}[dtype]
         assert relative_error(found.parts, expected.parts) <= tolerance
         assert relative_error(found.outputs, expected.outputs) <= tolerance
-        if request.param == "host":
-            assert device.sources
-            compile_all(device.sources)
+        if isinstance(cuda.xp, HostCupy):
+            assert cuda.xp.sources
+            for source in cuda.xp.sources:
+                request.getfixturevalue("nvrtc")(source)
 
     return run
 

@@ -1,1 +1,1 @@
-"""The CUDA back end: the same kernels printed as CUDA C, and cuBLAS, through CuPy."""
+"""The CUDA back end: fused kernels and layers as CUDA C, compiled and launched through CuPy."""

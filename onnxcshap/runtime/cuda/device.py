@@ -2,56 +2,55 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from onnxcshap.errors import DeviceError
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
-from onnxcshap.runtime.cuda.source import OPTIONS, cuda_source
+from onnxcshap.runtime.cuda.forms import best_form
+from onnxcshap.runtime.cuda.installation import working_cupy
+from onnxcshap.runtime.cuda.launching import Function, Launcher
+from onnxcshap.runtime.cuda.layers import CompiledLayer
+from onnxcshap.runtime.cuda.source import FUSED_THREADS, NAME, OPTIONS, cuda_source
+from onnxcshap.runtime.cuda.tiles import Card
 from onnxcshap.runtime.device import Device, Launch, Stretch, Workload
 from onnxcshap.runtime.kernels import Code
-from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter, is_depthwise
-from onnxcshap.runtime.memory import SLOTS
 
-_BLOCK = 128
+_FIRST_WITH_TF32 = 80  # compute capability
 
 
 class Cuda(Device):
     tile_bytes = 2**31
+    compiles_layers = True
 
-    def __init__(self, cupy: Any, number: int) -> None:
+    def __init__(self, cupy: Any, number: int, tf32: bool = False) -> None:
+        """`tf32` lets float32 layers use the tensor cores, if the GPU has them."""
         self.xp, self.number, self.name = cupy, number, f"cuda:{number}"
+        self._gpu = cupy.cuda.Device(number)
+        tf32 = tf32 and int(self._gpu.compute_capability) >= _FIRST_WITH_TF32
+        self.card = Card(self._gpu.attributes["MultiProcessorCount"], tf32)
 
     def lanes(self, dtype: np.dtype[Any]) -> int:
         return 1
 
     def layer_form(self, x: Node, layer: Layer, workload: Workload) -> Node:
-        """cuBLAS multiplies; a kernel gathers before it or after it, whichever moves less."""
-        if is_depthwise(layer):
-            return as_elementwise(x, layer)
-        _, taps, fan_in, fan_out = layer.weights.shape
-        scatters = taps > 1 and layer.stencil.inputs * fan_out < layer.stencil.outputs * fan_in
-        return as_scatter(x, layer) if scatters else as_patches(x, layer)
+        return best_form(x, layer, workload, self.card)
 
-    def compile(self, code: Code, dtype: np.dtype[Any]) -> Any:
-        return self.xp.RawKernel(cuda_source(code, dtype), "fused", options=OPTIONS)
+    def _function(self, source: str, threads: int) -> Function:
+        return Function(self.xp.RawKernel(source, NAME, options=OPTIONS), threads)
+
+    def compile(self, code: Code, dtype: np.dtype[Any]) -> Function:
+        return self._function(cuda_source(code, dtype), FUSED_THREADS)
+
+    def compile_layer(self, layer: Layer, dtype: np.dtype[Any]) -> CompiledLayer:
+        return CompiledLayer(layer, dtype, self.card, self.xp, self._function)
 
     def stretch(self, launches: Sequence[tuple[Launch, int]]) -> Stretch:
-        def run(slots: Sequence[Any], shared: bool) -> None:
-            addresses = [np.int64(self.address(array)) for array in slots[1:]]
-            addresses += [np.int64(0)] * (SLOTS - len(slots))
-            for launch, turn in launches:
-                count = launch.units * launch.unit_size
-                arguments = (launch.arguments, np.int64(turn), np.int64(count), *addresses)
-                launch.function((-(-count // _BLOCK),), (_BLOCK,), arguments)
-
-        return run
+        return Launcher(self.xp, launches)
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -59,25 +58,43 @@ class Cuda(Device):
     def to_host(self, array: Any) -> Array:
         return np.asarray(self.xp.asnumpy(array))
 
+    def free_bytes(self) -> int:
+        """Free device memory and the unused blocks of CuPy's pool, within the pool's limit."""
+        with self.xp.cuda.Device(self.number):
+            pool = self.xp.get_default_memory_pool()
+            free, limit = self._gpu.mem_info[0] + pool.free_bytes(), pool.get_limit()
+            return int(max(0, min(free, limit - pool.used_bytes())) if limit else free)
+
     @contextmanager
     def active(self) -> Iterator[None]:
-        with self.xp.cuda.Device(self.number):
+        with self.xp.cuda.Device(self.number), self._on_default_stream(), self._strict_cublas():
             yield
 
+    @contextmanager
+    def _on_default_stream(self) -> Iterator[None]:
+        """Threads pass working memory on before its kernels end, so all must use one stream."""
+        callers, default = self.xp.cuda.get_current_stream(), self.xp.cuda.Stream.null
+        if callers.ptr == default.ptr:
+            yield
+            return
+        default.wait_event(callers.record())
+        try:
+            with default:
+                yield
+        finally:
+            callers.wait_event(default.record())
 
-def open_cuda(number: int) -> Cuda:
-    """The GPU, once it has compiled a kernel and multiplied matrices."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # CuPy warns of what the error below reports
-            import cupy
-    except ImportError as error:
-        cause = error.__cause__ or error  # CuPy wraps it in a page of general advice
-        raise DeviceError(f"CUDA needs CuPy, from the extra 'gpu': {cause}") from None
-    try:
-        with cupy.cuda.Device(number):
-            square = cupy.ones((2, 2), np.float32)
-            cupy.asnumpy(square @ square + square)
-    except Exception as error:  # each missing piece of CUDA raises an error of its own kind
-        raise DeviceError(f"cuda:{number} cannot be used: {error}") from None
-    return Cuda(cupy, number)
+    @contextmanager
+    def _strict_cublas(self) -> Iterator[None]:
+        """Other libraries share this thread's handle. CUPY_TF32 does not reach stacked matrices."""
+        cublas, handle = self.xp.cuda.cublas, self._gpu.cublas_handle
+        mode = cublas.getMathMode(handle)
+        cublas.setMathMode(handle, cublas.CUBLAS_DEFAULT_MATH)
+        try:
+            yield
+        finally:
+            cublas.setMathMode(handle, mode)
+
+
+def open_cuda(number: int, tf32: bool = False) -> Cuda:
+    return Cuda(working_cupy(number), number, tf32)

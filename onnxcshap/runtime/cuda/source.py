@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from onnxcshap.runtime.memory import SLOTS
 
 # Contracted multiply-adds would round a pool's key differently from one kernel to the next.
 OPTIONS = ("--fmad=false",)
+NAME = "kernel"
+FUSED_THREADS = 128
 
 _FORMS = {
     "add": "{} + {}",
@@ -46,7 +48,7 @@ def _field(access: int, field: str) -> str:
 
 def _position(code: Code, access: int, row: str) -> str:
     """The element that an access uses in this row, or a negative number for padding."""
-    table = f"((const int*){_field(access, 'table')})"
+    table = f"memory<int>({_field(code.patterns[access].same_index, 'table')})"
     return {
         "direct": f"{row} * length + column",
         "each": f"{table}[{row} * length + column]",
@@ -64,9 +66,10 @@ def _memory(code: Code, instruction: Instruction, name: str, target: str) -> Ite
         "by_reference": "reference",
         "by_target": target,
     }
-    offsets = " + ".join(f"{_field(access, field)} * {count}" for field, count in counts.items())
-    start = f"slot({_field(access, 'slot')}) + {_field(access, 'offset')}"
-    yield f"real* {name}p = (real*)({start} + {offsets});"
+    first = pattern.same_buffer  # the compiler then works out each address once
+    offsets = " + ".join(f"{_field(first, field)} * {count}" for field, count in counts.items())
+    start = f"slot({_field(first, 'slot')}) + {_field(access, 'offset')}"
+    yield f"real* {name}p = memory<real>({start} + {offsets});"
     present = "if (at >= 0) " * pattern.padded
     if instruction.op == "store":
         value = f"v{instruction.operands[0]}"
@@ -82,7 +85,8 @@ def _memory(code: Code, instruction: Instruction, name: str, target: str) -> Ite
 
 
 def _statements(code: Code, numbers: range, target: str) -> Iterator[str]:
-    for number in numbers:
+    # Stores come last: the compiler cannot start a load that follows one early.
+    for number in sorted(numbers, key=lambda i: code.instructions[i].op == "store"):
         instruction, name = code.instructions[number], f"v{number}"
         operands = [f"v{i}" for i in instruction.operands]
         if instruction.op in ("load", "store"):
@@ -95,14 +99,25 @@ def _statements(code: Code, numbers: range, target: str) -> Iterator[str]:
             yield f"const real {name} = {instruction.op}({', '.join(operands)});"
 
 
-def cuda_source(code: Code, dtype: np.dtype[Any]) -> str:
+def kernel_head(dtype: np.dtype[Any], bounds: str, declarations: Sequence[str] = ()) -> list[str]:
+    """Every kernel takes its arguments, the loop's turn, its count of threads, and the slots."""
     slots = range(1, SLOTS)
-    lines = [
+    return [
         f"typedef {'float' if dtype.itemsize == 4 else 'double'} real;",
         f"#define slot(i) ({''.join(f'i == {i} ? slot{i} : ' for i in slots)}0)",
-        'extern "C" __global__ void __launch_bounds__(128) fused(',
-        "const long long* __restrict__ arguments, long long turn, long long count,",
+        # A plain cast: __cvta_global_to_generic sends CUDA 13.0's compiler into an endless loop.
+        "template <class T> __device__ T* memory(long long address) { return (T*)address; }",
+        *declarations,
+        f'extern "C" __global__ void __launch_bounds__({bounds}) {NAME}(',
+        "const long long* __restrict__ table, long long turn, long long count,",
         ", ".join(f"long long slot{i}" for i in slots) + ") {",
+        "const long long* arguments = (const long long*)__builtin_assume_aligned(table, 16);",
+    ]
+
+
+def cuda_source(code: Code, dtype: np.dtype[Any]) -> str:
+    lines = [
+        *kernel_head(dtype, str(FUSED_THREADS)),
         "const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;",
         "if (thread >= count) return;",
         *[f"const int {name} = (int)arguments[{i}];" for i, name in enumerate(HEADER)],
