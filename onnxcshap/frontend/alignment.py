@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate
-from onnxcshap.graph.index import Array, Index, inverse, positions
+from onnxcshap.graph.index import Array, Index, inverse, positions, same_table
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import constant, take
 from onnxcshap.graph.restriction import restricted
@@ -102,9 +102,7 @@ def _already_aligned(
         return None
     order = np.argsort(lead.strides, kind="stable")[::-1]
     alike = all(
-        node.size == lead.size and (ids is lead or np.array_equal(ids, lead))
-        for node, ids in single
-        if node.axes
+        node.size == lead.size and same_table(ids, lead) for node, ids in single if node.axes
     )
     if not alike or not Index(lead.transpose(order)).is_identity(lead.size):
         return None

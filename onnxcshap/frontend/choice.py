@@ -43,13 +43,17 @@ class Contest:
         element_at[table] = self.members
         seated = element_at >= 0
         key = _formula_at(self.windows.tensor, element_at[seated])
-        return key, np.where(table < 0, PAD, np.cumsum(seated)[table] - 1)
+        return key, np.where(table < 0, PAD, np.cumsum(seated, dtype=np.int32)[table] - 1)
+
+    @cached_property
+    def _selection(self) -> Reduction:
+        seats = self._seats[1]
+        return Reduction("max", Index(seats), len(seats))
 
     def _select(self, values: Node, dtype: Any) -> Tensor:
         key, seats = self._seats
-        selection = Reduction("max", Index(seats), len(seats))
         return Addressed.of(
-            Node("select", (key, values), seats.shape[1], selection), seats.shape[1:], dtype
+            Node("select", (key, values), seats.shape[1], self._selection), seats.shape[1:], dtype
         )
 
     def maximum(self) -> Tensor:
@@ -92,7 +96,7 @@ class Contest:
         None unless each key goes with one element, as in a pool.
         """
         key, seats = self._seats
-        element_at = np.zeros(key.size + 1, np.int64)
+        element_at = np.zeros(key.size + 1, np.int32)
         element_at[seats] = elements
         if (element_at[seats] != elements)[seats >= 0].any():
             return None
@@ -162,7 +166,8 @@ class Choice(Tensor):
     def gather(self, data: Tensor) -> Tensor:
         """The elements of the data at these flat positions."""
         count = self.contest.members.shape[1]
-        elements = np.clip(self.options, 0, data.size - 1)  # what padding would give is never read
+        # What padding would give is never read.
+        elements = np.clip(self.options, 0, data.size - 1).astype(np.int32)
         windows = self.windows.ravel()
         if (np.bincount(windows, minlength=count) == windows.size / count).all():
             # Each window may gather several times: once for each part, say.

@@ -82,8 +82,9 @@ def convolve(x: Tensor, table: Array, weights: Tensor) -> Tensor:
     if x.shape[1] != groups * fan_in:
         raise ValueError(f"the weights take {groups * fan_in} channels, not {x.shape[1]}")
     reads = table.reshape(taps, -1).T
-    reads = np.where(reads < 0, reads, reads + area * np.arange(batch)[:, None, None])
-    reads = reads.reshape(-1, taps)
+    if batch != 1:
+        reads = np.where(reads < 0, reads, reads + area * np.arange(batch)[:, None, None])
+        reads = reads.reshape(-1, taps)
     rows = x.moveaxis(1, -1)
     if isinstance(weights, Constant):
         y = apply_layer(rows, Stencil.of(reads, batch * area), real_numbers(weights))

@@ -7,8 +7,9 @@ exporter packs real and imaginary parts, the nodes behind them are the same.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -193,12 +194,20 @@ class Addressed(Tensor):
         if len(self.sources) == 1:
             yield self.sources[0], positions(flat.size), flat
             return
-        owners = np.searchsorted(self.starts, flat, side="right") - 1
-        order = np.argsort(owners.astype(np.min_scalar_type(len(self.sources))), kind="stable")
-        groups = np.split(order, np.cumsum(np.bincount(owners, minlength=len(self.sources)))[:-1])
-        for source, start, places in zip(self.sources, self.starts, groups, strict=False):
+        for source, start, places in zip(
+            self.sources, self.starts, self._places(flat), strict=False
+        ):
             if places.size:
                 yield source, places, flat[places] - np.int32(start)
+
+    def _places(self, flat: Array) -> Iterable[Array]:
+        """Where each source's elements are. A few sources take a pass each, and many one sort."""
+        if len(self.sources) <= _MAX_PIECES:
+            spans = itertools.pairwise(self.starts.tolist())
+            return (np.flatnonzero((flat >= start) & (flat < end)) for start, end in spans)
+        owners = np.searchsorted(self.starts, flat, side="right") - 1
+        order = np.argsort(owners.astype(np.min_scalar_type(len(self.sources))), kind="stable")
+        return np.split(order, np.cumsum(np.bincount(owners, minlength=len(self.sources)))[:-1])
 
     def view(self, rearrange: Callable[[Array], Array]) -> Tensor:
         return _tidied(Addressed(self.sources, rearrange(self.ids), self.dtype), self.size)
@@ -286,8 +295,10 @@ def full(shape: Sequence[int], number: Any, dtype: Any) -> Constant:
 
 def flat_node(tensor: Tensor) -> Node:
     """A node with the tensor's elements in row-major order."""
-    pieces = tensor.addressed().pieces()
-    placed = [(take(source, elements), places) for source, places, elements in pieces]
+    own = tensor.addressed()
+    if len(own.sources) == 1:
+        return sized(take(own.sources[0], own.ids), tensor.size)
+    placed = [(take(source, elements), places) for source, places, elements in own.pieces()]
     return sized(pack(placed, tensor.size), tensor.size)
 
 

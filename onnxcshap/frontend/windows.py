@@ -24,15 +24,16 @@ def window_table(
 ) -> Array:
     """The flat position in `shape`, or PAD, that each tap reads: an array (taps, *outputs)."""
     rank = len(shape)
-    table = np.zeros(check_size([*kernel, *outputs]), np.int32)
-    outside = np.zeros(table.shape, bool)
+    check_size([*kernel, *outputs])
+    table = np.zeros((), np.int32)
     for axis, size in enumerate(shape):
         taps = np.arange(kernel[axis]).reshape(-1, *[1] * (2 * rank - axis - 1))
         starts = np.arange(outputs[axis]).reshape(-1, *[1] * (rank - axis - 1))
         coordinate = starts * strides[axis] + taps * dilations[axis] - before[axis]
+        outside = (table < 0) | ((coordinate < 0) | (coordinate >= size))
         table = table * size + coordinate.astype(np.int32)
-        outside |= (coordinate < 0) | (coordinate >= size)
-    return np.where(outside, PAD, table).reshape(math.prod(kernel), *outputs)
+        table[outside] = PAD
+    return table.reshape(math.prod(kernel), *outputs)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,23 @@ from onnxcshap.graph.primitives import Function, Scan
 
 
 def _gather(source: Array, index: Index, fill: float = 0) -> Array:
-    table = index.dense()
-    taken = source.take(table, axis=1, mode="wrap")
-    return np.where(table < 0, fill, taken) if index.padded else taken
+    width, rows = index.in_rows(source.shape[1])
+    taken = source.reshape(len(source), -1, width).take(rows, axis=1, mode="wrap")
+    if index.padded:
+        taken = taken.astype(np.result_type(taken, fill), copy=False)
+        taken[:, rows < 0] = fill
+    return taken.reshape(len(source), -1)
+
+
+def _packed(node: Node, pieces: Sequence[Array], dtype: Any) -> Array:
+    batch = max(len(piece) for piece in pieces)
+    packed = np.zeros((batch, node.size), dtype)
+    for piece, index in zip(pieces, node.attr, strict=True):
+        width, rows = index.in_rows(node.size)
+        values = np.broadcast_to(piece, (len(piece), index.size)).reshape(len(piece), -1, width)
+        kept = rows >= 0 if index.padded else slice(None)
+        packed.reshape(batch, -1, width)[:, rows[kept]] = values[:, kept]
+    return packed
 
 
 def _call(function: Function, args: Sequence[Array], dtype: Any) -> list[Array]:
@@ -51,10 +65,7 @@ def evaluate_node(node: Node, args: Sequence[Any], dtype: Any = np.float64) -> A
         case "take":
             return _gather(args[0], node.attr)
         case "pack":
-            packed = np.zeros((max(len(arg) for arg in args), node.size + 1), dtype)
-            for piece, index in zip(args, node.attr, strict=True):
-                packed[:, index.dense()] = piece
-            return packed[:, :-1]
+            return _packed(node, args, dtype)
         case "reduce":
             adding = node.attr.combine == "add"
             rows = _gather(args[0], node.attr.index, 0 if adding else -np.inf)
@@ -83,6 +94,14 @@ def evaluate_all(
             if node not in values:
                 values[node] = evaluate_node(node, [values[arg] for arg in node.args], dtype)
     return values
+
+
+def one_period(constant: Node, dtype: Any = np.float64) -> Array:
+    """A constant as (1, length), up to where its table shows that it repeats."""
+    index = constant.attr
+    if constant.op == "take" and index.step == 1 and not index.starts.any():
+        return evaluate(constant.args, {}, dtype)[0][:, : index.run]
+    return evaluate([constant], {}, dtype)[0]
 
 
 def evaluate(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +16,18 @@ Array = NDArray[Any]
 PAD = -1
 
 
+# Most tables are views of these, and then their strides tell their runs without a search.
+_countings: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+
 def positions(*shape: int) -> Array:
-    """The flat position of each element of an array of this shape."""
-    return np.arange(int(np.prod(shape)), dtype=np.int32).reshape(shape)
+    """The flat position of each element of an array of this shape. It is shared, so read-only."""
+    size = math.prod(map(int, shape))
+    counting = _countings.get(size)
+    if counting is None:
+        counting = _countings[size] = np.arange(size, dtype=np.int32)
+        counting.flags.writeable = False
+    return counting.reshape(shape)
 
 
 def inverse(permutation: Array) -> Array:
@@ -26,6 +37,39 @@ def inverse(permutation: Array) -> Array:
     return undone
 
 
+def same_table(a: Array, b: Array) -> bool:
+    return a is b or a.__array_interface__ == b.__array_interface__ or np.array_equal(a, b)
+
+
+def _runs_by_strides(table: Array) -> tuple[int, Array] | None:
+    """The step and starts of a view of `positions` whose last axes count up or repeat."""
+    if table.base is None or table.base is not _countings.get(getattr(table.base, "size", -1)):
+        return None
+    table = table.squeeze()
+    if table.size < 2 or table.strides[-1] not in (0, table.itemsize):
+        return None
+    step = table.strides[-1] // table.itemsize
+    span = table.strides[-1]
+    while table.ndim and table.strides[-1] == span:
+        table, span = table[..., 0], span * table.shape[-1]
+    return step, table
+
+
+def _runs_by_search(flat: Array, padded: bool) -> tuple[int, Array]:
+    steps = np.diff(flat)
+    step = 0 if flat.size > 1 and np.count_nonzero(steps) * 2 <= steps.size else 1
+    if padded:
+        absent = flat < 0
+        if np.count_nonzero(steps == 1) > np.count_nonzero((steps == 0) & ~absent[1:]):
+            step = 1
+    breaks = steps != step
+    if padded:
+        breaks = (breaks & ~(absent[1:] & absent[:-1])) | (absent[1:] != absent[:-1])
+    if breaks[:1].any():
+        return step, flat
+    return step, flat[:: np.gcd.reduce(np.flatnonzero(breaks) + 1, initial=flat.size)]
+
+
 class Index:
     """Flat positions in another value, or PAD, kept as equal runs that count up or repeat.
 
@@ -33,19 +77,12 @@ class Index:
     """
 
     def __init__(self, table: Array) -> None:
-        flat = np.ravel(table)
-        self.size = flat.size
-        self.padded = bool(flat.min() < 0)
-        steps = np.diff(flat)
-        self.step = 0 if flat.size > 1 and np.count_nonzero(steps) * 2 <= steps.size else 1
-        breaks = steps != self.step
-        if self.padded:
-            absent = flat < 0
-            if np.count_nonzero(steps == 1) > np.count_nonzero((steps == 0) & ~absent[1:]):
-                self.step, breaks = 1, steps != 1
-            breaks = (breaks & ~(absent[1:] & absent[:-1])) | (absent[1:] != absent[:-1])
-        self.run = int(np.gcd.reduce(np.flatnonzero(breaks) + 1, initial=flat.size))
-        self.starts = flat[:: self.run].astype(np.int32)
+        table = np.asarray(table)
+        runs = _runs_by_strides(table)
+        self.padded = not runs and bool(table.min() < 0)
+        self.step, starts = runs or _runs_by_search(table.ravel(), self.padded)
+        self.starts = starts.astype(np.int32, order="C").ravel()
+        self.size, self.run = table.size, table.size // starts.size
         self._hash = hash((self.size, self.step, self.starts.tobytes()))
 
     @classmethod
@@ -68,6 +105,8 @@ class Index:
 
     def every(self, length: int) -> Array:
         """Each `length`-th entry, where `length` divides the run."""
+        if length == self.run:
+            return np.maximum(self.starts, PAD)
         within = np.arange(0, self.run, length, dtype=np.int32) * np.int32(self.step)
         table = self.starts[:, None] + within
         if self.padded:
@@ -76,6 +115,12 @@ class Index:
 
     def dense(self) -> Array:
         return self.every(1)
+
+    def in_rows(self, size: int) -> tuple[int, Array]:
+        """The widest rows of a source of this size that the table reads whole, and which."""
+        width = int(np.gcd.reduce(self.starts[self.starts > 0], initial=math.gcd(self.run, size)))
+        width = width if self.step else 1
+        return width, self.every(width) // np.int32(width)
 
     def is_identity(self, size: int) -> bool:
         return self.run == self.size == size and self.starts[0] == 0 and self.step == 1

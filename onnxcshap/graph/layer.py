@@ -10,6 +10,9 @@ import numpy as np
 
 from onnxcshap.graph.index import PAD, Array, Index, positions
 
+_PATCH_NUMBERS = 2**17  # gathered at a time, so that they stay in cache
+_FEWEST_PATCHES = 256  # that share one pass over the weights
+
 # Many layers have the same stencil, and on large images it outweighs their weights.
 _stencils: WeakValueDictionary[int, Stencil] = WeakValueDictionary()
 
@@ -88,12 +91,18 @@ class Layer:
         return Layer(self.stencil.transposed(), self.weights.swapaxes(2, 3))
 
     def __call__(self, x: Array) -> Array:
-        groups, _, fan_in, fan_out = self.weights.shape
-        x = x.reshape(-1, self.stencil.inputs, groups, fan_in).transpose(2, 0, 1, 3)
-        x = np.concatenate([x, np.zeros_like(x[:, :, :1])], axis=2)
-        y = np.zeros((groups, x.shape[1] * self.stencil.outputs, fan_out), x.dtype)
-        for tap, reads in enumerate(self.stencil.table.T):
-            rows = x.take(reads, axis=2, mode="wrap").reshape(groups, -1, fan_in)
-            y += rows @ np.array(self.weights[:, tap], x.dtype)
-        y = np.moveaxis(y, 0, 1)
-        return np.asarray(y if self.bias is None else y + self.bias).reshape(-1, self.size)
+        groups, taps, fan_in, fan_out = self.weights.shape
+        sources = np.ascontiguousarray(x.reshape(-1, groups, fan_in).swapaxes(0, 1))
+        weights = np.ascontiguousarray(self.weights, x.dtype).reshape(groups, -1, fan_out)
+        table, outputs = self.stencil.table, self.stencil.outputs
+        count = sources.shape[1] // self.stencil.inputs * outputs
+        y = np.empty((count, groups, fan_out), x.dtype)
+        block = max(_PATCH_NUMBERS // (groups * taps * fan_in), _FEWEST_PATCHES)
+        for start in range(0, count, block):
+            examples, places = np.divmod(np.arange(start, min(start + block, count)), outputs)
+            reads = table[places]
+            patches = sources.take(reads + self.stencil.inputs * examples[:, None], 1, mode="wrap")
+            patches[:, reads < 0] = 0
+            products = patches.reshape(groups, len(reads), -1) @ weights
+            y[start : start + block] = products.swapaxes(0, 1)
+        return (y if self.bias is None else y + self.bias).reshape(-1, self.size)

@@ -13,7 +13,7 @@ from onnxcshap.graph.routines import Fourier
 from onnxcshap.structure.conjugates import multiplies_by_conjugate
 from onnxcshap.structure.forms import moving_args
 from onnxcshap.structure.layout import Layout, Shapes, listed, named_layouts, possible_layouts
-from onnxcshap.structure.phase import Orientation, Skeleton, as_complex, turned
+from onnxcshap.structure.phase import Orientation, Skeleton, complex_blocks, turned
 from onnxcshap.structure.regions import CLEARLY_COMPLEX, Regions
 
 _ROUNDING = 1e-6  # weights that should be equal may have been rounded to float32 apart
@@ -59,6 +59,18 @@ def _real_signals(regions: Regions) -> set[Node]:
     return set(ancestors(filter(is_real, read), mixes))
 
 
+def _mixed_squares(answer: Array) -> tuple[complex, float]:
+    """Σ |s|·s² and Σ |s|³, over the answers s that mix a probe's two parts unequally."""
+    square, energy = 0j, 0.0
+    for block in complex_blocks(answer):
+        a, b = np.abs(block.real), np.abs(block.imag)
+        values = block[np.minimum(np.minimum(a, b), np.abs(a - b)) > _ROUNDING * (a + b)]
+        sizes = np.abs(values)
+        square += (sizes * values * values).sum()
+        energy += (sizes * sizes * sizes).sum()
+    return square, energy
+
+
 def _feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
     """Whether the first layer to mix the parts is a complex product.
 
@@ -78,12 +90,9 @@ def _feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
         )
         if answer is None:
             continue
-        a, b = np.abs(answer)
-        mixed = np.minimum(np.minimum(a, b), np.abs(a - b)) > _ROUNDING * (a + b)
-        if mixed.any():
+        square, energy = _mixed_squares(answer)
+        if energy:
             past_mixing.add(node)
-            values = as_complex(answer[:, mixed])[0]
-            square, energy = (abs(values) * values**2).sum(), (abs(values) ** 3).sum()
             if np.abs(square + np.array(squares)).min() < _ROUNDING * energy:
                 return True
             squares.append(square)

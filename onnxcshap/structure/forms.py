@@ -9,6 +9,11 @@ from onnxcshap.graph.node import Node, ancestors
 from onnxcshap.graph.transpose import is_linear_in
 
 
+class _NotConstant(Container[Node]):
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and bool(node.axes)
+
+
 def moving_args(node: Node, varying: Container[Node]) -> list[Node]:
     return [arg for arg in dict.fromkeys(node.args) if arg in varying]
 
@@ -32,7 +37,7 @@ def magnitude_parts(node: Node, varying: Container[Node]) -> tuple[Node, Node] |
 
 def magnitude_behind(key: Node) -> tuple[Node, Node] | None:
     """(a, b), if the key is a chain of functions of a² + b²."""
-    moving = {node for node in ancestors([key], lambda n: not n.is_elementwise) if node.axes}
+    moving = _NotConstant()
     while key.is_elementwise and len(args := moving_args(key, moving)) == 1:
         key = args[0]
     return magnitude_parts(key, moving)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.evaluate import one_period
 from onnxcshap.graph.index import Array, positions
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.graph.node import Node, ancestors, consumers, originating_in
@@ -47,11 +48,14 @@ class _Affine:
         terms = [(t.node, t.columns.tobytes(), t.scale.tobytes()) for t in self.terms]
         return frozenset(terms), self.bias.tobytes()
 
-    def per_channel(self, values: Array) -> Array | None:
-        """The values as (groups, channels), if they are the same at each position."""
+    def per_channel(self, constant: Node) -> Array | None:
+        """Its values as (groups, channels), if they are the same at each position."""
+        values = one_period(constant)
         if values.size == 1:
             return np.broadcast_to(values.ravel(), self.bias.shape)
-        rows = values.reshape(-1, *self.bias.shape)
+        rows = np.resize(values, math.lcm(values.size, self.bias.size)).reshape(
+            -1, *self.bias.shape
+        )
         return rows[0] if (rows == rows[0]).all() and np.isfinite(rows[0]).all() else None
 
 
@@ -103,7 +107,7 @@ def _affine(node: Node, known: Mapping[Node, _Affine]) -> _Affine | None:
         return _of_sum(first, last.scaled(-1) if node.op == "sub" else last)
     form, other = (first, node.args[1]) if first else (last, node.args[0])
     assert form is not None
-    number = None if other.axes else form.per_channel(evaluate([other], {})[0])
+    number = None if other.axes else form.per_channel(other)
     if number is None or (node.op == "div" and not (first and number.all())):
         return None
     if node.op in ("mul", "div"):

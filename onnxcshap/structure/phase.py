@@ -9,20 +9,24 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate, evaluate_node
 from onnxcshap.graph.index import Array
-from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.node import Node
 from onnxcshap.graph.routines import Fourier
 from onnxcshap.graph.transpose import is_linear_in
+from onnxcshap.structure.slopes import Slopes
 
 # An array (2 · probes, size): the answers to the probes, then to the turned probes.
 # None is no answer at all.
 Answer = Array | None
+
+_BLOCK = 2**14
 
 
 @dataclass(frozen=True)
@@ -36,11 +40,16 @@ class Orientation:
     def of(cls, a: Answer, b: Answer) -> Orientation:
         if a is None or b is None:
             return cls(0, 0)
-        u, v = as_complex(a), as_complex(b)
+        turning, weight, samples = np.float64(0), np.float64(0), 0
+        for u, v in zip(complex_blocks(a), complex_blocks(b), strict=True):
+            with np.errstate(all="ignore"):
+                products = u * v.conj()
+                weights = np.abs(products)
+                turning, weight = turning + products.imag.sum(), weight + weights.sum()
+            samples += int(np.count_nonzero(weights))
         with np.errstate(all="ignore"):
-            weights = np.abs(u * v)
-            score = float((u * v.conj()).imag.sum() / weights.sum())
-        return cls(score, int(np.count_nonzero(weights))) if math.isfinite(score) else cls(0, 0)
+            score = float(turning / weight)
+        return cls(score, samples) if math.isfinite(score) else cls(0, 0)
 
     def exceeds(self, level: float) -> bool:
         """Whether the score's size is above this level, and is no accident of the probes."""
@@ -48,9 +57,13 @@ class Orientation:
         return size > level and (size * math.sqrt(self.samples) > 3 or size > 0.99)
 
 
-def as_complex(answer: Array) -> Array:
-    real, imaginary = np.split(answer.astype(np.float64), 2)
-    return np.asarray(real + 1j * imaginary)
+def complex_blocks(answer: Array) -> Iterator[Array]:
+    """The answer as complex numbers, few enough at a time to stay in cache."""
+    real, imaginary = answer.reshape(2, -1)
+    for start in range(0, real.size, _BLOCK):
+        block = real[start : start + _BLOCK].astype(complex)
+        block.imag = imaginary[start : start + _BLOCK]
+        yield block
 
 
 def turned(answer: Array) -> Array:
@@ -59,36 +72,15 @@ def turned(answer: Array) -> Array:
     return np.concatenate([imaginary, -real])
 
 
-def _values_at(node: Node, roots: Sequence[Node], points: Array) -> Array:
-    """An elementwise formula at each of these (points, roots), for every element."""
-    values = {root: column[:, None] for root, column in zip(roots, points.T, strict=True)}
-    for leaf in ancestors([node], lambda n: n in roots or not n.is_elementwise):
-        if leaf.axes and leaf not in values and not leaf.is_elementwise:
-            values[leaf] = np.ones((1, 1))  # a fixed input
-    return evaluate([node], values, points.dtype)[0]
+def _total(terms: Sequence[Array]) -> Answer:
+    return reduce(np.add, terms) if terms else None
 
 
-def _slopes(node: Node, roots: Sequence[Node]) -> Array:
-    """How a formula passes on each root: (roots, elements).
-
-    One of a real value rises or falls with it. One of a complex value is linearised near the
-    positive real axis, at the first magnitude where it is alive, unless it is blind to phase.
-    """
-    if len(roots) == 1:
-        below, above = np.split(
-            _values_at(node, roots, np.array([[-9, -1, 9, 1]], np.float32).T), 2
-        )
-        return np.asarray(np.sign(np.sign(np.nan_to_num(above - below)).sum(0, keepdims=True)))
-    slopes = np.zeros((2, 1))
-    for size in (2, 20, 200):
-        points = size * np.array([[1, 0.25], [1.01, 0.25], [1, 0.26], [-0.25, 1], [-1, -0.25]])
-        values = _values_at(node, roots, points)
-        blind = np.isclose(values[3:], values[0], 1e-9, 0).all(0)
-        found = np.where(blind, 0, np.nan_to_num(values[1:3] - values[0]) / (0.01 * size))
-        slopes = np.where(slopes.any(0), slopes, found)
-        if slopes.any(0).all():
-            break
-    return slopes
+def _scaled(answer: Array, period: Array) -> Array:
+    """The answer times factors that repeat."""
+    if (period == 1).all():
+        return answer
+    return np.asarray(answer.reshape(len(answer), -1, period.size) * period).reshape(answer.shape)
 
 
 class Skeleton:
@@ -112,6 +104,7 @@ class Skeleton:
         self.known: dict[Node, Answer] = {n: seed.astype(dtype) for n, seed in seeds.items()}
         self.fresh: dict[object, Array] = {}
         self.weights: dict[Node, Array] = {}
+        self.slopes = Slopes()
         self.rng = np.random.default_rng(0)
 
     def needs(self, node: Node) -> list[Node]:
@@ -195,12 +188,14 @@ class Skeleton:
         if all(answer is None for answer in given):
             return None
         with np.errstate(all="ignore"):
-            slopes: Array = _slopes(formula, roots).astype(self.dtype)
-        terms = [a * s for a, s in zip(given, slopes, strict=True) if a is not None and s.any()]
-        return np.sum(terms, axis=0) if terms else None
+            slopes = self.slopes(formula, tuple(roots)).astype(self.dtype)
+        pairs = zip(given, slopes, strict=True)
+        return _total([_scaled(a, s) for a, s in pairs if a is not None and s.any()])
 
     def _linear(self, node: Node) -> Answer:
         given = [self.known[arg] if arg in self.varying else None for arg in node.args]
+        if node.op in ("add", "sub") and any(answer is None for answer in given):  # a bias
+            return given[0] if given[1] is None else given[1] if node.op == "add" else -given[1]
         if node.op in ("mul", "div", "call"):
             if node.op == "call" and not node.attr.linear:
                 return None
@@ -219,7 +214,7 @@ class Skeleton:
                         answer if j == i else self._held(arg) for j, arg in enumerate(node.args)
                     ]
                     terms.append(evaluate_node(node, args, self.dtype))
-            return np.sum(terms, axis=0) if terms else None
+            return _total(terms)
         if node.is_elementwise and not is_linear_in(node, self.varying):
             return None
         filled = [np.zeros((1, 1), self.dtype) if answer is None else answer for answer in given]

@@ -6,7 +6,8 @@ mix of different values, or a product of different values.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
+from functools import partial
 
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node, ancestors, consumers, dependents
@@ -38,6 +39,10 @@ def _is_spread(node: Node) -> bool:
     return node.op == "take" and not node.attr.injective
 
 
+def _bent_roots(roots: Mapping[Node, Roots], bent: Container[Node], node: Node) -> Roots:
+    return roots[node] if node in bent else ()
+
+
 class Regions:
     """`roots[node]` for each varying node, and `bent`, the nodes that are not affine in theirs."""
 
@@ -52,6 +57,8 @@ class Regions:
         self.bent: set[Node] = set()
         self.mixes: dict[Node, set[Node]] = {}
         self.pairs: dict[frozenset[Node], Roots | None] = {}
+        # Not a method: in a cycle, the skeleton's large answers would wait for the collector.
+        self.bent_roots = partial(_bent_roots, self.roots, self.bent)
         self.skeleton = Skeleton(
             seeds or {}, self.varying, self.bent_roots, probe_count(self.nodes), seeds is not None
         )
@@ -60,9 +67,6 @@ class Regions:
                 self.roots[node] = self._classify(node) if node.is_elementwise else (node,)
                 if node.op == "step" and node.attr.rule == "selection" and len(node.args) == 2:
                     self.pairs[frozenset(node.args)] = self._real_first(*node.args)
-
-    def bent_roots(self, node: Node) -> Roots:
-        return self.roots[node] if node in self.bent else ()
 
     def _classify(self, node: Node) -> Roots:
         moving = moving_args(node, self.varying)
