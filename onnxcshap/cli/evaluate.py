@@ -13,13 +13,11 @@ from onnxcshap.cli.options import add_model_options, add_running_options, read_g
 from onnxcshap.cli.terminal import progress_bar, show
 from onnxcshap.errors import InputError
 
+PURPOSE = "rank attribution methods by how well they explain a model on your data"
 
-def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
-    purpose = "rank attribution methods by how well they explain a model on your data"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "evaluate", help=purpose, description=f"{purpose.capitalize()}."
-    )
-    parser.set_defaults(run=run, output=None)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(output=None)
     add = parser.add_argument
     add("--input", type=Path, metavar="X", required=True, help="samples, as a file or a folder")
     add("--background", type=Path, metavar="B", help="references (default: zeros)")
@@ -74,7 +72,6 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     add("--plot", type=Path, metavar="P.png", help="draw it, as .png, .jpg, .pdf or .svg")
     add("--json", action="store_true", help="print one JSON document, with every sample's scores")
     add("-q", "--quiet", action="store_true", help="no progress bar and no table")
-    return parser
 
 
 def _read_channels(text: str | None) -> Any:

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from onnxcshap.cli import dataset, pictures
 from onnxcshap.cli.options import add_explainer_options, build_explainer
@@ -20,20 +20,16 @@ if TYPE_CHECKING:
 
 DRY_RUN = "Dry run on a seeded random probe, not on real data. Give --input to explain yours."
 
+PURPOSE = "find what each input feature contributes to a model's output"
 
-def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
-    purpose = "find what each input feature contributes to a model's output"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "explain", help=purpose, description=f"{purpose.capitalize()}."
-    )
-    parser.set_defaults(run=run)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sample_options(parser)
     add_explainer_options(parser)
     group = add_output_options(parser, "the explanation; OUT.zarr streams a whole data set")
     group.add_argument("--graph", action="store_true", help="also print the multiplier graph")
     dataset.add_store_options(parser)
     pictures.add_picture_options(parser)
-    return parser
 
 
 def add_sample_options(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
 from onnxcshap.cli.options import (
     add_background_option,
@@ -15,13 +14,10 @@ from onnxcshap.cli.options import (
 )
 from onnxcshap.cli.terminal import show
 
+PURPOSE = "write a model and its explainer as one standard ONNX file"
 
-def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
-    purpose = "write a model and its explainer as one standard ONNX file"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "export", help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
-    )
-    parser.set_defaults(run=run)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the file to write")
     add(
@@ -36,7 +32,6 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     add_background_option(group)
     add_split_option(group)
     add_memory_option(group)
-    return parser
 
 
 def run(arguments: argparse.Namespace) -> int:

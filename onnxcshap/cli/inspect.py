@@ -5,18 +5,14 @@ from __future__ import annotations
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
 from onnxcshap.cli.options import add_model_options
 from onnxcshap.cli.terminal import show
 
+PURPOSE = "show a model as complex layers, with the rule that each gets"
 
-def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
-    purpose = "show a model as complex layers, with the rule that each gets"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "inspect", help=purpose, description=f"{purpose.capitalize()}."
-    )
-    parser.set_defaults(run=run)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input",
         type=Path,
@@ -25,7 +21,6 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     )
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     add_model_options(parser)
-    return parser
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -27,13 +27,10 @@ if TYPE_CHECKING:
 
 _SHOWN = 3  # samples and targets
 
+PURPOSE = "split a change in the output into single features' terms and their interactions"
 
-def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
-    purpose = "split a change in the output into single features' terms and their interactions"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "interactions", help=purpose, description=f"{purpose.capitalize()}."
-    )
-    parser.set_defaults(run=run)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     explain.add_sample_options(parser)
     add_model_options(parser)
     add = (group := parser.add_argument_group("how it is split")).add_argument
@@ -45,7 +42,6 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     add("--top", type=positive_integer, default=10, metavar="N", help="terms to list (default: 10)")
     add_running_options(parser, dtype="float64")
     explain.add_output_options(parser, "the terms")
-    return parser
 
 
 def run(arguments: argparse.Namespace) -> int:

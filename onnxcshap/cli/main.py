@@ -1,7 +1,7 @@
 """The `onnxcshap` command: parse, run one command, and turn any failure into one message.
 
-A command is a module with `add_parser(commands)`. It imports NumPy and the engine only when it
-runs, so that `--help` is instant.
+A command is a module of its name, with `PURPOSE`, `add_arguments(parser)` and `run(arguments)`. It
+imports NumPy and the engine only when it runs, so that `--help` is instant.
 """
 
 import argparse
@@ -69,7 +69,14 @@ def _parser() -> argparse.ArgumentParser:
         prog="onnxcshap", description="Explain complex-valued ONNX networks with DeepCSHAP."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for each in (parser, *(command.add_parser(commands) for command in COMMANDS)):
+    for command in COMMANDS:
+        name, purpose = command.__name__.rpartition(".")[2], command.PURPOSE
+        own = commands.add_parser(
+            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
+        )
+        own.set_defaults(run=command.run)
+        command.add_arguments(own)
+    for each in (parser, *commands.choices.values()):
         each.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
     return parser
 

@@ -27,15 +27,11 @@ _LEGEND = [
     "A dash: the values are no weighted sum of these terms.",
 ]
 
+PURPOSE = "list the attribution methods, and measure how fairly each shares out a model's terms"
 
-def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
-    purpose = "list the attribution methods, and measure how fairly each shares out a model's terms"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "methods", help=purpose, description=f"{purpose.capitalize()}."
-    )
-    parser.set_defaults(run=run)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
-    return parser
 
 
 def _cell(value: Any) -> str:

@@ -6,7 +6,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from onnxcshap.cli.options import positive_integer
 from onnxcshap.cli.pictures import add_report_options
@@ -18,13 +18,10 @@ if TYPE_CHECKING:
 
 _TOP = 10
 
+PURPOSE = "sum up the explanations of a data set: by class, channel and position"
 
-def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
-    purpose = "sum up the explanations of a data set: by class, channel and position"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "summarize", help=purpose, description=f"{purpose.capitalize()}."
-    )
-    parser.set_defaults(run=run)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("store", type=Path, metavar="OUT.zarr", help="what explain wrote, finished or not")
     add(
@@ -39,7 +36,6 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     add_report_options(parser).add_argument(
         "--plot", type=Path, metavar="P.png", help="draw it, as .png, .jpg, .pdf or .svg"
     )
-    return parser
 
 
 def summary_of(store: Store, arguments: argparse.Namespace, top: int = _TOP) -> DatasetSummary:

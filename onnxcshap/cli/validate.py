@@ -5,20 +5,16 @@ from __future__ import annotations
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
 from onnxcshap.cli.options import add_model_options, positive_integer
 from onnxcshap.cli.terminal import progress_bar, show
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "not run": 2}
 
+PURPOSE = "check that an export is a sound complex network, or the same as another"
 
-def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentParser:
-    purpose = "check that an export is a sound complex network, or the same as another"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "validate", help=purpose, description=f"{purpose.capitalize()}."
-    )
-    parser.set_defaults(run=run)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input",
         type=Path,
@@ -45,7 +41,6 @@ def add_parser(commands: argparse._SubParsersAction[Any]) -> argparse.ArgumentPa
     add("--json", action="store_true", help="print the report as one JSON document")
     add("--junit", type=Path, metavar="REPORT.xml", help="also write the report as JUnit XML")
     add("-q", "--quiet", action="store_true", help="no progress bar, and no report for a pass")
-    return parser
 
 
 def run(arguments: argparse.Namespace) -> int:
