@@ -196,3 +196,14 @@ def test_what_overflows_float16_is_refused():
         explained(model_of(lambda x: x.op("Relu"), [2], dtype=np.float16), large)
     with pytest.raises(InputError, match="not finite at sample 0, from Cast"):
         explained(model_of(lambda x: x.op("Cast", to=TensorProto.FLOAT16), [2]), large)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("end", "step", "kept"), [(1e9, 1, [2, 3, 4]), (-1e9, -1, [2, 1, 0])])
+def test_a_slice_whose_end_overflows_float16_still_runs_to_the_end(end, step, kept):
+    def body(x):
+        half = x.graph.op("Cast", np.float32([end]), to=TensorProto.FLOAT16)
+        return x.op("Slice", [2], half.op("Cast", to=TensorProto.INT64), [1], [step])
+
+    inputs = normal(1, 5)
+    np.testing.assert_array_equal(explained(model_of(body, [5]), inputs).outputs, inputs[:, kept])

@@ -142,6 +142,17 @@ def _fold(op: str, operands: Sequence[Any], dtype: np.dtype[Any]) -> Constant:
     return Constant(result, dtype) if widens else Constant(result.astype(dtype, copy=False))
 
 
+def _converted(numbers: Array, dtype: np.dtype[Any]) -> Array:
+    """ONNX leaves an infinity's integer undefined. The nearest one keeps the meaning of a slice's
+    "to the end", which overflows when a model's casts are narrowed to float16."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = numbers.astype(dtype)
+    if dtype.kind in "iu" and "float" in numbers.dtype.name:
+        bounds = np.iinfo(dtype)
+        result[numbers == np.inf], result[numbers == -np.inf] = bounds.max, bounds.min
+    return result
+
+
 class Constant(Tensor):
     """A tensor that is known before the model runs. `digits` may be more precise than its type."""
 
@@ -160,7 +171,7 @@ class Constant(Tensor):
     def retyped(self, dtype: Any) -> Tensor:
         if self.dtype == np.float32 and np.dtype(dtype) in (np.float32, np.float64):
             return Constant(self.digits, dtype)
-        return Constant(self.value.astype(dtype))
+        return Constant(_converted(self.value, np.dtype(dtype)))
 
     astype = retyped
 
