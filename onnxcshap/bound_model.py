@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,16 +26,6 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     return str(value)
 
 
-def _analyse(
-    model: Model,
-    fixed: Sequence[str],
-    layout: str | None,
-    examples: tuple[tuple[str, Example], ...],
-    known: tuple[Layout, ...],
-) -> Network:
-    return analyse(model, dict(examples), fixed, layout, known)
-
-
 class BoundModel:
     """The arguments are those of `Explainer`."""
 
@@ -53,8 +42,6 @@ class BoundModel:
         self.fixed = [fixed] if isinstance(fixed, str) else list(fixed)
         for name in self.fixed:
             choice("input to fix", name, self.input_names)
-        self._lock = threading.Lock()
-        self._analysed = lru_cache(SHAPES_KEPT)(partial(_analyse, self.model, self.fixed, layout))
         self.known: tuple[Layout, ...] = ()  # the layouts that only the background's type shows
         self.background: Samples | None = None
         if (background := shared_background(background)) is not None:
@@ -69,15 +56,24 @@ class BoundModel:
         return completed_examples(self.model, samples.examples if samples else {})
 
     def network(self, examples: Mapping[str, Example], known: tuple[Layout, ...]) -> Network:
-        with self._lock:
-            return self._analysed(tuple(examples.items()), known)
+        return self._analysed(examples, self._layout, known)
+
+    def _analysed(
+        self, examples: Mapping[str, Example], layout: str | None, known: tuple[Layout, ...]
+    ) -> Network:
+        """Kept with the model, so that all who bind it share one analysis."""
+        key = tuple(examples.items()), frozenset(self.fixed), layout, known
+        make = partial(analyse, self.model, dict(examples), self.fixed, layout, known)
+        return self.model.analyses.get(key, make, SHAPES_KEPT)
+
+    def _layouts_shown(self, examples: Mapping[str, Example]) -> Sequence[Layout]:
+        return self.network(examples, self.known).layouts
 
     def samples(self, data: Any, role: str) -> tuple[Samples, tuple[Layout, ...]]:
         """The data in the model's own layout, and the layouts that are known with it."""
 
         def found_for(arrays: dict[str, Array]) -> Sequence[Layout]:
-            examples = self.examples(Samples.of(self.model, arrays, role))
-            return self.network(examples, self.known).layouts
+            return self._layouts_shown(self.examples(Samples.of(self.model, arrays, role)))
 
         given = named_arrays(self.model, data, role, self.fixed)
         arrays, hints = unpack_complex(self.model, given, self._layout, found_for, role)

@@ -128,20 +128,6 @@ def analyse(
     known: Sequence[Layout],
 ) -> Network:
     """`layout` is the user's word, and `known` what the type of the user's data shows."""
-    key = tuple(examples.items()), frozenset(fixed), layout, tuple(known)
-    network: Network | None = model.analysed.get(key)
-    if network is None:
-        network = model.analysed[key] = _analysed(model, examples, fixed, layout, known)
-    return network
-
-
-def _analysed(
-    model: Model,
-    examples: Mapping[str, Example],
-    fixed: Collection[str],
-    layout: str | None,
-    known: Sequence[Layout],
-) -> Network:
     inputs = {}
     for name, example in examples.items():
         with originating_in(f"input {name!r}"):

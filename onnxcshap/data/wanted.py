@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from onnxcshap.bound_model import BoundModel
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import is_integer
-from onnxcshap.network import analyse
 from onnxcshap.samples import declared_examples, example_dims, fit
 from onnxcshap.structure.layout import Layout, possible_layouts
 
@@ -83,7 +83,8 @@ class Wanted:
     def _shown(self) -> Sequence[Layout]:
         examples = declared_examples(self.model, guess=True) or {}
         try:
-            return analyse(self.model, examples, self.fixed, None, ()).layouts
+            bound = BoundModel(self.model, None, None, None, self.fixed)
+            return bound.network(examples, ()).layouts
         except InputError:  # the graph leaves the layout open
             return ()
 

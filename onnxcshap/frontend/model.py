@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, MutableMapping
+import threading
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
-from weakref import WeakValueDictionary
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -22,6 +22,8 @@ from onnxcshap.frontend.tensor_names import tensor_hint
 
 _OLDEST_OPSET = 7
 
+_Made = TypeVar("_Made")
+
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 
@@ -35,16 +37,27 @@ class Port:
     is_complex: bool = False  # an input of a complex type is taken as reals with a last axis of 2
 
 
+class Latest:
+    """What was last made for a few keys. Threads that ask for the same key get the same object."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, make: Callable[[], _Made], most: int) -> _Made:
+        with self._lock:
+            made: _Made = self._kept.pop(key) if key in self._kept else make()
+            self._kept = dict([*self._kept.items(), (key, made)][-most:])
+            return made
+
+
 @dataclass(frozen=True)
 class Model:
     graph: gs.Graph
     opsets: dict[str, int]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    # What `analyse` has made of this model, for as long as something else holds it.
-    analysed: MutableMapping[Hashable, Any] = field(
-        default_factory=WeakValueDictionary, init=False, repr=False, compare=False
-    )
+    analyses: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
 
 
 def read_model(source: ModelSource) -> onnx.ModelProto:

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
-from onnxcshap.complex_data import unpack_complex
-from onnxcshap.errors import InputError
-from onnxcshap.frontend.model import Model, ModelSource, load_model
+from onnxcshap.bound_model import BoundModel
+from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
-from onnxcshap.graph.index import Array
 from onnxcshap.inspection.blocks import Block, find_blocks
 from onnxcshap.inspection.naming import Namer, rules_of
 from onnxcshap.inspection.origins import Origins
 from onnxcshap.inspection.report import Inspection, LayerInfo, TensorInfo
 from onnxcshap.methods.registry import RULES
-from onnxcshap.network import Network, analyse
-from onnxcshap.samples import Example, Samples, completed_examples, named_arrays
+from onnxcshap.network import Network
+from onnxcshap.samples import Example, Samples, completed_examples
 from onnxcshap.structure.layout import Layout
+
+
+class _Surveyed(BoundModel):
+    """Remembers the samples' sizes, which are shown even if the model is then refused."""
+
+    given: Mapping[str, Example] = MappingProxyType({})
+
+    def examples(self, samples: Samples | None) -> dict[str, Example]:
+        self.given = samples.examples if samples else {}
+        return super().examples(samples)
 
 
 def inspect(
@@ -35,26 +44,15 @@ def inspect(
         inputs: samples, as `Explainer` takes them. They only give the dynamic sizes.
         layout, output, fixed: as for `Explainer`.
     """
-    loaded = load_model(model, output)
-    names = [port.name for port in loaded.inputs]
-    held = [fixed] if isinstance(fixed, str) else list(fixed)
-    if unknown := [name for name in held if name not in names]:
-        raise InputError(f"unknown input to fix {unknown[0]!r}; the choices are {', '.join(names)}")
-    given: dict[str, Example] = {}
-
-    def analysed(arrays: dict[str, Array], known: Sequence[Layout] = ()) -> Network:
-        given.update(Samples.of(loaded, arrays, "input").examples)
-        return analyse(loaded, completed_examples(loaded, given), held, layout, known)
-
+    bound = _Surveyed(model, None, layout, output, fixed)
+    loaded = bound.model
     try:
-        arrays = {} if inputs is None else named_arrays(loaded, inputs, "input", fixed)
-        network = analysed(
-            *unpack_complex(loaded, arrays, layout, lambda a: analysed(a).layouts, "input")
-        )
+        samples, known = (None, ()) if inputs is None else bound.samples(inputs, "input")
+        network = bound.network(bound.examples(samples), known)
     except UnsupportedNodes as error:
-        described = _inputs(loaded, given, held, None)
+        described = _inputs(loaded, bound.given, bound.fixed, None)
         return Inspection(tuple(described), unsupported=error.refusals)
-    shown = tuple(_inputs(loaded, given, list(network.fixed), network.layouts))
+    shown = tuple(_inputs(loaded, bound.given, list(network.fixed), network.layouts))
     layers = tuple(_layers(loaded, network))
     ruled = {"linear", *[step for _, step in RULES]}
     if refusals := tuple(
@@ -69,7 +67,7 @@ def inspect(
 
 def _inputs(
     model: Model,
-    given: dict[str, Example],
+    given: Mapping[str, Example],
     fixed: Sequence[str],
     layouts: Sequence[Layout] | None,
 ) -> Iterator[TensorInfo]:

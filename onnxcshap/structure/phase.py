@@ -188,7 +188,7 @@ class Skeleton:
         if all(answer is None for answer in given):
             return None
         with np.errstate(all="ignore"):
-            slopes = self.slopes(formula, tuple(roots)).astype(self.dtype)
+            slopes: Array = self.slopes(formula, tuple(roots)).astype(self.dtype)
         pairs = zip(given, slopes, strict=True)
         return _total([_scaled(a, s) for a, s in pairs if a is not None and s.any()])
 

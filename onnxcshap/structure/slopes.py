@@ -32,7 +32,9 @@ class _Sampling:
     def __init__(self, roots: tuple[Node, ...], magnitude: int) -> None:
         points = magnitude * (_REAL_POINTS if len(roots) == 1 else _COMPLEX_POINTS)
         self.dtype = points.dtype
-        self.values = {root: column[:, None] for root, column in zip(roots, points.T, strict=True)}
+        self.values: dict[Node, Array] = {
+            root: column[:, None] for root, column in zip(roots, points.T, strict=True)
+        }
 
     def __call__(self, formula: Node) -> Array:
         values = self.values

@@ -71,5 +71,5 @@ def check_rules(subject: Subject) -> Iterator[Finding]:
         nodes_named = nodes_named_in(subject, str(refusal))
         advice = "check the export's shapes, and that the data has the size that it expects"
         yield Finding(Status.FAIL, str(refusal), nodes_named, advice)
-    if subject.layout_doubt:
-        yield Finding(Status.INFO, f"the input is read as real, since {subject.layout_doubt}")
+    if subject.bound.layout_doubt:
+        yield Finding(Status.INFO, f"the input is read as real, since {subject.bound.layout_doubt}")

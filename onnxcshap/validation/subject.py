@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,15 +12,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxcshap.complex_data import unpack_complex
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explainer import Explainer
 from onnxcshap.frontend.model import ModelSource, load_model
 from onnxcshap.graph.index import Array
-from onnxcshap.network import Network, analyse
-from onnxcshap.samples import Example, Samples, completed_examples, named_arrays
-from onnxcshap.structure.layout import Layout
+from onnxcshap.network import Network
+from onnxcshap.samples import Samples, completed_examples
 from onnxcshap.validation.findings import CannotRun
+from onnxcshap.validation.lenient_model import LenientModel
 from onnxcshap.validation.precision import Precision, precision_of
 from onnxcshap.validation.runners import Lowered, RuntimeRefusal, Session, Tensors, feed
 from onnxcshap.validation.wiring import Wiring
@@ -57,62 +56,28 @@ class Subject:
     """A sample is a dict of one example's real arrays, by ONNX input name."""
 
     def __init__(self, source: ModelSource, reading: Reading) -> None:
-        self.source, self.reading = source, reading
+        self.source = source
         self.model = load_model(source, reading.output)
         self.name = "the model" if isinstance(source, onnx.ModelProto) else os.fspath(source)
         self.input_names = [port.name for port in self.model.inputs]
         self.output_names = [port.name for port in self.model.outputs]
         if not self.input_names:
             raise InputError(f"{self.name} has no input, so there is nothing to validate")
-        if unknown := [name for name in reading.fixed if name not in self.input_names]:
-            choices = ", ".join(self.input_names)
-            raise InputError(f"unknown input to fix {unknown[0]!r}; the choices are {choices}")
+        self.read_as(reading)
         self.examples = completed_examples(self.model, {})
         self.samples: list[Tensors] = []
         self.background: list[Tensors] = []
-        self.layout_doubt = ""
         self.sizes_are_guessed = False
-        self._layout = reading.layout
-        self._known: list[Layout] = []
-        self._networks: dict[object, Network | ModelError] = {}
 
     def read_as(self, reading: Reading) -> None:
         """Before any check, and for the same output."""
-        self.reading, self._layout = reading, reading.layout
+        self.reading = reading
+        self.bound = LenientModel(self.model, reading.layout, reading.fixed)
 
     def fitted(self, data: Any, role: str) -> Samples:
         """The user's data in the model's own real arrays."""
-
-        def layouts_for(arrays: dict[str, Array]) -> Sequence[Layout]:
-            examples = completed_examples(self.model, Samples.of(self.model, arrays, role).examples)
-            network = self._analysed(examples)
-            return network.layouts if isinstance(network, Network) else ()
-
-        given = named_arrays(self.model, data, role, self.reading.fixed)
-        arrays, hints = unpack_complex(self.model, given, self.reading.layout, layouts_for, role)
-        self._known += hints
-        return Samples.of(self.model, arrays, role)
-
-    def _analysed(self, examples: Mapping[str, Example]) -> Network | ModelError:
-        key = tuple(examples.items()), tuple(self._known)
-        if key not in self._networks:
-            try:
-                self._networks[key] = self._in_any_layout(examples)
-            except ModelError as error:
-                self._networks[key] = error
-        return self._networks[key]
-
-    def _in_any_layout(self, examples: Mapping[str, Example]) -> Network:
-        """A fault may be what hides the layout, so the checks go on without one."""
-        try:
-            return analyse(
-                self.model, dict(examples), self.reading.fixed, self._layout, self._known
-            )
-        except InputError as error:
-            if self._layout:
-                raise
-            self._layout, self.layout_doubt = "real", str(error)
-            return self._in_any_layout(examples)
+        samples, self.bound.known = self.bound.samples(data, role)
+        return samples
 
     @cached_property
     def _lowered(self) -> Lowered | ModelError:
@@ -124,12 +89,12 @@ class Subject:
     @property
     def refusal(self) -> ModelError | None:
         """Why we cannot run the model, if we cannot."""
-        found = self._lowered, self._analysed(self.examples)
+        found = self._lowered, self.bound.network_or_refusal(self.examples)
         return next((each for each in found if isinstance(each, ModelError)), None)
 
     @property
     def network(self) -> Network:
-        if isinstance(network := self._analysed(self.examples), ModelError):
+        if isinstance(network := self.bound.network_or_refusal(self.examples), ModelError):
             raise CannotRun("onnxcshap cannot run the model")
         return network
 
@@ -246,12 +211,12 @@ class Subject:
 
     def explainer_for(self, references: Sequence[Tensors]) -> Explainer:
         explained = {n: a for n, a in stacked(references).items() if n in self.network.explained}
-        known = str(self._known[0]) if self._known else None
+        known = str(self.bound.known[0]) if self.bound.known else None
         return Explainer(
             self.model,
             explained,
             device=self.reading.device,
-            layout=self._layout or known,
+            layout=self.bound.layout or known,
             fixed=self.reading.fixed,
             threads=self.reading.threads,
         )
