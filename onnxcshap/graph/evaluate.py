@@ -84,16 +84,28 @@ def evaluate_node(node: Node, args: Sequence[Any], dtype: Any = np.float64) -> A
     raise KeyError(f"no value was given for {node}")
 
 
+def _evaluated(
+    outputs: Sequence[Node], inputs: Mapping[Node, Array], dtype: Any, keep_all: bool
+) -> dict[Node, Any]:
+    values: dict[Node, Any] = dict(inputs)
+    nodes = [node for node in ancestors(outputs, inputs.__contains__) if node not in inputs]
+    last_reader = {} if keep_all else {arg: node for node in nodes for arg in node.args}
+    for output in outputs:
+        last_reader.pop(output, None)
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            values[node] = evaluate_node(node, [values[arg] for arg in node.args], dtype)
+            for arg in node.args:
+                if last_reader.get(arg) is node:
+                    values.pop(arg, None)
+    return values
+
+
 def evaluate_all(
     outputs: Sequence[Node], inputs: Mapping[Node, Array], dtype: Any = np.float64
 ) -> dict[Node, Any]:
     """The value of every node that the outputs need."""
-    values: dict[Node, Any] = dict(inputs)
-    with np.errstate(all="ignore"):
-        for node in ancestors(outputs, inputs.__contains__):
-            if node not in values:
-                values[node] = evaluate_node(node, [values[arg] for arg in node.args], dtype)
-    return values
+    return _evaluated(outputs, inputs, dtype, keep_all=True)
 
 
 def one_period(constant: Node, dtype: Any = np.float64) -> Array:
@@ -107,5 +119,6 @@ def one_period(constant: Node, dtype: Any = np.float64) -> Array:
 def evaluate(
     outputs: Sequence[Node], inputs: Mapping[Node, Array], dtype: Any = np.float64
 ) -> list[Array]:
-    values = evaluate_all(outputs, inputs, dtype)
+    """The outputs' values. Every other value goes after its last reader."""
+    values = _evaluated(outputs, inputs, dtype, keep_all=False)
     return [values[output] for output in outputs]

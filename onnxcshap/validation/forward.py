@@ -29,15 +29,16 @@ def _first_difference(subject: Subject, sample: Tensors, output: str, provider: 
     return wiring.labels([output])
 
 
-def _compared(subject: Subject, session: Session, provider: str, ours: list[Tensors]) -> Finding:
-    theirs = [session(subject.feed(sample)) for sample in subject.samples]
+def _compared(
+    subject: Subject, ours: list[Tensors], theirs: list[Tensors], provider: str
+) -> Finding:
     limits, largest = Limits.of(subject.precision.output, None), 0.0
     for name in [name for name in ours[0] if name in theirs[0]]:
         gaps = distances([each[name] for each in ours], [each[name] for each in theirs])
         largest = max(largest, *gaps)
         if limits.admit(gaps):
             continue
-        exact = [subject.lowered(sample, np.float64)[name] for sample in subject.samples]
+        exact = [each[name] for each in subject.lowered.each(subject.samples, np.float64)]
         roundings = distances([each[name] for each in ours], exact)
         unexplained = [
             0 if g <= _CONDITIONING * r < 1 else g for g, r in zip(gaps, roundings, strict=True)
@@ -65,7 +66,8 @@ def _on_cuda(subject: Subject, ours: list[Tensors]) -> Finding:
         reason = str(error)
     else:
         if CUDA in session.session.get_providers():
-            return _compared(subject, session, CUDA, ours)
+            theirs = [session(subject.feed(sample)) for sample in subject.samples]
+            return _compared(subject, ours, theirs, CUDA)
     return Finding(
         Status.INFO, f"{CUDA} is installed but did not start, and was not compared: {reason}"
     )
@@ -87,8 +89,8 @@ def _try_one_sample(subject: Subject) -> None:
 def check_forward(subject: Subject) -> Iterator[Finding]:
     try:
         _try_one_sample(subject)
-        ours = [subject.lowered(sample) for sample in subject.samples]
-        yield _compared(subject, subject.session, CPU, ours)
+        ours = subject.lowered.each(subject.samples)
+        yield _compared(subject, ours, subject.results, CPU)
         if CUDA in onnx_runtime().get_available_providers():
             yield _on_cuda(subject, ours)
     except RuntimeRefusal as error:

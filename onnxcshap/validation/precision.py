@@ -95,4 +95,5 @@ def distance(found: Array, wanted: Array, floor: float = 0) -> float:
 def distances(found: list[Array], wanted: list[Array]) -> list[float]:
     """For each sample. One whose values are all small is judged by the typical sample's norm."""
     norms = [np.linalg.norm(a[np.isfinite(a)].astype(np.complex128)) for a in wanted]
-    return [distance(a, b, float(np.median(norms))) for a, b in zip(found, wanted, strict=True)]
+    typical = float(np.median(norms)) if norms else 0.0
+    return [distance(a, b, typical) for a, b in zip(found, wanted, strict=True)]

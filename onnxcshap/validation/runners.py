@@ -24,7 +24,7 @@ from onnxcshap.frontend.tensor import Addressed, Tensor, flat_node
 from onnxcshap.frontend.walker import lower
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.index import Array
-from onnxcshap.graph.node import Node, variable
+from onnxcshap.graph.node import Node, ancestors, variable
 from onnxcshap.samples import Example
 from onnxcshap.structure.selections import find_selections
 from onnxcshap.validation.findings import CannotRun
@@ -33,6 +33,7 @@ Tensors = dict[str, Array]
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _FATAL_ONLY = 4
+_NUMBERS_TOGETHER = 2**18  # in one tensor of a block of samples
 _LOAD = f"import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1], providers=[{CPU!r}])"
 
 
@@ -51,7 +52,7 @@ def feed(examples: Mapping[str, Example], batch: Sequence[Tensors]) -> Tensors:
 
 
 class Lowered:
-    """Our forward pass of one sample, in NumPy."""
+    """Our forward pass, in NumPy."""
 
     def __init__(self, model: Model, examples: Mapping[str, Example], names: Sequence[str]) -> None:
         self.inputs = {name: variable(name, math.prod(e.shape)) for name, e in examples.items()}
@@ -74,14 +75,26 @@ class Lowered:
         self.outputs = find_selections([flat_node(tensor) for tensor in kept.values()])
 
     def __call__(self, sample: Tensors, dtype: type = np.float32) -> Tensors:
+        return self._together([sample], dtype)[0]
+
+    def each(self, samples: Sequence[Tensors], dtype: type = np.float32) -> list[Tensors]:
+        """Small samples go together, which spreads the cost of walking the graph."""
+        widest = max([1, *[node.size for node in ancestors(self.outputs)]])
+        count = max(1, _NUMBERS_TOGETHER // widest)
+        blocks = (samples[start : start + count] for start in range(0, len(samples), count))
+        return [tensors for block in blocks for tensors in self._together(block, dtype)]
+
+    def _together(self, samples: Sequence[Tensors], dtype: type) -> list[Tensors]:
         given: dict[Node, Array] = {
-            node: sample[n].reshape(1, -1).astype(dtype) for n, node in self.inputs.items()
+            node: np.stack([sample[name].ravel() for sample in samples]).astype(dtype)
+            for name, node in self.inputs.items()
         }
         values = evaluate(self.outputs, given, dtype)
-        return {
-            name: np.broadcast_to(value[0], math.prod(shape)).reshape(shape)
+        rows = {
+            name: np.broadcast_to(value, (len(samples), math.prod(shape))).reshape(-1, *shape)
             for (name, shape), value in zip(self.shapes.items(), values, strict=True)
         }
+        return [{name: each[i, ...] for name, each in rows.items()} for i in range(len(samples))]
 
 
 def onnx_runtime() -> Any:

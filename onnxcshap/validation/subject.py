@@ -155,8 +155,13 @@ class Subject:
         return {n: a[:1] if a.shape[:1] == (batch,) else a for n, a in tensors.items()}
 
     @cached_property
+    def results(self) -> list[Tensors]:
+        """Of running each sample."""
+        return [self.run(sample) for sample in self.samples]
+
+    @cached_property
     def outputs(self) -> list[Tensors]:
-        return [self.one_sample(self.run(sample)) for sample in self.samples]
+        return [self.one_sample(each) for each in self.results]
 
     def explained_output(self, tensors: Tensors) -> Array:
         """The first output, complex if it is."""
