@@ -11,40 +11,49 @@ _COLUMNS_TRIED = 8
 _SHORTEST_DFT = 8
 
 
+def _products(some: Array, vectors: Array) -> Array:
+    return np.asarray(
+        some.reshape(len(some), vectors[0].size) @ vectors.reshape(len(vectors), -1).T
+    )
+
+
+def _squares(vectors: Array) -> Array:
+    return np.asarray(np.einsum("ijk,ijk->i", vectors, vectors))
+
+
 def _pairs_off(vectors: Array) -> bool:
     """Whether each vector has a twin as long as it and at right angles to it, as z and i·z are."""
-    products = vectors[:_COLUMNS_TRIED] @ vectors.T
-    squares = np.square(vectors).sum(1)
+    products, squares = _products(vectors[:_COLUMNS_TRIED], vectors), _squares(vectors)
     own = squares[:_COLUMNS_TRIED, None]
     twins = (abs(products) <= _ROUNDING * own) & (abs(squares - own) <= _ROUNDING * own)
     return bool(twins.any(1).all())
 
 
-def _spans_complex_lines(filters: Array) -> bool:
+def _spans_complex_lines(filters: Array, real: slice, imaginary: slice) -> bool:
     """Whether each filter has another that is a multiple of it by a number that is not real.
 
     A batch norm's 2×2 whitening, folded into a complex layer, keeps that.
     """
-    lengths = np.linalg.norm(filters, axis=1, keepdims=True)
-    directions = filters[lengths[:, 0] > 0] / lengths[lengths[:, 0] > 0]
-    cosines = directions[:_COLUMNS_TRIED].conj() @ directions.T
+    lengths = np.sqrt(_squares(filters))
+    alive = np.flatnonzero(lengths > 0)
+    tried = filters[alive[:_COLUMNS_TRIED]] / lengths[alive[:_COLUMNS_TRIED], None, None]
+    turned = np.empty_like(tried)
+    turned[:, real], turned[:, imaginary] = -tried[:, imaginary], tried[:, real]
+    products = _products(tried, filters) + 1j * _products(turned, filters)
+    cosines = products[:, alive] / lengths[alive]
     return bool(((abs(cosines) > 1 - _ROUNDING) & (abs(cosines.imag) > 1e-2)).any(1).all())
 
 
 def is_complex_layer(weights: Array) -> bool:
     """For weights (groups, taps, in, out), with real and imaginary parts among the channels."""
     _, taps, fan_in, fan_out = weights.shape
-    group = weights[0].astype(np.float64)
-    if fan_in % 2 or fan_out % 2 or np.count_nonzero(group) <= max(fan_in, fan_out):
+    if fan_in % 2 or fan_out % 2 or np.count_nonzero(weights[0]) <= max(fan_in, fan_out):
         return False  # the last is a choice of channels, in which any two are twins
-    filters, readers = group.transpose(2, 0, 1), group.transpose(1, 0, 2)
-    if _pairs_off(filters.reshape(fan_out, -1)) and _pairs_off(readers.reshape(fan_in, -1)):
+    filters = np.ascontiguousarray(weights[0].T, np.float64)  # as ONNX stores them
+    if _pairs_off(filters) and _pairs_off(np.ascontiguousarray(filters.swapaxes(0, 1))):
         return True
-    packings = np.split(filters, 2, -1), (filters[..., ::2], filters[..., 1::2])
-    return taps * fan_in > 2 and any(
-        _spans_complex_lines((real + 1j * imaginary).reshape(fan_out, -1))
-        for real, imaginary in packings
-    )
+    packings = np.s_[: fan_in // 2, fan_in // 2 :], np.s_[::2, 1::2]
+    return taps * fan_in > 2 and any(_spans_complex_lines(filters, *parts) for parts in packings)
 
 
 def is_fourier_basis(weights: Array) -> bool:
