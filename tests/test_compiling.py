@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from small_models import model_of, normal
 import onnxcshap
 from onnxcshap import bound_model
 from onnxcshap.bound_model import SHAPES_KEPT, BoundModel
+from onnxcshap.exporting.builder import Builder
 from onnxcshap.frontend.model import load_model
 from onnxcshap.frontend.windows import window_table
 from onnxcshap.graph import layer
@@ -67,6 +69,27 @@ def test_a_layer_in_blocks_is_its_formula(monkeypatch):
     expected = np.einsum("bptgk,gtkn->bpgn", patches, weights) + bias
     found = layer.Layer(layer.Stencil.of(table, 35), weights, bias)(x.reshape(3, -1))
     np.testing.assert_allclose(found, expected.reshape(3, -1), atol=1e-5)
+
+
+def test_evaluating_a_chain_keeps_few_of_its_values():
+    x = y = variable("x", 100_000)
+    for _ in range(50):
+        y = y.apply("sin")
+    numbers = np.ones((1, x.size))
+    tracemalloc.start()
+    try:
+        evaluate([y], {x: numbers})
+        assert tracemalloc.get_traced_memory()[1] < 5 * numbers.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_export_shares_only_constants_that_are_equal_in_every_bit():
+    builder, zeros = Builder(()), np.zeros(100_000, np.float32)
+    other = zeros.copy()
+    other[1] = -0.0
+    assert builder.constant(zeros) is builder.constant(zeros.copy())
+    assert builder.constant(zeros) is not builder.constant(other)
 
 
 def test_constants_of_different_periods_meet_at_every_element():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 from collections import ChainMap
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -14,9 +13,24 @@ import onnx_graphsurgeon as gs
 
 from onnxcshap.graph.index import Array
 
+_HASHED = 1021
 
-def _fingerprint(array: Array) -> Hashable:
-    return array.dtype, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest()
+
+class _Contents:
+    """An array as a key. It is hashed by a few entries, and compared bit by bit, with no copy."""
+
+    def __init__(self, array: Array) -> None:
+        self._form, self._bits = (array.dtype, array.shape), array.view(f"u{array.itemsize}")
+
+    def __hash__(self) -> int:
+        return hash((self._form, self._bits.flat[:: 1 + self._bits.size // _HASHED].tobytes()))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, _Contents)
+            and self._form == other._form
+            and np.array_equal(self._bits, other._bits)
+        )
 
 
 class Builder:
@@ -46,7 +60,7 @@ class Builder:
         return gs.Variable(f"{self._prefix}{next(self._serials)}", dtype, shape)
 
     def constant(self, array: Array) -> gs.Variable:
-        key = _fingerprint(array)
+        key = _Contents(array)
         if key not in self._constants:
             self._constants[key] = variable = self.variable()
             self._arrays[variable.name] = array
@@ -54,7 +68,7 @@ class Builder:
 
     def matrix(self, array: Array) -> gs.Variable:
         """A constant that is stored once if the backward pass wants its transpose."""
-        stored = self._constants.get(_fingerprint(array.T))
+        stored = self._constants.get(_Contents(array.T))
         if stored is None:
             return self.constant(array)
         transposed = self.variable()

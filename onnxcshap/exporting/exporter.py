@@ -19,8 +19,11 @@ from onnxcshap.exporting.saving import data_path, save
 from onnxcshap.exporting.signature import signature_of
 from onnxcshap.files import StrPath, check_not_source, check_writable
 from onnxcshap.frontend.model import Model, ModelSource, load_model
+from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.index import Array
+from onnxcshap.graph.node import Node, ancestors
 from onnxcshap.graph.primitives import inline_steps
+from onnxcshap.graph.routines import Lookup
 from onnxcshap.methods.accuracy import not_finite_error
 from onnxcshap.methods.registry import SPLITS, Settings
 from onnxcshap.network import Network
@@ -57,10 +60,18 @@ def _network(bound: BoundModel, inputs: Any) -> Network:
 def _check_references(network: Network, references: Sequence[Array]) -> None:
     """One reference at which the model is not finite would spoil every explanation."""
     (output,) = inline_steps([network.output])
+    has_tokens = any(isinstance(node.attr, Lookup) for node in ancestors([output]))
+
+    def point(rows: Sequence[Array], dtype: Any) -> dict[Node, Array]:
+        with np.errstate(over="ignore"):
+            values = [row.astype(dtype)[None] for row in rows]
+        return dict(zip(network.explained.values(), values, strict=True))
+
     for number, rows in enumerate(zip(*references, strict=True)):
-        values = [row.astype(np.float64)[None] for row in rows]
-        point = dict(zip(network.explained.values(), values, strict=True))
-        if error := not_finite_error(output, point, "reference", number):
+        # Looking for a cause keeps every inner value, so a plain pass comes first.
+        if not has_tokens and np.isfinite(evaluate([output], point(rows, FLOAT), FLOAT)[0]).all():
+            continue
+        if error := not_finite_error(output, point(rows, np.float64), "reference", number):
             raise error
 
 
