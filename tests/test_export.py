@@ -14,7 +14,7 @@ from small_models import model_of, normal
 import onnxcshap
 from onnxcshap.cli.main import main
 from onnxcshap.errors import InputError
-from onnxcshap.exporting import saving
+from onnxcshap.exporting import exporter, saving
 
 
 @pytest.fixture
@@ -125,6 +125,17 @@ def test_a_reference_at_which_the_model_is_not_finite_is_refused(path):
     with pytest.raises(InputError, match="not finite at reference 0, from Log"):
         onnxcshap.export(model_of(lambda x: x.op("Log"), (3,)), None, path)
     assert not path.exists()
+
+
+def test_a_large_job_searches_only_the_references_that_are_not_finite(path, monkeypatch):
+    searched, search = [], exporter.not_finite_error
+    monkeypatch.setattr(exporter, "_FEW_VALUES", 0)
+    monkeypatch.setattr(exporter, "not_finite_error", lambda *a: searched.append(a) or search(*a))
+    background = np.ones((4, 3), np.float32)
+    background[2, 1] = -1
+    with pytest.raises(InputError, match="not finite at reference 2, from Log"):
+        onnxcshap.export(model_of(lambda x: x.op("Log"), (3,)), background, path)
+    assert len(searched) == 1
 
 
 def test_constants_past_the_limit_go_to_a_second_file(path, monkeypatch):

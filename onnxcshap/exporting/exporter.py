@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +19,19 @@ from onnxcshap.exporting.saving import data_path, save
 from onnxcshap.exporting.signature import signature_of
 from onnxcshap.files import StrPath, check_not_source, check_writable
 from onnxcshap.frontend.model import Model, ModelSource, load_model
-from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.index import Array
-from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.node import ancestors
 from onnxcshap.graph.primitives import inline_steps
-from onnxcshap.graph.routines import Lookup
 from onnxcshap.methods.accuracy import not_finite_error
+from onnxcshap.methods.forward import Forward, Machine, output_alone
 from onnxcshap.methods.registry import SPLITS, Settings
 from onnxcshap.network import Network
+from onnxcshap.runtime.device import open_device
 from onnxcshap.samples import declared_example
+from onnxcshap.structure.merging import merge_layers
+
+_FEW_VALUES = 2**25  # of all nodes at all references: NumPy is done before kernels are compiled
+_SEARCH_MEMORY = 2**29
 
 
 def check_destination(path: StrPath, **sources: StrPath | None) -> None:
@@ -57,21 +61,25 @@ def _network(bound: BoundModel, inputs: Any) -> Network:
     return bound.network(bound.examples(None) | examples, known)
 
 
+def _suspects(network: Network, references: Sequence[Array]) -> Iterable[int]:
+    """The references to search. On a large job, a compiled pass first clears the finite ones."""
+    nodes, count = ancestors([network.output]), len(references[0])
+    has_tokens = any(node.op == "step" and node.attr.rule == "lookup" for node in nodes)
+    if has_tokens or count * sum(node.size for node in nodes) <= _FEW_VALUES:
+        return range(count)
+    machine = Machine(open_device("cpu", None), FLOAT, _SEARCH_MEMORY)
+    saved = output_alone(merge_layers([network.output], FLOAT)[0])
+    outputs = Forward(list(network.explained.values()), saved, machine).outputs(references)
+    return map(int, np.flatnonzero(~np.isfinite(outputs).all(1)))
+
+
 def _check_references(network: Network, references: Sequence[Array]) -> None:
     """One reference at which the model is not finite would spoil every explanation."""
     (output,) = inline_steps([network.output])
-    has_tokens = any(isinstance(node.attr, Lookup) for node in ancestors([output]))
-
-    def point(rows: Sequence[Array], dtype: Any) -> dict[Node, Array]:
-        with np.errstate(over="ignore"):
-            values = [row.astype(dtype)[None] for row in rows]
-        return dict(zip(network.explained.values(), values, strict=True))
-
-    for number, rows in enumerate(zip(*references, strict=True)):
-        # Looking for a cause keeps every inner value, so a plain pass comes first.
-        if not has_tokens and np.isfinite(evaluate([output], point(rows, FLOAT), FLOAT)[0]).all():
-            continue
-        if error := not_finite_error(output, point(rows, np.float64), "reference", number):
+    for number in _suspects(network, references):
+        values = [rows[number].astype(np.float64)[None] for rows in references]
+        point = dict(zip(network.explained.values(), values, strict=True))
+        if error := not_finite_error(output, point, "reference", number):
             raise error
 
 
