@@ -5,6 +5,7 @@ imports NumPy and the engine only when it runs, so that `--help` is instant.
 """
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,10 +27,13 @@ from onnxcshap.errors import InputError, LocalAccuracyError, OnnxCShapError, Uns
 COMMANDS = (explain, summarize, inspect, validate, evaluate, export, interactions, methods)
 CHECK_FAILED = 1
 BAD_INPUT = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # imports and graphs make many objects, and few cycles
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         arguments = _parser().parse_args(argv)
         status: int = arguments.run(arguments)
@@ -48,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(BAD_INPUT, "out of memory; lower --memory-limit, or the samples or targets")
     except KeyboardInterrupt:
         return _fail(BAD_INPUT, "interrupted")
+    finally:
+        gc.set_threshold(*thresholds)
     return status
 
 
