@@ -10,7 +10,7 @@ import numpy as np
 from onnxcshap.labels import counted
 from onnxcshap.validation.findings import CannotRun, Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
-from onnxcshap.validation.precision import Limits, distance, distances
+from onnxcshap.validation.precision import Limits, distance, distances, typical_norm
 from onnxcshap.validation.runners import CPU, CUDA, RuntimeRefusal, Session, Tensors, onnx_runtime
 from onnxcshap.validation.subject import Subject
 
@@ -38,11 +38,12 @@ def _compared(
         largest = max(largest, *gaps)
         if limits.admit(gaps):
             continue
-        exact = [each[name] for each in subject.lowered.each(subject.samples, np.float64)]
-        roundings = distances([each[name] for each in ours], exact)
-        unexplained = [
-            0 if g <= _CONDITIONING * r < 1 else g for g, r in zip(gaps, roundings, strict=True)
-        ]
+        unexplained, doubted = list(gaps), limits.at_fault(gaps)
+        exact = subject.lowered.each([subject.samples[i] for i in doubted], np.float64)
+        typical = typical_norm([each[name] for each in ours])
+        for i, redone in zip(doubted, exact, strict=True):
+            if gaps[i] <= _CONDITIONING * distance(ours[i][name], redone[name], typical) < 1:
+                unexplained[i] = 0
         if not limits.admit(unexplained):
             sample = subject.samples[int(np.argmax(unexplained))]
             return Finding(

@@ -46,6 +46,11 @@ class Limits:
     def admit(self, gaps: list[float]) -> bool:
         return bool(np.median(gaps) <= self.median_limit and max(gaps) <= self.worst_limit)
 
+    def at_fault(self, gaps: list[float]) -> list[int]:
+        """The samples whose gaps would have to be smaller for all to be admitted."""
+        is_typical = np.median(gaps) > self.median_limit
+        return [i for i, gap in enumerate(gaps) if is_typical or gap > self.worst_limit]
+
     def describe(self, gaps: list[float]) -> str:
         listed = " ".join(f"{gap:.2g}" for gap in gaps[:_SAMPLES_LISTED])
         return (
@@ -92,8 +97,12 @@ def distance(found: Array, wanted: Array, floor: float = 0) -> float:
         return float(np.nan_to_num(gap / scale, nan=np.inf, posinf=np.inf)) if gap else 0.0
 
 
+def typical_norm(samples: list[Array]) -> float:
+    norms = [np.linalg.norm(a[np.isfinite(a)].astype(np.complex128)) for a in samples]
+    return float(np.median(norms)) if norms else 0.0
+
+
 def distances(found: list[Array], wanted: list[Array]) -> list[float]:
     """For each sample. One whose values are all small is judged by the typical sample's norm."""
-    norms = [np.linalg.norm(a[np.isfinite(a)].astype(np.complex128)) for a in wanted]
-    typical = float(np.median(norms)) if norms else 0.0
+    typical = typical_norm(wanted)
     return [distance(a, b, typical) for a, b in zip(found, wanted, strict=True)]
