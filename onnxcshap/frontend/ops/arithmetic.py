@@ -150,7 +150,8 @@ def _converted(node: OnnxNode, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
 
 @op("Cast")
 def cast(node: OnnxNode, x: Tensor) -> Tensor:
-    """A cast to integers or to a narrower float rounds, and is explained as an activation."""
+    """A cast to integers or to a narrower float rounds, and is explained as an activation.
+    A constant infinity becomes the nearest integer."""
     return _converted(node, x, tensor_dtype_to_np_dtype(node.attrs["to"]))
 
 
