@@ -48,6 +48,25 @@ def test_a_view_has_the_runs_of_its_copy():
         np.testing.assert_array_equal(found.dense(), view.ravel())
 
 
+def test_tables_made_run_by_run_equal_those_written_out():
+    rng = np.random.default_rng(0)
+
+    def drawn(size):
+        length = rng.choice([n for n in (1, 2, 4, 6) if n <= size])
+        spacing = rng.choice([1, length])
+        starts = rng.integers(-1, (size - length) // spacing + 1, rng.integers(1, 5)) * spacing
+        table = np.where(starts[:, None] < 0, PAD, starts[:, None] + np.arange(length)).ravel()
+        return Index.of_runs(starts, length), table
+
+    for _ in range(2000):
+        inner, inner_table = drawn(12)
+        outer, table = drawn(inner.size)
+        both = np.where(table < 0, PAD, inner_table[table])
+        for found, expected in ((inner, Index(inner_table)), (outer.through(inner), Index(both))):
+            assert found == expected
+            assert (found.run, found.padded) == (expected.run, expected.padded)
+
+
 @pytest.mark.parametrize("starts", [[8, 0, 16], [4, PAD, 14], [3, 12, PAD], [PAD, 0, PAD]])
 def test_takes_and_packs_by_rows_move_the_same_elements(starts):
     starts = np.array(starts)[:, None]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -62,12 +62,17 @@ def _runs_by_search(flat: Array, padded: bool) -> tuple[int, Array]:
         absent = flat < 0
         if np.count_nonzero(steps == 1) > np.count_nonzero((steps == 0) & ~absent[1:]):
             step = 1
-    breaks = steps != step
+    return step, _run_starts(flat, steps != step, padded)
+
+
+def _run_starts(flat: Array, breaks: Array, padded: bool) -> Array:
+    """`breaks` marks the entries that the next does not follow on from."""
     if padded:
+        absent = flat < 0
         breaks = (breaks & ~(absent[1:] & absent[:-1])) | (absent[1:] != absent[:-1])
     if breaks[:1].any():
-        return step, flat
-    return step, flat[:: np.gcd.reduce(np.flatnonzero(breaks) + 1, initial=flat.size)]
+        return flat
+    return flat[:: np.gcd.reduce(np.flatnonzero(breaks) + 1, initial=flat.size)]
 
 
 class Index:
@@ -79,11 +84,25 @@ class Index:
     def __init__(self, table: Array) -> None:
         table = np.asarray(table)
         runs = _runs_by_strides(table)
-        self.padded = not runs and bool(table.min() < 0)
-        self.step, starts = runs or _runs_by_search(table.ravel(), self.padded)
+        padded = not runs and bool(table.min() < 0)
+        self._set(table.size, padded, *(runs or _runs_by_search(table.ravel(), padded)))
+
+    def _set(self, size: int, padded: bool, step: int, starts: Array) -> None:
         self.starts = starts.astype(np.int32, order="C").ravel()
-        self.size, self.run = table.size, table.size // starts.size
+        self.size, self.padded, self.step, self.run = size, padded, step, size // starts.size
         self._hash = hash((self.size, self.step, self.starts.tobytes()))
+
+    @classmethod
+    def of_runs(cls, starts: Array, length: int) -> Index:
+        """The table that counts up `length` from each start, without writing it out."""
+        flat = np.maximum(starts, PAD).ravel()
+        if length == 1 or flat.max() < 0:
+            return cls(flat.repeat(length))
+        index, padded = cls.__new__(cls), bool(flat.min() < 0)
+        index._set(
+            flat.size * length, padded, 1, _run_starts(flat, np.diff(flat) != length, padded)
+        )
+        return index
 
     @classmethod
     def joined(cls, indexes: Sequence[Index]) -> Index:
@@ -131,8 +150,7 @@ class Index:
         starts = np.sort(self.starts[self.starts >= 0])
         return (self.step == 1 or self.run == 1) and bool((np.diff(starts) >= self.run).all())
 
-    def mapped(self, function: Callable[[Array], Array]) -> Index:
-        """This table with `function` applied to each position, and its padding kept."""
-        table = self.dense()
-        mapped = function(table)
-        return Index(np.where(table < 0, PAD, mapped) if self.padded else mapped)
+    def through(self, inner: Index) -> Index:
+        """inner[self], with the padding of both."""
+        width, rows = self.in_rows(inner.run if inner.step else 1)
+        return Index.of_runs(np.where(rows < 0, PAD, inner.every(width)[rows]), width)

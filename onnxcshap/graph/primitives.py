@@ -88,7 +88,7 @@ def take(source: Node, index: Index | Array) -> Node:
     if source.op == "constant":
         return constant(np.append(source.attr.array, source.attr.dtype.type(0))[index.dense()])
     if source.op == "take":
-        return take(source.args[0], index.mapped(source.attr.dense().__getitem__))
+        return take(source.args[0], index.through(source.attr))
     if source.op == "pack":
         for piece, place in zip(source.args, source.attr, strict=True):
             if place == index and not place.padded:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from onnxcshap.graph.index import PAD, Array, positions
+from onnxcshap.graph.index import PAD, Array, Index, positions
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.graph.node import Node, total
 from onnxcshap.graph.primitives import (
@@ -71,8 +71,8 @@ def as_scatter(x: Node, layer: Layer) -> Node:
 def as_patches(x: Node, layer: Layer) -> Node:
     """Each output position's patch, gathered; then one product."""
     groups, taps, fan_in, fan_out = layer.weights.shape
-    table = spread(layer.stencil.table, groups * fan_in, positions(groups * fan_in))
-    patches = take(x, table.reshape(-1, taps, groups, fan_in).swapaxes(1, 2))
+    starts = spread(layer.stencil.table, groups * fan_in, positions(groups) * fan_in)
+    patches = take(x, Index.of_runs(starts.swapaxes(1, 2), fan_in))
     tall = layer.weights.reshape(groups, 1, taps * fan_in, fan_out)
     return biased(linear(patches, Layer(Stencil.pointwise(layer.stencil.outputs), tall)), layer)
 
