@@ -16,6 +16,7 @@ from onnxcshap.methods.accuracy import residual
 from onnxcshap.methods.compiled import Compiled
 from onnxcshap.methods.runner import Attribution, Job
 from onnxcshap.network import Network
+from onnxcshap.residence import on_host
 
 
 def targets_last(arrays: Any) -> Any:
@@ -44,7 +45,7 @@ def _extras(job: Job, found: Attribution, counted: Array) -> dict[str, Any]:
         extras["groups"] = job.features.shaped(job.features.group)
         extras["group_values"] = targets_last(job.features.sums(counted, of_groups=True))
     if job.settings.method == "lrp":
-        extras["absorbed"] = found.outputs - counted.sum(-1, found.outputs.dtype)
+        extras["absorbed"] = found.outputs - on_host(counted.sum(-1, found.outputs.dtype))
     if found.magnitude is not None:
         for name, share in (("magnitude", found.magnitude), ("phase", counted - found.magnitude)):
             extras[name] = targets_last(job.features.shaped(job.features.sums(share)))

@@ -69,13 +69,16 @@ class BoundModel:
     def _layouts_shown(self, examples: Mapping[str, Example]) -> Sequence[Layout]:
         return self.network(examples, self.known).layouts
 
-    def samples(self, data: Any, role: str) -> tuple[Samples, tuple[Layout, ...]]:
-        """The data in the model's own layout, and the layouts that are known with it."""
+    def samples(self, data: Any, role: str, xp: Any = np) -> tuple[Samples, tuple[Layout, ...]]:
+        """The data in the model's own layout, and the layouts that are known with it.
+
+        With CuPy as `xp`, arrays on a GPU stay there.
+        """
 
         def found_for(arrays: dict[str, Array]) -> Sequence[Layout]:
             return self._layouts_shown(self.examples(Samples.of(self.model, arrays, role)))
 
-        given = named_arrays(self.model, data, role, self.fixed)
+        given = named_arrays(self.model, data, role, self.fixed, xp)
         arrays, hints = unpack_complex(self.model, given, self._layout, found_for, role)
         return Samples.of(self.model, arrays, role), (*self.known, *hints)
 

@@ -6,8 +6,7 @@ import dataclasses
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from numbers import Integral, Real
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,29 +23,19 @@ from onnxcshap.methods.compiled import Compiled, compile_method
 from onnxcshap.methods.cost import ONE_DAY, cheaper_options, check_cost, check_time_limit
 from onnxcshap.methods.cut import check_layer
 from onnxcshap.methods.engine import Engine
-from onnxcshap.methods.forward import Machine
 from onnxcshap.methods.game import Game
+from onnxcshap.methods.machine import open_machine
 from onnxcshap.methods.registry import SPLITS, Settings
 from onnxcshap.methods.runner import Attribution, Job, unreported
 from onnxcshap.methods.scrambled import Scrambled, with_room_for
 from onnxcshap.methods.table import ALIASES, METHODS
 from onnxcshap.progress import Progress
-from onnxcshap.runtime.device import open_device
+from onnxcshap.residence import is_resident, on_host
 from onnxcshap.samples import Example, declared_examples, probe
 from onnxcshap.structure.layout import Layout
 from onnxcshap.targets import Targets, TargetsLike, resolve_targets
 
 _FLOAT64 = np.dtype(np.float64)
-
-
-def open_machine(device: str, dtype: Any, memory_limit: int, threads: int | None) -> Machine:
-    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-    name = choice("dtype", name, ["float32", "float64"])
-    if not isinstance(memory_limit, Real) or not 1 <= float(memory_limit) < math.inf:
-        raise InputError(f"the memory limit must be a number of bytes, not {memory_limit!r}")
-    if threads is not None and not (isinstance(threads, Integral) and threads > 0):
-        raise InputError(f"the number of threads must be a positive integer, not {threads!r}")
-    return Machine(open_device(device, threads), np.dtype(name), int(memory_limit))
 
 
 class Explainer:
@@ -65,9 +54,10 @@ class Explainer:
         fixed: the inputs to hold at each sample's own value.
         groups: "channel", "band:WIDTH", a patch size, or a mask of integers.
         layer: an inner tensor to attribute to, or the two that are its parts.
-        memory_limit: bytes for activations, apart from the weights and the results.
+        memory_limit: bytes; by default 2 GiB on a CPU, and up to half a GPU's free memory.
         time_limit: hours; a call that would take longer is refused, with its estimate.
         threads: CPU threads; by default, all.
+        tf32: lets a GPU multiply float32 layers on its tensor cores, to about three digits.
         options: those of the method, such as `steps` or `polar`.
     """
 
@@ -85,9 +75,10 @@ class Explainer:
         fixed: str | Sequence[str] = (),
         groups: Any = None,
         layer: str | Sequence[str] = (),
-        memory_limit: int = 2**31,
+        memory_limit: int | None = None,
         time_limit: float = ONE_DAY,
         threads: int | None = None,
+        tf32: bool = False,
         **options: Any,
     ) -> None:
         self.method = ALIASES.get(choice("method", method, [*METHODS, *ALIASES]), method)
@@ -96,7 +87,7 @@ class Explainer:
             raise InputError(f"{method} does not take the option 'split': it has no order of parts")
         self._options = self._method.settle(options) | {"groups": groups}
         self._time_limit = check_time_limit(time_limit)
-        self._machine = open_machine(device, dtype, memory_limit, threads)
+        self._machine = open_machine(device, dtype, memory_limit, threads, tf32)
         self.dtype = self._machine.dtype
         background = named_background(background)
         self._scrambled = background if isinstance(background, PhaseScrambled) else None
@@ -119,7 +110,12 @@ class Explainer:
     @property
     def settings(self) -> dict[str, Any]:
         """The options that decide the values, with their defaults filled in."""
-        chosen = {"method": self.method, "dtype": self.dtype.name, "split": self._split}
+        chosen: dict[str, Any] = {
+            "method": self.method,
+            "dtype": self.dtype.name,
+            "split": self._split,
+        }
+        chosen |= {"tf32": True} if self._machine.uses_tf32 else {}
         return chosen | self._reading | {"layer": self._layer} | self._options
 
     @property
@@ -172,23 +168,42 @@ class Explainer:
         targets: TargetsLike = None,
         progress: Callable[[int, int], None] | None = None,
     ) -> Explanation:
-        """Explains each sample. `progress(done, total)` counts sample-reference pairs."""
-        samples, known = self._bound.samples(inputs, "input")
-        samples.rows(self.input_names, self.input_names, "input")
-        compiled = self._compiled(samples.examples, known, self.dtype)
-        network, runner = compiled.whole.network, compiled.runner
-        rows = samples.rows([*network.explained, *network.fixed], list(network.fixed), "input")
-        count = len(rows[0])
+        """Explains each sample. `progress(done, total)` counts sample-reference pairs.
+
+        If an explained input is on a GPU, as the explainer is, so are the result's arrays.
+        """
+        device = self._machine.device
+        with device.active():
+            samples, known = self._bound.samples(inputs, "input", device.xp)
+            samples.rows(self.input_names, self.input_names, "input")
+            compiled = self._compiled(samples.examples, known, self.dtype)
+            network = compiled.whole.network
+            rows = samples.rows([*network.explained, *network.fixed], list(network.fixed), "input")
+            resident = any(map(is_resident, rows[: len(network.explained)]))
+            staying = len(network.explained) if resident and compiled.stays_on_device else 0
+            rows = [*map(device.xp.asarray, rows[:staying]), *map(on_host, rows[staying:])]
+            exact = partial(self._compiled, samples.examples, known, _FLOAT64)
+            found = self._explained(compiled, exact, rows, targets, progress)
+            return found.with_arrays(device.xp.asarray) if resident else found
+
+    def _explained(
+        self,
+        compiled: Compiled,
+        exact: Callable[[], Compiled],
+        rows: Sequence[Array],
+        targets: TargetsLike,
+        progress: Callable[[int, int], None] | None,
+    ) -> Explanation:
+        runner, count = compiled.runner, len(rows[0])
         chosen = resolve_targets(targets, count, runner.network.output_shape, runner.is_complex)
         self._check_cost(compiled, count, chosen.indices.shape[1] if chosen else 1)
         counter = Progress(count * len(runner.background[0]), progress)
         blocks = []
         for span, found in compiled.explain(rows, chosen, counter.advance):
-            if self._method.sums and (missed := misses(found, self.dtype).nonzero()[0]).size:
-                exact = self._compiled(samples.examples, known, _FLOAT64)
-                found = self._redone(exact, found, missed, span.start, rows, chosen)
+            if self._method.sums and (missed := misses(found, self._machine).nonzero()[0]).size:
+                found = self._redone(exact(), found, missed, span.start, rows, chosen)
             for number in span.start + not_finite(found).nonzero()[0]:
-                raise compiled.diagnose(number, [values[number] for values in rows], sums=False)
+                raise compiled.diagnose(number, [on_host(a[number]) for a in rows], sums=False)
             blocks.append(found)
         counter.finish()
         return assemble(compiled, blocks, rows, self.device)
@@ -223,11 +238,13 @@ class Explainer:
         for span, better in exact.explain(
             again, targets and targets.of_samples(numbers), unreported
         ):
-            for number in numbers[span][misses(better, self.dtype)]:
-                raise exact.diagnose(number, [values[number] for values in rows], sums=True)
+            for number in numbers[span][misses(better, self._machine)]:
+                raise exact.diagnose(number, [on_host(a[number]) for a in rows], sums=True)
             narrowed = better.contributions.astype(found.contributions.dtype)
             # Huge contributions that cancel keep their sum only with all their digits.
-            widens = misses(dataclasses.replace(better, contributions=narrowed), self.dtype).any()
+            widens = misses(
+                dataclasses.replace(better, contributions=narrowed), self._machine
+            ).any()
             for name, values in better.arrays().items():
                 arrays[name] = arrays[name].astype(values.dtype) if widens else arrays[name]
                 arrays[name][missed[span]] = values

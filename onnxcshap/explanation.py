@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from onnxcshap.data.numpy_files import Array, Arrays, read_numpy
 from onnxcshap.errors import InputError
 from onnxcshap.files import StrPath, atomic_write
+from onnxcshap.residence import as_array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,9 +74,23 @@ class Explanation:
         )
         return f"Explanation(values={shape}, method={self.method!r}, device={self.device!r})"
 
+    def with_arrays(self, change: Callable[[Array], Array]) -> Explanation:
+        """A copy with `change` applied to each array."""
+
+        def changed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: change(array) for name, array in value.items()}
+            return value if value is None or isinstance(value, str) else change(value)
+
+        return replace(self, **{f.name: changed(getattr(self, f.name)) for f in fields(self)})
+
+    def to_numpy(self) -> Explanation:
+        """The same, with any arrays that are on a GPU brought to the host."""
+        return self.with_arrays(as_array)
+
     def save(self, path: StrPath) -> None:
         """Write a .npz file to exactly `path`, atomically."""
-        save_fields(self, path)
+        save_fields(self.to_numpy(), path)
 
     @classmethod
     def load(cls, path: StrPath) -> Explanation:
@@ -117,18 +132,20 @@ class Explanation:
         from onnxcshap.plots.view import Names
         from onnxcshap.report.page import write_report
 
-        write_report(self, path, Names(class_names, channel_names, target_name), kind, note)
+        write_report(
+            self.to_numpy(), path, Names(class_names, channel_names, target_name), kind, note
+        )
 
     def _repr_html_(self) -> str | None:
         from onnxcshap.report.page import notebook_view
 
-        return notebook_view(self)
+        return notebook_view(self.to_numpy())
 
     def to_shap(self, *, flat: bool = False, class_names: Sequence[str] | None = None) -> Any:
         """A `shap.Explanation`: images with channels last, or else (samples, features, targets)."""
         from onnxcshap.plots.for_shap import to_shap
 
-        return to_shap(self, flat, class_names)
+        return to_shap(self.to_numpy(), flat, class_names)
 
 
 def save_fields(result: Any, path: StrPath) -> None:

@@ -14,6 +14,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import is_integer
 from onnxcshap.graph.index import Array
+from onnxcshap.residence import as_array, on_host
 
 _PROBE_LENGTH = 64  # of a dynamic axis, where there is no data to tell
 
@@ -156,9 +157,12 @@ def _read_paths(model: Model, data: Any, fixed: Sequence[str], name: str | None 
 
 
 def named_arrays(
-    model: Model, data: Any, role: str, fixed: Sequence[str] = ()
+    model: Model, data: Any, role: str, fixed: Sequence[str] = (), xp: Any = np
 ) -> dict[str | None, Array]:
-    """The data as finite arrays by input name. The name None is an array that was given alone."""
+    """The data as finite arrays by input name. The name None is an array that was given alone.
+
+    With CuPy as `xp`, arrays on a GPU stay there.
+    """
     names = [port.name for port in model.inputs]
     try:
         data = _read_paths(model, data, fixed)
@@ -173,8 +177,8 @@ def named_arrays(
     for name, value in given.items():
         what = f"the {role}" + f" {name!r}" * (len(given) > 1)
         try:
-            array = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError) as error:
+            array = as_array(value, xp)
+        except (ValueError, TypeError, RuntimeError, BufferError) as error:
             raise InputError(f"{what} is not an array: {error}") from None
         if array.dtype.kind not in "biufc" and "float" not in array.dtype.name:
             raise InputError(f"{what} must hold numbers, not {array.dtype}")
@@ -182,7 +186,7 @@ def named_arrays(
             raise InputError(f"{what} is empty: it has shape {array.shape}")
         # An input that is held still may be an attention mask of −inf.
         if not (good := ~np.isnan(array) if name in fixed else np.isfinite(array)).all():
-            place = tuple(int(i) for i in np.argwhere(~good)[0])
+            place = tuple(int(i) for i in np.argwhere(~on_host(good))[0])
             kind = "NaN" if np.isnan(array[place]) else "an infinity"
             raise InputError(f"{what} has {kind} at index {place}")
         arrays[name] = array

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from onnxcshap.errors import InputError
 from onnxcshap.graph.index import Array
+from onnxcshap.residence import as_array
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Targets:
 
 def _indices(given: Any, outputs: int) -> Array:
     try:
-        indices = np.asarray(given)
+        indices = as_array(given)
     except ValueError:
         indices = np.array(None)
     if indices.size == 0 or indices.dtype.kind not in "iu":
@@ -99,7 +100,7 @@ def _indices(given: Any, outputs: int) -> Array:
 
 
 def _weights(given: ArrayLike, shape: tuple[int, ...], is_complex: bool) -> Array:
-    weights, size = np.asarray(given), math.prod(shape)
+    weights, size = as_array(given), math.prod(shape)
     if weights.dtype.kind not in "biuf" + "c" * is_complex or not np.isfinite(weights).all():
         raise InputError("a target's weights must be finite numbers, and real for a real output")
     squeezed, wanted = (tuple(dim for dim in s if dim != 1) for s in (weights.shape, shape))
@@ -120,6 +121,8 @@ def resolve_targets(
     weights: Array | None = None
     if given is None:
         return None
+    if hasattr(given, "__dlpack_device__"):
+        given = as_array(given)
     if isinstance(given, np.ndarray) and given.dtype.kind in "bfc":
         given = Weights(given)
     if isinstance(given, Weights):

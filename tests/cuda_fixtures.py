@@ -11,6 +11,7 @@ from host_cuda import HostCupy
 from host_kernels import HostKernels
 
 from onnxcshap.errors import DeviceError
+from onnxcshap.runtime.cuda import device
 from onnxcshap.runtime.cuda.device import Cuda, open_cuda
 from onnxcshap.runtime.cuda.source import OPTIONS
 
@@ -53,8 +54,11 @@ def host_kernels(tmp_path_factory):
 
 
 @pytest.fixture
-def host(host_kernels):
-    return Cuda(HostCupy(host_kernels), 0)
+def host(host_kernels, monkeypatch):
+    """The stand-in, which `device="cuda"` then opens too."""
+    cupy = HostCupy(host_kernels)
+    monkeypatch.setattr(device, "working_cupy", lambda number: cupy)
+    return Cuda(cupy, 0)
 
 
 @pytest.fixture(params=["host", pytest.param("gpu", marks=pytest.mark.on_gpu)])

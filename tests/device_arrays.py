@@ -1,5 +1,6 @@
 """NumPy with CuPy's rule: host and device arrays never mix, and only a call moves one across."""
 
+from collections import deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,12 +30,26 @@ def _on_device(function, host_allowed=False):
 
 
 class DeviceArray(NDArrayOperatorsMixin):
+    fetched = deque(maxlen=1000)  # the sizes of the latest copies to the host
+
     def __init__(self, memory):
         self.memory = memory
 
     @property
     def data(self):
         return SimpleNamespace(ptr=self.memory.ctypes.data)
+
+    def get(self):
+        self.fetched.append(self.memory.size)
+        return self.memory.copy()
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, dl_device=None, **options):
+        if dl_device != (1, 0):
+            raise BufferError("the array is on a GPU")
+        return self.get().__dlpack__(**options)
 
     def __array__(self, *args, **options):
         raise TypeError("a device array was used on the host")
@@ -71,7 +86,10 @@ class DeviceLibrary:
         self._module = module
 
     def asnumpy(self, array):
-        return array.memory.copy()
+        return array.get()
+
+    def from_dlpack(self, array):
+        return DeviceArray(array.memory)
 
     def asarray(self, array, *args):
         return array if isinstance(array, DeviceArray) else DeviceArray(np.array(array, *args))

@@ -10,7 +10,7 @@ from method_cases import cheap_options, complex_cnn
 from networks import build_model, feed
 from specimens import RECIPES, specimen
 
-from onnxcshap import Explainer, explainer
+from onnxcshap import Explainer
 from onnxcshap.methods.table import METHODS
 
 DIGITS = Path(__file__).parents[1] / "models" / "digits"
@@ -25,14 +25,13 @@ SHARED_MODELS = [
 
 
 @pytest.fixture
-def compare(cuda, request, monkeypatch):
+def compare(cuda, request):
     """Explains on the CPU and through the CUDA back end, and checks that they agree."""
 
     def run(model, background, inputs, dtype="float32", **options):
         expected = Explainer(model, background, device="cpu", dtype=dtype, **options)(
             inputs, [0, 2]
         )
-        monkeypatch.setattr(explainer, "open_device", lambda *args, **options: cuda)
         found = Explainer(model, background, device="cuda", dtype=dtype, **options)(inputs, [0, 2])
         assert found.device == "cuda:0"
         tolerance = {"float32": 1e-4, "float64": 1e-10}[dtype]

@@ -7,7 +7,7 @@ import pytest
 from measures import relative_error
 from method_cases import complex_cnn
 
-from onnxcshap import Explainer, explainer
+from onnxcshap import Explainer
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.runtime.device import Operand
 
@@ -117,10 +117,9 @@ def test_free_bytes(host):
     assert host.free_bytes() == 500
 
 
-def test_replays_explain_new_samples_on_the_callers_stream(cuda, monkeypatch):
+def test_replays_explain_new_samples_on_the_callers_stream(cuda):
     model, references, samples = complex_cnn()
     expected = Explainer(model, references, device="cpu")(samples, 0).values
-    monkeypatch.setattr(explainer, "open_device", lambda *args, **options: cuda)
     on_gpu = Explainer(model, references, device="cuda")
     with cuda.xp.cuda.Stream(non_blocking=True):
         first, again = ([on_gpu(x[None], 0).values[0] for x in samples] for _ in range(2))

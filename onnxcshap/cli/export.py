@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("how it is explained")
     add_background_option(group)
     add_split_option(group)
-    add_memory_option(group)
+    add_memory_option(group, "2G")
 
 
 def run(arguments: argparse.Namespace) -> int:

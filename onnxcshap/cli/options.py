@@ -57,17 +57,20 @@ def add_split_option(group: argparse._ArgumentGroup) -> None:
     )
 
 
-def add_memory_option(group: argparse._ArgumentGroup) -> None:
+def add_memory_option(group: argparse._ArgumentGroup, default: str | None = None) -> None:
     group.add_argument(
         "--memory-limit",
         type=byte_size,
-        default="2G",
+        default=default,
         metavar="SIZE",
-        help="working memory, such as 512M or 4G (default: %(default)s)",
+        help="working memory, such as 512M or 4G "
+        f"(default: {default or '2G on a CPU, and up to half of what is free on a GPU'})",
     )
 
 
-def add_running_options(parser: argparse.ArgumentParser, dtype: str = "float32") -> None:
+def add_running_options(
+    parser: argparse.ArgumentParser, dtype: str = "float32"
+) -> argparse._ArgumentGroup:
     add = (group := parser.add_argument_group("how it runs")).add_argument
     add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
     add("--dtype", choices=("float32", "float64"), default=dtype, help="default: %(default)s")
@@ -80,6 +83,7 @@ def add_running_options(parser: argparse.ArgumentParser, dtype: str = "float32")
         help="refuse a job that would take longer (default: 24)",
     )
     add("--threads", type=positive_integer, metavar="N", help="CPU threads (default: all cores)")
+    return group
 
 
 def add_group_options(group: argparse._ArgumentGroup) -> None:
@@ -120,7 +124,9 @@ def add_explainer_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("options that only some methods take")
     for name in OPTIONS:
         add_method_option(group, name)
-    add_running_options(parser)
+    add_running_options(parser).add_argument(
+        "--tf32", action="store_true", help="let a GPU use its tensor cores, to about three digits"
+    )
 
 
 def read_groups(text: str | None) -> object:
@@ -147,6 +153,7 @@ def explainer_options(arguments: argparse.Namespace) -> dict[str, Any]:
         memory_limit=arguments.memory_limit,
         time_limit=arguments.time_limit,
         threads=arguments.threads,
+        tf32=arguments.tf32,
         groups=read_groups(arguments.groups),
         layer=arguments.layer,
         **{name: given for name in OPTIONS if (given := getattr(arguments, name)) is not None},

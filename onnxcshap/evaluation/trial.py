@@ -11,13 +11,14 @@ import numpy as np
 
 from onnxcshap.bound_model import BoundModel, choice
 from onnxcshap.errors import InputError
-from onnxcshap.explainer import Explainer, open_machine
+from onnxcshap.explainer import Explainer
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.frontend.model import ModelSource
 from onnxcshap.graph.index import Array
 from onnxcshap.methods.compiled import with_baseline
 from onnxcshap.methods.cost import ONE_DAY, check_time_limit
 from onnxcshap.methods.forward import output_alone
+from onnxcshap.methods.machine import open_machine
 from onnxcshap.methods.registry import SPLITS, Settings
 from onnxcshap.methods.runner import Job, Runner
 from onnxcshap.targets import Difference, Targets, TargetsLike, resolve_targets
@@ -43,7 +44,7 @@ class Trial:
         fixed: Any = (),
         device: str = "auto",
         dtype: Any = "float32",
-        memory_limit: int = 2**31,
+        memory_limit: int | None = None,
         time_limit: float = ONE_DAY,
         threads: int | None = None,
     ) -> None:

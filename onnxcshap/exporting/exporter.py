@@ -23,7 +23,8 @@ from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import ancestors
 from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.methods.accuracy import not_finite_error
-from onnxcshap.methods.forward import Forward, Machine, output_alone
+from onnxcshap.methods.forward import Forward, output_alone
+from onnxcshap.methods.machine import Machine
 from onnxcshap.methods.registry import SPLITS, Settings
 from onnxcshap.network import Network
 from onnxcshap.runtime.device import open_device

@@ -15,29 +15,33 @@ from onnxcshap.graph.node import Node, ancestors, variable
 from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.graph.routines import Lookup
 from onnxcshap.methods.linearise import linearise, recomputed
+from onnxcshap.methods.machine import Machine
 from onnxcshap.methods.registry import Settings
 from onnxcshap.methods.runner import Attribution, Runner
 from onnxcshap.network import Network
+from onnxcshap.residence import on_host
 
 _OF_THE_DIFFERENCE = {4: 5e-5, 8: 1e-8}  # by the bytes of the number type
 _ROUNDINGS = 32  # of the output's scale
+_TF32_ROUNDINGS = 16 * 2.0**-11  # likewise
 
 
 def residual(found: Attribution, contributions: Array) -> Array:
-    sums = contributions.sum(-1, found.outputs.dtype)
+    sums = on_host(contributions.sum(-1, found.outputs.dtype))
     return np.asarray(sums - (found.outputs - found.base_values))
 
 
-def misses(found: Attribution, dtype: np.dtype[Any]) -> Array:
+def misses(found: Attribution, machine: Machine) -> Array:
     """For each sample, whether some target's contributions fail to sum to its difference.
 
     A target that is small by cancellation is judged by the terms that cancel, but never by more
     than the largest output.
     """
-    numbers = np.finfo(dtype)
+    dtype, numbers = machine.dtype, np.finfo(machine.dtype)
+    of_the_scale = _TF32_ROUNDINGS if machine.uses_tf32 else _ROUNDINGS * numbers.eps
     with np.errstate(all="ignore"):
-        terms = np.minimum(abs(found.contributions).sum(-1), found.largest)
-        rounding = _ROUNDINGS * numbers.eps * np.maximum(found.scale, terms)
+        terms = np.minimum(on_host(abs(found.contributions).sum(-1)), found.largest)
+        rounding = of_the_scale * np.maximum(found.scale, terms)
         allowed = _OF_THE_DIFFERENCE[dtype.itemsize] * abs(found.outputs - found.base_values)
         error = abs(residual(found, found.contributions))
         holds = np.isfinite(error) & (error <= allowed + np.fmax(rounding, numbers.tiny))
@@ -109,7 +113,7 @@ def not_finite(found: Attribution) -> Array:
     finite = np.isfinite(found.outputs).all(1)
     for array in (found.base_values, found.contributions, found.errors, found.magnitude):
         if array is not None:
-            finite &= np.isfinite(array).reshape(len(array), -1).all(1)
+            finite &= on_host(np.isfinite(array).reshape(len(array), -1).all(1))
     return np.asarray(~finite)
 
 

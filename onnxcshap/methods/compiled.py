@@ -13,6 +13,7 @@ from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import ancestors
 from onnxcshap.methods.accuracy import diagnose
 from onnxcshap.methods.cut import Cut
+from onnxcshap.methods.engine import Engine
 from onnxcshap.methods.gradcam import GradCam, Overlay, last_convolutions
 from onnxcshap.methods.runner import Advance, Attribution, Job, Runner, equal_runs
 from onnxcshap.methods.table import Method
@@ -26,6 +27,14 @@ class Compiled:
     def __init__(self, method: Method, whole: Job) -> None:
         self.method, self.whole, self.job = method, whole, whole
         self.runner = self._built(whole)
+
+    @property
+    def stays_on_device(self) -> bool:
+        """Whether samples may be given on the device, and their contributions then stay there."""
+        options = self.job.options
+        plain = options.get("groups") is None and options.get("reduce") != "abs"
+        plain &= not options.get("polar")
+        return plain and type(self) is Compiled and type(self.runner) is Engine
 
     def _built(self, job: Job) -> Runner:
         if job.options.get("polar") and not job.network.layouts:

@@ -17,7 +17,8 @@ from onnxcshap.frontend.tensor_names import tensor_hint
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import ancestors, dependents
 from onnxcshap.graph.primitives import concatenate, sized
-from onnxcshap.methods.forward import Forward, Machine, output_alone
+from onnxcshap.methods.forward import Forward, output_alone
+from onnxcshap.methods.machine import Machine
 from onnxcshap.network import Network, analyse, lower_example
 from onnxcshap.samples import Example
 from onnxcshap.structure.layout import Layout

@@ -14,6 +14,7 @@ from onnxcshap.graph.printing import format_graph
 from onnxcshap.methods.forward import length
 from onnxcshap.methods.multipliers import MultiplierGraph
 from onnxcshap.methods.runner import Advance, Job, References, Runner, Shares, unreported
+from onnxcshap.residence import is_resident
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program
 from onnxcshap.runtime.tiling import even_slices
@@ -53,7 +54,8 @@ class Engine(Runner):
         kept = self.points * self.forward.budget.record
         limit = self.forward.machine.memory_limit
         spare = max(limit // 4 - kept, limit // 32)
-        return Program(inputs, outputs, self.forward.arenas, min(self.points, 16), spare)
+        examples = min(self.points, self.device.tile_examples)
+        return Program(inputs, outputs, self.forward.arenas, examples, spare)
 
     def passes(self, targets: int) -> float:
         return self.points * (1 + targets * (1 + self.is_complex))
@@ -62,8 +64,10 @@ class Engine(Runner):
         seeds = self.seeds(targets, columns)
         return self.device.xp.asarray(np.ascontiguousarray(seeds, self.dtype).reshape(-1))
 
-    def _zeros(self, targets: Targets) -> Array:
-        return np.zeros((*targets.indices.shape, self.width), complex if self.is_complex else float)
+    def _zeros(self, targets: Targets, xp: Any = np) -> Array:
+        shape = (*targets.indices.shape, self.width)
+        zeros: Array = xp.zeros(shape, complex if self.is_complex else float)
+        return zeros
 
     def _add_contributions(
         self, totals: Array, x: Any, r: Any, targets: Targets, advance: Advance
@@ -79,17 +83,19 @@ class Engine(Runner):
 
         def run(item: tuple[tuple[slice, slice], slice]) -> Array:
             (samples, columns), share = item
-            seeds, total = self._seeds(targets.of_samples(samples), columns), 0
+            seeds = self._seeds(targets.of_samples(samples), columns)
+            total: Any = None
             for references in tiling.references[share]:
                 counts = Counts(length(samples), length(references), parts * length(columns))
                 with self.forward.results.lend(counts.total * self.width) as result:
                     arrays = [x[samples].reshape(-1), r[references].reshape(-1), seeds, result]
                     self.backward.run(counts, arrays, tiling.threads == 1)
                     with np.errstate(all="ignore"):
-                        total += result.reshape(*counts[:2], -1).sum(1, np.float64)
+                        summed = result.reshape(*counts[:2], -1).sum(1, np.float64)
+                        total = summed if total is None else total + summed
                 advance(counts.total * pairs)
-            summed = self.device.to_host(total).reshape(length(samples), length(columns), -1)
-            return self.typed(summed)
+            summed = total if is_resident(totals) else self.device.to_host(total)
+            return self.typed(summed.reshape(length(samples), length(columns), -1))
 
         items = list(itertools.product(cells, shares))
         found = self.forward.each(tiling.threads, run, items)
@@ -99,7 +105,7 @@ class Engine(Runner):
     def _shares(
         self, rows: Sequence[Array], x: Any, known: References, targets: Targets, advance: Advance
     ) -> Shares:
-        totals = self._zeros(targets)
+        totals = self._zeros(targets, self.device.xp if is_resident(rows[0]) else np)
         if not self.reads_references:
             self._add_contributions(totals, x, x[:1], targets, advance)
             return Shares(totals)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +14,8 @@ from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Axes, Node, ancestors
 from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.graph.sinking import sink_takes
+from onnxcshap.methods.machine import Machine
 from onnxcshap.runtime.budget import Budget
-from onnxcshap.runtime.device import Device
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place, aligned
 from onnxcshap.runtime.program import Program
 from onnxcshap.runtime.scratch import Scratch
@@ -24,15 +23,6 @@ from onnxcshap.runtime.tiling import Tiler, even_slices
 
 _EXAMPLES_IN_A_BLOCK = 4096
 _SECONDS_TO_TIME = 0.05
-
-
-@dataclass(frozen=True)
-class Machine:
-    """Where work runs, in which number type, and in how many bytes."""
-
-    device: Device
-    dtype: np.dtype[Any]
-    memory_limit: int
 
 
 def length(span: slice) -> int:

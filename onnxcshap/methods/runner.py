@@ -14,7 +14,8 @@ import numpy as np
 from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node
 from onnxcshap.methods.features import Features
-from onnxcshap.methods.forward import Forward, Machine, as_complex
+from onnxcshap.methods.forward import Forward, as_complex
+from onnxcshap.methods.machine import Machine
 from onnxcshap.methods.polar import corners
 from onnxcshap.methods.registry import Settings
 from onnxcshap.network import Network

@@ -59,6 +59,7 @@ def compare(
         titled = [(printable(str(title)), e) for title, e in explanations.items()]
     else:
         titled = [(e.method, e) for e in explanations]
+    titled = [(title, e.to_numpy()) for title, e in titled]
     _check_comparable(titled)
     if unknown := options.keys() - PlotOptions.__optional_keys__:
         raise TypeError(f"a plot has no option {unknown.pop()!r}")

@@ -66,7 +66,12 @@ class Device:
     xp: Any  # NumPy, or CuPy
     threads = 1
     tile_bytes: int  # the working memory at which a tile runs best
-    compiles_layers = False
+    tile_examples: int  # about how many share a tile, where there are enough
+    tf32 = False  # whether float32 layers round their operands to 10 bits
+
+    def memory_limit(self) -> int:
+        """In bytes, where the user sets none."""
+        return 2**31
 
     def lanes(self, dtype: np.dtype[Any]) -> int:
         """How many consecutive elements a kernel likes to read at once."""
@@ -112,7 +117,7 @@ class Device:
         return nullcontext()
 
 
-def open_device(name: str, threads: int | None) -> Device:
+def open_device(name: str, threads: int | None, tf32: bool = False) -> Device:
     """The device of this name. "auto" is CUDA if it works, and else the CPU."""
     if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise InputError(f"unknown device {name!r}; use 'auto', 'cpu', 'cuda' or 'cuda:N'")
@@ -120,7 +125,7 @@ def open_device(name: str, threads: int | None) -> Device:
         from onnxcshap.runtime.cuda.device import open_cuda
 
         try:
-            return open_cuda(int(name.partition(":")[2] or 0))
+            return open_cuda(int(name.partition(":")[2] or 0), tf32)
         except DeviceError:
             if name != "auto":
                 raise

@@ -29,13 +29,6 @@ def _leaves(operations: Sequence[Operation]) -> Iterator[Kernel | Call]:
         yield from _leaves(operation.body) if isinstance(operation, Loop) else [operation]
 
 
-def _library_layer(weights: Any, xp: Any, x: Any) -> Any:
-    """A pointwise layer with no bias, as one matrix product for each group."""
-    groups, fan_in, _ = weights.shape
-    products = xp.matmul(x.reshape(-1, groups, fan_in).swapaxes(0, 1), weights)
-    return products.swapaxes(0, 1).reshape(*x.shape[:-1], -1)
-
-
 class Resources:
     """What an operation needs on the device, whatever the number of examples."""
 
@@ -68,12 +61,9 @@ class Resources:
             return compiled or function.run
         self.weights += function.weights.size
         self.products += function.products
-        if device.compiles_layers:
-            self.launched.add(operation)
-            launch = device.compile_layer(function, self.dtype)
-            return lambda operands, counts: launch(operands[0], operands[1], counts.total)
-        weights = np.ascontiguousarray(function.weights[:, 0], self.dtype)
-        return partial(_library_layer, device.xp.asarray(weights))
+        self.launched.add(operation)
+        launch = device.compile_layer(function, self.dtype)
+        return lambda operands, counts: launch(operands[0], operands[1], counts.total)
 
 
 @dataclass(frozen=True)

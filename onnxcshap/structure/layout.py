@@ -64,9 +64,8 @@ class Layout:
 
     def packed(self, values: Array) -> dict[str, Array]:
         """The real arrays that hold a complex one."""
-        arrays = {
-            n: np.empty(self.packed_shape(values.shape), values.real.dtype) for n in self.names
-        }
+        shape = self.packed_shape(values.shape)
+        arrays = {n: np.empty_like(values.real, order="C", shape=shape) for n in self.names}
         real, imaginary = self.parts(arrays)
         real[...], imaginary[...] = values.real, values.imag
         return arrays

@@ -10,7 +10,6 @@ import numpy as np
 
 from onnxcshap.bound_model import BoundModel
 from onnxcshap.errors import InputError
-from onnxcshap.explainer import open_machine
 from onnxcshap.frontend.model import ModelSource
 from onnxcshap.graph.index import Array
 from onnxcshap.methods.accuracy import diagnose
@@ -20,6 +19,7 @@ from onnxcshap.methods.cost import ONE_DAY, cheaper_options, check_cost, check_t
 from onnxcshap.methods.engine import Engine
 from onnxcshap.methods.forward import Forward, output_alone
 from onnxcshap.methods.game import Game
+from onnxcshap.methods.machine import open_machine
 from onnxcshap.methods.multipliers import alone, multiplier_graph
 from onnxcshap.methods.options import check_option
 from onnxcshap.methods.registry import SPLITS, Settings
@@ -161,7 +161,7 @@ def interactions(
     layout: str | None = None,
     output: str | None = None,
     fixed: str | Sequence[str] = (),
-    memory_limit: int = 2**31,
+    memory_limit: int | None = None,
     time_limit: float = ONE_DAY,
     threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,

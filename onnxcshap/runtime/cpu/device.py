@@ -92,7 +92,7 @@ class Cpu(Device):
     name = "cpu"
     xp = np
     tile_bytes = 2**21
-    compiles_layers = True
+    tile_examples = 16
 
     def __init__(self, threads: int | None) -> None:
         usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None

@@ -24,15 +24,15 @@ _FIRST_WITH_TF32 = 80  # compute capability
 
 
 class Cuda(Device):
-    tile_bytes = 2**31
-    compiles_layers = True
+    tile_bytes = 2**33
+    tile_examples = 1024
 
     def __init__(self, cupy: Any, number: int, tf32: bool = False) -> None:
         """`tf32` lets float32 layers use the tensor cores, if the GPU has them."""
         self.xp, self.number, self.name = cupy, number, f"cuda:{number}"
         self._gpu = cupy.cuda.Device(number)
-        tf32 = tf32 and int(self._gpu.compute_capability) >= _FIRST_WITH_TF32
-        self.card = Card(self._gpu.attributes["MultiProcessorCount"], tf32)
+        self.tf32 = tf32 and int(self._gpu.compute_capability) >= _FIRST_WITH_TF32
+        self.card = Card(self._gpu.attributes["MultiProcessorCount"], self.tf32)
 
     def lanes(self, dtype: np.dtype[Any]) -> int:
         return 1
@@ -64,6 +64,10 @@ class Cuda(Device):
             pool = self.xp.get_default_memory_pool()
             free, limit = self._gpu.mem_info[0] + pool.free_bytes(), pool.get_limit()
             return int(max(0, min(free, limit - pool.used_bytes())) if limit else free)
+
+    def memory_limit(self) -> int:
+        """A quarter to a half of what is free: as a power of two, it seldom changes the tiles."""
+        return 1 << (self.free_bytes() // 4).bit_length()
 
     @contextmanager
     def active(self) -> Iterator[None]:

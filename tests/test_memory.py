@@ -1,0 +1,53 @@
+"""The memory limit's shares, and going on after memory runs out."""
+
+import numpy as np
+import pytest
+from measures import relative_error
+from method_cases import cheap_options, complex_cnn
+
+from onnxcshap import Explainer
+from onnxcshap.runtime.budget import Budget
+from onnxcshap.runtime.cpu.device import Cpu
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_the_shares_stay_within_the_limit(seed):
+    rng = np.random.default_rng(seed)
+    record, example, held, references = (int(2 ** rng.uniform(0, top)) for top in (27, 27, 29, 14))
+    budget = Budget(2**30, record, held, example, references)
+    blocks = 1 + (budget.kept < references)
+    used = (budget.kept + blocks * budget.block) * record + max(budget.tiles, example)
+    assert held + used <= budget.limit
+    assert budget.kept == references or references * record > budget.limit // 4
+
+
+def scarce_memory(monkeypatch, most):
+    """No single array may have more numbers than `most[0]`. Returns the sizes refused."""
+    empty, refused = Cpu.empty, []
+
+    def allocate(self, size, dtype):
+        if size > most[0]:
+            refused.append(size)
+            raise MemoryError
+        return empty(self, size, dtype)
+
+    monkeypatch.setattr(Cpu, "empty", allocate)
+    return refused
+
+
+@pytest.mark.parametrize("method", ["deepcshap", "integrated-gradients", "occlusion"])
+def test_running_out_of_memory_shrinks_the_tiles(monkeypatch, method):
+    model, references, samples = complex_cnn()
+    references, samples = (
+        np.concatenate([a * i for i in range(1, 9)]) for a in (references, samples)
+    )
+    options = {"method": method, "device": "cpu", "dtype": "float64", **cheap_options(method)}
+    expected = Explainer(model, references, **options)(samples, [0, 2]).values
+    explainer, most = Explainer(model, references, **options), [10]
+    refused = scarce_memory(monkeypatch, most)
+    with pytest.raises(MemoryError):
+        explainer(samples, [0, 2])
+    refused.clear()
+    most[0] = 2000
+    assert relative_error(explainer(samples, [0, 2]).values, expected) <= 1e-12
+    assert refused
