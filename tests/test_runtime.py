@@ -23,6 +23,7 @@ from onnxcshap.graph.routines import MatMul
 from onnxcshap.methods.registry import legs
 from onnxcshap.runtime.cpu.approximations import FLOAT32
 from onnxcshap.runtime.device import open_device
+from onnxcshap.runtime.gauss import Gauss
 from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter, side_by_side
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program
@@ -141,6 +142,40 @@ def test_winograds_forms_give_the_same(shape, window, padding, forms):
             assert relative_error(values, layer(rows)) <= 1e-13
 
 
+def complex_layer(rng, whitened, dtype):
+    shape = plane_layer(rng, (5, 6), 1, 1, 1)
+    a, b = rng.normal(size=(2, 9, 4, 3))
+    parts = np.stack([np.concatenate([a, -b], 1), np.concatenate([b, a], 1)])
+    mixing = rng.normal(size=(2, 2, 3)) if whitened else np.eye(2)[..., None]
+    weights = np.concatenate(list((mixing[:, :, None, None] * parts).sum(1)), -1)
+    return Layer(shape.stencil, weights[None].astype(dtype), rng.normal(size=(1, 6)))
+
+
+@pytest.mark.parametrize("whitened", [False, True])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-6), (np.float64, 1e-13)])
+def test_three_products_give_the_same_as_four(whitened, dtype, tolerance):
+    rng = np.random.default_rng(0)
+    forward = complex_layer(rng, whitened, dtype)
+
+    def filtered(x, layer):
+        return list(winograd_forms(layer))[-1].convolve(x, np.dtype(float))
+
+    for layer in (forward, forward.transposed):
+        x = variable("x", layer.stencil.inputs * layer.weights.shape[2])
+        rows = rng.normal(size=(2, x.size))
+        for multiply in (linear, filtered):
+            form = Gauss.of(layer).apply(x, np.dtype(dtype), multiply)
+            assert relative_error(compiled(x, form, rows), layer(rows)) <= tolerance
+
+
+@pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
+def test_a_layer_that_is_nearly_complex_keeps_its_four_products(scale):
+    layer = complex_layer(np.random.default_rng(0), True, np.float32)
+    layer.weights[...] *= scale
+    layer.weights[0, 7, 5, 4] *= 1 + 1e-4
+    assert Gauss.of(layer) is None and Gauss.of(layer.transposed) is None
+
+
 @pytest.mark.parametrize(("stride", "dilation"), [(2, 1), (1, 2)])
 def test_a_window_that_skips_positions_has_no_winograd_form(stride, dilation):
     table = window_table((40,), (12,), (3,), (stride,), (dilation,), (1,))
@@ -212,7 +247,7 @@ def test_the_multiplier_graph_prints(digits):
 @pytest.mark.parametrize(("players", "windows"), [(2, 1), (11, 19), (50, 40), (700, 3)])
 def test_a_large_pools_kernel_matches_the_array_library(parts, players, windows):
     rng = np.random.default_rng(players)
-    table = positions(players, windows)
+    table = positions(players, windows).copy()
     table[1:][rng.random((players - 1, windows)) < 0.1] = PAD
     key = Function.traced(lambda *p: [total(part * part for part in p)], [1] * parts)
     given = variable("x", 2 * parts * table.size)

@@ -29,12 +29,14 @@ def spread(table: Array, stride: int, within: Array) -> Array:
     return np.where(rows < 0, PAD, rows * np.int32(stride) + within.ravel())
 
 
-def _at_each_position(values: Array, layer: Layer) -> Node:
-    return take(constant(values), np.tile(positions(values.size), layer.stencil.outputs))
+def at_each_position(values: Array, count: int) -> Node:
+    return take(constant(values), Index.of_runs(np.zeros(count, np.int32), values.size))
 
 
 def biased(node: Node, layer: Layer) -> Node:
-    return node if layer.bias is None else node + _at_each_position(layer.bias, layer)
+    if layer.bias is None:
+        return node
+    return node + at_each_position(layer.bias, layer.stencil.outputs)
 
 
 def is_depthwise(layer: Layer) -> bool:
@@ -47,7 +49,7 @@ def as_elementwise(x: Node, layer: Layer) -> Node:
     channel = np.repeat(positions(groups) * fan_in, fan_out)
     terms = [
         take(x, spread(reads, groups * fan_in, channel + k))
-        * _at_each_position(layer.weights[:, tap, k], layer)
+        * at_each_position(layer.weights[:, tap, k], layer.stencil.outputs)
         for tap, reads in enumerate(layer.stencil.table.T)
         for k in range(fan_in)
     ]

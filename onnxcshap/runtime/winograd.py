@@ -105,8 +105,8 @@ class Winograd:
 
     @property
     def extra_weights(self) -> int:
-        _, taps, fan_in, fan_out = self.layer.weights.shape
-        return int((self.points * self.stencil.taps - taps) * fan_in * fan_out)
+        weights, taps = self.layer.weights.size, self.layer.stencil.taps
+        return weights // taps * self.points * self.stencil.taps - weights
 
     def _at(self, planes: Array, i: int, j: int, channels: int) -> Array:
         """The channels at entry (i, j) of each tile of these planes, and padding past the edge."""
@@ -119,14 +119,14 @@ class Winograd:
         return spread(positions(tiles) * self.points + point, channels, positions(channels))
 
     def _weights(self, filters: Array) -> Array:
-        _, _, fan_in, fan_out = self.layer.weights.shape
-        taps = self.layer.weights[0, :: -1 if self.sliding.flipped else 1]
-        taps = taps.reshape(self.stencil.taps, -1, fan_in, fan_out).swapaxes(0, 1)
+        groups, _, fan_in, fan_out = self.layer.weights.shape
+        taps = self.layer.weights[:, :: -1 if self.sliding.flipped else 1]
+        taps = np.moveaxis(taps.reshape(groups, self.stencil.taps, -1, fan_in, fan_out), 2, 0)
         weights = filters @ np.ascontiguousarray(taps, filters.dtype).reshape(len(taps), -1)
-        return np.reshape(weights, (self.points, -1, fan_in, fan_out))
+        return np.reshape(weights, (self.points * groups, -1, fan_in, fan_out))
 
     def convolve(self, x: Node, dtype: np.dtype[np.generic]) -> Node:
-        _, _, fan_in, fan_out = self.layer.weights.shape
+        fan_in, fan_out = (len(self.layer.weights) * n for n in self.layer.weights.shape[2:])
         sliding, stencil, (height, width) = self.sliding, self.stencil, self.grid
         down, across = map(_transforms, self.grid, sliding.window)
         patches = (
@@ -155,7 +155,7 @@ class Winograd:
 
 
 def winograd_forms(layer: Layer) -> Iterator[Winograd]:
-    for sliding in slidings(layer.stencil) if len(layer.weights) == 1 else ():
+    for sliding in slidings(layer.stencil):
         for grid in _POINT_GRIDS:
             if all(n > k > 1 or n == k == 1 for n, k in zip(grid, sliding.window, strict=True)):
                 yield Winograd(layer, sliding, grid)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import linear, take
 from onnxcshap.runtime.cpu.layers import best_block
 from onnxcshap.runtime.device import Workload
+from onnxcshap.runtime.gauss import Gauss, three_groups
 from onnxcshap.runtime.layer_forms import (
     as_elementwise,
     as_scatter,
@@ -27,56 +29,86 @@ _FROM_MEMORY = 20  # a vector of weights that no cache holds
 _CACHED = 2**18  # numbers that stay in a core's own cache
 _IN_CACHE = 0.4  # of a pass, where the values stay in the cache
 _SEVERAL = 4
+_MIX = 8  # the extra work of Gauss's form, for a vector of inputs or outputs
+_FEWEST_VECTORS = 8  # of each of its groups; narrower ones are read too slowly
 _WORTH_A_CHANGE = 2**15  # a new form brings new kernels to compile
 
 
 class _Option(NamedTuple):
-    cost: float
-    build: Callable[[], Node]
+    cost: float  # for one group
+    build: Callable[[Node], Node]
     extra_bytes: int = 0
 
 
-def _options(
-    x: Node, layer: Layer, workload: Workload, lanes: int, registers: int
-) -> Iterator[_Option]:
-    groups, taps, fan_in, fan_out = layer.weights.shape
-    per_read = fan_in * -(-fan_out // lanes)
-    uncached = layer.weights.size > _CACHED
-    streaming = _FROM_MEMORY / workload.examples * per_read * uncached
-    direct = best_block(layer, lanes, registers)[0] + taps * streaming
-    yield _Option(direct - _WORTH_A_CHANGE, partial(linear, x, layer))
-    if direct <= _WORTH_A_CHANGE:
-        return
-    if taps > 1 and fan_out < lanes:  # too few channels to fill a vector
-        wide = layer.stencil.inputs * (fan_in + _PASS) * -(-taps * fan_out // lanes)
-        far = layer.stencil.inputs * taps * fan_out > _CACHED
-        gathering = layer.stencil.reads * _GATHERED * fan_out / 8 * (4 if far else 1)
-        yield _Option(wide + gathering, partial(as_scatter, x, layer))
-    if workload.spare_bytes is None:
-        return
-    narrow = groups == 1 and 2 * fan_out <= lanes
-    if narrow and (wider := side_by_side(layer, lanes // fan_out)):
-        cost = wider.stencil.reads * fan_in * _ONE_VECTOR
-        yield _Option(cost, lambda: take(linear(x, wider), positions(layer.size)))
-    small = layer.stencil.outputs * (fan_in + fan_out) <= _CACHED / 8
-    # A small layer gains too little to pay for rounding errors that few references leave in.
-    if fan_out < lanes or (small and workload.examples < _SEVERAL):
-        return
-    for form in winograd_forms(layer):
-        stencil, extra = form.stencil, form.extra_weights * workload.dtype.itemsize
-        moved = stencil.inputs * fan_in + stencil.outputs * fan_out
-        passes = (_IN_CACHE if small else 1) * _PASS * moved / lanes
-        cost = form.points * (stencil.reads * per_read + passes + stencil.taps * streaming)
-        cost += _PASS * layer.size / lanes
-        if extra <= workload.spare_bytes // 4:  # which leaves some for the other layers
-            build = partial(form.convolve, x, workload.dtype)
-            yield _Option(cost, build, extra)
+@dataclass(frozen=True)
+class _Chooser:
+    workload: Workload
+    lanes: int
+    registers: int
+
+    def _options(self, layer: Layer) -> Iterator[_Option]:
+        workload, lanes = self.workload, self.lanes
+        groups, taps, fan_in, fan_out = layer.weights.shape
+        per_read = fan_in * -(-fan_out // lanes)
+        streaming = _FROM_MEMORY / workload.examples * per_read * (layer.weights.size > _CACHED)
+        direct = best_block(layer, lanes, self.registers)[0] + taps * streaming
+        yield _Option(direct, partial(linear, layer=layer))
+        if direct * groups <= _WORTH_A_CHANGE:
+            return
+        if taps > 1 and fan_out < lanes:  # too few channels to fill a vector
+            wide = layer.stencil.inputs * (fan_in + _PASS) * -(-taps * fan_out // lanes)
+            far = layer.stencil.inputs * taps * fan_out > _CACHED
+            gathering = layer.stencil.reads * _GATHERED * fan_out / 8 * (4 if far else 1)
+            yield _Option(wide + gathering, partial(as_scatter, layer=layer))
+        if workload.spare_bytes is None:
+            return
+        narrow = groups == 1 and 2 * fan_out <= lanes
+        if narrow and (wider := side_by_side(layer, lanes // fan_out)):
+            cost = wider.stencil.reads * fan_in * _ONE_VECTOR
+            yield _Option(cost, lambda x: take(linear(x, wider), positions(layer.size)))
+        # A small layer gains too little to pay for rounding errors that few references leave in.
+        if fan_out < lanes or (_is_small(layer) and workload.examples < _SEVERAL):
+            return
+        for form in winograd_forms(layer):
+            stencil, extra = form.stencil, form.extra_weights * workload.dtype.itemsize
+            moved = stencil.inputs * fan_in + stencil.outputs * fan_out
+            passes = (_IN_CACHE if _is_small(layer) else 1) * _PASS * moved / lanes
+            cost = form.points * (stencil.reads * per_read + passes + stencil.taps * streaming)
+            cost += _PASS * layer.size / groups / lanes
+            if extra <= workload.spare_bytes // 4:  # which leaves some for the other layers
+                yield _Option(cost, partial(form.convolve, dtype=workload.dtype), extra)
+
+    def _best(self, layer: Layer) -> _Option:
+        direct, *others = self._options(layer)
+        best = min(others, key=lambda option: option.cost, default=direct)
+        return best if (direct.cost - best.cost) * len(layer.weights) > _WORTH_A_CHANGE else direct
+
+    def plainly(self, x: Node, layer: Layer) -> Node:
+        best = self._best(layer)
+        if self.workload.spare_bytes:
+            self.workload.spare_bytes -= best.extra_bytes
+        return best.build(x)
+
+    def three_products_pay(self, layer: Layer) -> bool:
+        """In the forward pass they are kept for weights that outgrow the cache."""
+        three, forwards = three_groups(layer), self.workload.spare_bytes is None
+        if not three or three.weights.shape[3] < _FEWEST_VECTORS * self.lanes:
+            return False
+        if forwards and layer.weights.size <= _CACHED:
+            return False
+        mixing = _MIX * (layer.stencil.inputs * layer.weights.shape[2] + layer.size) / self.lanes
+        return bool(3 * self._best(three).cost + mixing < self._best(layer).cost)
+
+
+def _is_small(layer: Layer) -> bool:
+    groups, _, fan_in, fan_out = layer.weights.shape
+    return bool(layer.stencil.outputs * groups * (fan_in + fan_out) <= _CACHED / 5)
 
 
 def best_form(x: Node, layer: Layer, workload: Workload, lanes: int, registers: int) -> Node:
     if is_depthwise(layer):
         return as_elementwise(x, layer)
-    best = min(_options(x, layer, workload, lanes, registers), key=lambda option: option.cost)
-    if workload.spare_bytes:
-        workload.spare_bytes -= best.extra_bytes
-    return best.build()
+    chooser = _Chooser(workload, lanes, registers)
+    if chooser.three_products_pay(layer) and (gauss := Gauss.of(layer)):
+        return gauss.apply(x, workload.dtype, chooser.plainly)
+    return chooser.plainly(x, layer)

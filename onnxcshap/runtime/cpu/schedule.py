@@ -11,6 +11,7 @@ from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Stencil
 
 _BLOCKS_IN_A_BAND = 640  # few enough that their inputs stay in cache
+_OFFSETS_AT_A_TIME = 2**17
 
 
 class Schedule(NamedTuple):
@@ -44,25 +45,40 @@ class Blocking:
     batch: int
     chunk: int  # blocks
 
-    def _blocks(self, x_stride: int, y_stride: int, examples: int) -> Array:
-        """Each block's output offsets and then, tap by tap, its input offsets.
+    def _order(self, table: Array, examples: int) -> Array:
+        """The rows of each block, and −1 past the last.
 
         A band's rows with the same taps on padding go together, so whole blocks can skip them.
         """
-        table = self.stencil.table
-        kinds = (table >= 0) @ np.sqrt(np.arange(table.shape[1]) + np.pi)
+        kinds = np.zeros(len(table))
+        for tap, sources in enumerate(table.T):
+            kinds -= (sources >= 0) * np.sqrt(tap + np.pi)
         bands = np.arange(len(table) * examples) // (self.rows * _BLOCKS_IN_A_BAND)
-        order = np.lexsort([np.tile(-kinds, examples), bands])
-        padded = np.pad(order, (0, -order.size % self.rows), constant_values=-1)
-        example, position = np.divmod(padded.reshape(-1, self.rows), len(table))
-        blocks = np.empty((len(example), 1 + table.shape[1], self.rows), np.int64)
+        order = np.lexsort([np.tile(kinds, examples), bands])
+        order = np.pad(order, (0, -order.size % self.rows), constant_values=-1)
+        return order.reshape(-1, self.rows)
+
+    def _blocks(self, table: Array, rows: Array, x_stride: int, y_stride: int) -> Array:
+        """Each block's output offsets and then, tap by tap, its input offsets."""
+        example, position = np.divmod(rows[:, None], len(table))
+        sources = table[position[:, 0]].swapaxes(1, 2).astype(np.int64)
         writes = example * y_stride + position * (self.groups * self.fan_out)
-        blocks[:, 0] = np.where(example < 0, -1, writes)
-        for tap, sources in enumerate(table.T, 1):
-            source = sources[position].astype(np.int64)
-            reads = example * x_stride + source * (self.groups * self.fan_in)
-            blocks[:, tap] = np.where((source < 0) | (example < 0), -1, reads)
-        return blocks.reshape(len(blocks), -1)
+        reads = example * x_stride + sources * (self.groups * self.fan_in)
+        blocks = np.concatenate([writes, np.where(sources < 0, -1, reads)], 1)
+        return np.where(example < 0, -1, blocks).reshape(len(rows), -1)
+
+    def _shapes(self, x_stride: int, y_stride: int, examples: int) -> tuple[Array, Array]:
+        """The distinct shapes of block; and each block's shape, input offset and output offset."""
+        table, found = self.stencil.table, []
+        order, numbers = self._order(table, examples), dict[bytes, int]()
+        step = max(1, _OFFSETS_AT_A_TIME // (self.rows * table.shape[1]))
+        for start in range(0, len(order), step):
+            blocks = self._blocks(table, order[start : start + step], x_stride, y_stride)
+            y_offsets, x_offsets = map(_from_lowest, np.split(blocks, [self.rows], axis=1))
+            shapes = [numbers.setdefault(block.tobytes(), len(numbers)) for block in blocks]
+            found.append(np.column_stack([shapes, x_offsets, y_offsets]))
+        distinct = np.frombuffer(b"".join(numbers), np.int64).reshape(len(numbers), -1)
+        return distinct, np.concatenate(found)
 
     def _sums(self, shapes: Array) -> tuple[Array, Array, Array, Array]:
         """The sums and taps of these blocks, and each sum's block and batch."""
@@ -81,12 +97,10 @@ class Blocking:
 
     def schedule(self, x_stride: int, y_stride: int, examples: int) -> Schedule:
         """Within a chunk of blocks, those that use the same weights follow each other."""
-        blocks = self._blocks(x_stride, y_stride, examples)
-        y_offsets, x_offsets = map(_from_lowest, np.split(blocks, [self.rows], axis=1))
-        as_bytes = blocks.view(f"V{blocks.strides[0]}").ravel()
-        _, first, shape_of = np.unique(as_bytes, return_index=True, return_inverse=True)
-        sums, taps, shape, batch = self._sums(blocks[first])
-        numbers = np.full((len(first), batch.max() + 1), -1)
+        shapes, blocks = self._shapes(x_stride, y_stride, examples)
+        shape_of, x_offsets, y_offsets = blocks.T
+        sums, taps, shape, batch = self._sums(shapes)
+        numbers = np.full((len(shapes), batch.max() + 1), -1)
         numbers[shape, batch] = np.arange(len(sums))
         block, batch = np.nonzero(numbers[shape_of] >= 0)
         chunk = block // self.chunk
