@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from measures import relative_error
 from method_cases import cheap_options, complex_cnn
+from networks import build_model, feed
+from specimens import specimen
 
 from onnxcshap import Explainer
+from onnxcshap.runtime import program
 from onnxcshap.runtime.budget import Budget
 from onnxcshap.runtime.cpu.device import Cpu
 
@@ -51,3 +54,29 @@ def test_running_out_of_memory_shrinks_the_tiles(monkeypatch, method):
     most[0] = 2000
     assert relative_error(explainer(samples, [0, 2]).values, expected) <= 1e-12
     assert refused
+
+
+@pytest.mark.parametrize("name", ["resnet", "pool-4x4"])
+@pytest.mark.parametrize("copies", [(1, 5), (7, 1)], ids=["references", "samples"])
+def test_light_layers_may_run_in_slices_of_a_tile(monkeypatch, name, copies):
+    case = specimen(name)
+    model = build_model(case.layers, case.shape, "trailing")
+    samples, references = (
+        feed(np.concatenate([rows[:1] * (1 + i / 3) for i in range(count)]), "trailing")
+        for rows, count in zip((case.samples, case.references), copies, strict=True)
+    )
+    expected = Explainer(model, references, device="cpu", threads=1)(samples, [0, 2]).values
+    counted, stages = [], program.in_stages
+
+    def watched(*args):
+        found = stages(*args)
+        counted.append(len({stage.counts for stage in found[0]}))
+        return found
+
+    monkeypatch.setattr(program, "in_stages", watched)
+    monkeypatch.setattr(program, "_FEW_WEIGHTS", 0)
+    monkeypatch.setattr(program, "_WELL_USED", 2)
+    monkeypatch.setattr(Cpu, "cache_bytes", 1)
+    found = Explainer(model, references, device="cpu", threads=1)(samples, [0, 2]).values
+    assert max(counted) > 1
+    np.testing.assert_array_equal(found, expected)

@@ -66,6 +66,7 @@ class Device:
     xp: Any  # NumPy, or CuPy
     threads = 1
     tile_bytes: int  # the working memory at which a tile runs best
+    cache_bytes = 2**62  # of values, past which a tile runs its light layers in slices
     tile_examples: int  # about how many share a tile, where there are enough
     tf32 = False  # whether float32 layers round their operands to 10 bits
 

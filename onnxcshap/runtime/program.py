@@ -20,8 +20,11 @@ from onnxcshap.runtime.layer_forms import reform_layers
 from onnxcshap.runtime.memory import ARENA, Buffer, Counts, Place, arena_offsets
 from onnxcshap.runtime.plan import Call, Loop, Operation, plan
 from onnxcshap.runtime.scratch import Scratch
+from onnxcshap.runtime.stages import in_stages
 
 _BINDINGS_KEPT = 12
+_WELL_USED = 48  # positions at which one example uses a weight
+_FEW_WEIGHTS = 2**14
 
 
 def _leaves(operations: Sequence[Operation]) -> Iterator[Kernel | Call]:
@@ -40,6 +43,7 @@ class Resources:
         self.tables: dict[tuple[Index, int], Any] = {}
         self.functions: dict[Kernel | Call, Any] = {}
         self.launched: set[Call] = set()  # those that have a kernel of their own
+        self.heavy: set[Call] = set()  # the layers whose weights need many examples to repay them
         self.weights = self.products = 0
         for operation in _leaves(operations):
             for buffer in operation.buffers:
@@ -61,6 +65,8 @@ class Resources:
             return compiled or function.run
         self.weights += function.weights.size
         self.products += function.products
+        if function.stencil.outputs < _WELL_USED and function.weights.size > _FEW_WEIGHTS:
+            self.heavy.add(operation)
         self.launched.add(operation)
         launch = device.compile_layer(function, self.dtype)
         return lambda operands, counts: launch(operands[0], operands[1], counts.total)
@@ -138,9 +144,14 @@ class _Binder:
 def _bind(
     resources: Resources, operations: Sequence[Operation], counts: Counts
 ) -> tuple[list[Stretch], int]:
-    offsets, size = arena_offsets([operation.buffers for operation in operations], counts)
+    heavy = {op for op in operations if not resources.heavy.isdisjoint(_leaves([op]))}
+    cached = resources.device.cache_bytes // resources.dtype.itemsize
+    stages, size = in_stages(operations, heavy, counts, cached)
     stretches: list[Stretch] = []
-    items: Iterator[Any] = _Binder(resources, counts, offsets).unrolled(operations)
+    items: Iterator[Any] = itertools.chain.from_iterable(
+        _Binder(resources, stage.counts, stage.offsets).unrolled(stage.operations)
+        for stage in stages
+    )
     for is_library, run in itertools.groupby(items, callable):
         members = list(run)
         stretches += members if is_library else [resources.device.stretch(members)]

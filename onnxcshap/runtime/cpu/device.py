@@ -92,6 +92,7 @@ class Cpu(Device):
     name = "cpu"
     xp = np
     tile_bytes = 2**21
+    cache_bytes = 2**23
     tile_examples = 16
 
     def __init__(self, threads: int | None) -> None:

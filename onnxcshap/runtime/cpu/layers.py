@@ -8,7 +8,7 @@ copied, and the taps that fall on padding or between the steps of a stride are s
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -138,7 +138,7 @@ class CompiledLayer:
         self.blocking = Blocking(
             layer.stencil, groups, fan_in, fan_out, block.rows, depth, batch, chunk
         )
-        self.products = layer.products
+        self.products, self._schedule = layer.products, lru_cache(2)(self.blocking.schedule)
 
         bias = aligned_zeros((groups, self.panels * block.width), dtype)
         bias[:, :fan_out] = 0 if layer.bias is None else layer.bias
@@ -151,7 +151,7 @@ class CompiledLayer:
 
     def __call__(self, x: Operand, y: Operand, examples: int) -> Launch:
         blocking = self.blocking
-        schedule = blocking.schedule(x.stride, y.stride, examples)
+        schedule = self._schedule(x.stride, y.stride, examples)
         tables, chunks = (*self.tables, *schedule), len(schedule.chunks) - 1
         arguments = [x.slot, x.offset, x.step, y.slot, y.offset, y.step]
         arguments += [*[table.ctypes.data for table in tables], *self.sizes, chunks]
