@@ -25,7 +25,9 @@ class Budget:
         room = self._room
         if self.references * self.record <= min(room * 3 // 4, room - self.record - self.example):
             return self.references
-        return max(0, min(room // 2, room - 2 * self.record - self.example) // self.record)
+        # Keeping only some gains much less, so it gets less.
+        spare = min(room * 2 // 5, room - 2 * self.record - self.example)
+        return max(0, spare // self.record)
 
     @property
     def _working(self) -> int:

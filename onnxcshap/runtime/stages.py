@@ -51,7 +51,7 @@ class _Sliced(NamedTuple):
 
 
 def _with(counts: Counts, axis: int, count: int) -> Counts:
-    return Counts(*counts[:axis], count, *counts[axis + 1 :])
+    return Counts._make((*counts[:axis], count, *counts[axis + 1 :]))
 
 
 def _sliced(
