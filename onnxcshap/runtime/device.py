@@ -48,6 +48,15 @@ class Operand:
     strides: tuple[int, int, int] = (0, 0, 0)  # along each batch axis; 0 where it has none
 
 
+@dataclass(frozen=True)
+class StripSizes:
+    examples: int
+    positions: int  # of an example
+    length: int  # of a strip
+    input_bytes: int  # of the layer, at one position
+    output_bytes: int
+
+
 @dataclass
 class Workload:
     """What decides a layer's best form.
@@ -67,6 +76,7 @@ class Device:
     threads = 1
     tile_bytes: int  # the working memory at which a tile runs best
     cache_bytes = 2**62  # of values, past which a tile runs its light layers in slices
+    strip_bytes = 0  # that a thread has for a strip of a chain
     tile_examples: int  # about how many share a tile, where there are enough
     tf32 = False  # whether float32 layers round their operands to 10 bits
 
@@ -96,6 +106,10 @@ class Device:
     ) -> Callable[[Sequence[Operand], Counts], Launch] | None:
         """Gives the launch for the arguments and the result, or None to use the array library."""
         return None
+
+    def in_strips(self, links: Sequence[Launch], sizes: StripSizes) -> Launch:
+        """One launch for a chain's kernel, layer and kernel, if the device has `strip_bytes`."""
+        raise NotImplementedError
 
     def stretch(self, launches: Sequence[tuple[Launch, int]]) -> Stretch:
         """Runs these launches in order, each at its turn of a loop."""

@@ -66,6 +66,10 @@ class Code:
     # Whether the targets' part may use multiply-adds. Elsewhere, equal values must round alike.
     contracts: bool
 
+    @property
+    def stores(self) -> list[Instruction]:
+        return [instruction for instruction in self.instructions if instruction.op == "store"]
+
 
 def argument_position(access: int, field: str) -> int:
     return len(HEADER) + access * len(FIELDS) + FIELDS.index(field)

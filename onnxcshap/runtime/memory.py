@@ -11,6 +11,8 @@ from onnxcshap.graph.node import Axes
 
 # A kernel finds an array through a slot. The caller fills the slots from FIRST_OPEN on.
 ABSOLUTE, ARENA, FIRST_OPEN, SLOTS = 0, 1, 2, 6
+# The CPU has more: a thread's memory for a strip, and where that puts the layer's position 0.
+STRIP, STRIP_INPUT, STRIP_OUTPUT = range(SLOTS, SLOTS + 3)
 
 ALIGNMENT = 16  # elements
 

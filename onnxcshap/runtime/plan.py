@@ -47,7 +47,24 @@ class Loop:
         return [buffer for operation in self.body for buffer in operation.buffers]
 
 
-Operation = Kernel | Call | Loop
+@dataclass(frozen=True, eq=False)
+class Strips:
+    """A chain that runs strip by strip. The call's layer has one position, and a strip's
+    positions are its examples."""
+
+    before: Kernel
+    call: Call
+    after: Kernel
+    positions: int
+    length: int  # of a strip
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        inner = self.call.buffers
+        return [b for b in (*self.before.buffers, *self.after.buffers) if b not in inner]
+
+
+Operation = Kernel | Call | Loop | Strips
 
 _WHOLE = ("linear", "call", "scan")  # operations that read and write whole stored values
 

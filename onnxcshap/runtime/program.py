@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,13 +14,23 @@ from onnxcshap.graph.index import Index
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.runtime.bands import in_bands
-from onnxcshap.runtime.device import Device, Launch, Operand, Stretch, Workload
+from onnxcshap.runtime.device import Device, Launch, Operand, Stretch, StripSizes, Workload
 from onnxcshap.runtime.kernels import Kernel
 from onnxcshap.runtime.layer_forms import reform_layers
-from onnxcshap.runtime.memory import ARENA, Buffer, Counts, Place, arena_offsets
-from onnxcshap.runtime.plan import Call, Loop, Operation, plan
+from onnxcshap.runtime.memory import (
+    ARENA,
+    STRIP,
+    STRIP_INPUT,
+    STRIP_OUTPUT,
+    Buffer,
+    Counts,
+    Place,
+    arena_offsets,
+)
+from onnxcshap.runtime.plan import Call, Loop, Operation, Strips, plan
 from onnxcshap.runtime.scratch import Scratch
 from onnxcshap.runtime.stages import in_stages
+from onnxcshap.runtime.strips import in_strips
 
 _BINDINGS_KEPT = 12
 _WELL_USED = 48  # positions at which one example uses a weight
@@ -29,7 +39,10 @@ _FEW_WEIGHTS = 2**14
 
 def _leaves(operations: Sequence[Operation]) -> Iterator[Kernel | Call]:
     for operation in operations:
-        yield from _leaves(operation.body) if isinstance(operation, Loop) else [operation]
+        if isinstance(operation, Strips):
+            yield from (operation.before, operation.call, operation.after)
+        else:
+            yield from _leaves(operation.body) if isinstance(operation, Loop) else [operation]
 
 
 class Resources:
@@ -79,9 +92,13 @@ class _Binder:
     resources: Resources
     counts: Counts
     offsets: Mapping[Buffer, int]
+    stand_ins: Mapping[Buffer, Buffer] = field(default_factory=dict)
 
     def _operand(self, place: Place) -> Operand:
-        buffer, width = place.buffer, self.resources.dtype.itemsize
+        buffer, width = (
+            self.stand_ins.get(place.buffer, place.buffer),
+            self.resources.dtype.itemsize,
+        )
         start = self.offsets.get(buffer, 0) * width
         if buffer.data is not None:
             start = self.resources.device.address(self.resources.constants[buffer])
@@ -117,7 +134,24 @@ class _Binder:
 
         return run
 
+    def _strips(self, chain: Strips) -> Launch:
+        resources, width = self.resources, self.resources.dtype.itemsize
+        (x, y), examples = chain.call.buffers, self.counts.along(chain.before.axes).total
+        stand_ins = {x: Buffer(x.size, 0, STRIP_INPUT), y: Buffer(y.size, 0, STRIP_OUTPUT)}
+        binder = _Binder(resources, Counts(examples), self.offsets, stand_ins)
+        inputs, outputs = x.size // chain.positions, y.size // chain.positions
+        operands = (
+            Operand(STRIP, 0, 0, inputs),
+            Operand(STRIP, chain.length * inputs * width, 0, outputs),
+        )
+        layer = resources.functions[chain.call](operands, Counts(chain.length))
+        links = binder._kernel(chain.before), layer, binder._kernel(chain.after)
+        sizes = StripSizes(examples, chain.positions, chain.length, inputs * width, outputs * width)
+        return resources.device.in_strips(links, sizes)
+
     def _launch(self, operation: Operation) -> Launch | None:
+        if isinstance(operation, Strips):
+            return self._strips(operation)
         if isinstance(operation, Kernel):
             return self._kernel(operation)
         if isinstance(operation, Call) and operation in self.resources.launched:
@@ -145,6 +179,7 @@ def _bind(
     resources: Resources, operations: Sequence[Operation], counts: Counts
 ) -> tuple[list[Stretch], int]:
     heavy = {op for op in operations if not resources.heavy.isdisjoint(_leaves([op]))}
+    heavy -= {op for op in operations if isinstance(op, Strips)}
     cached = resources.device.cache_bytes // resources.dtype.itemsize
     stages, size = in_stages(operations, heavy, counts, cached)
     stretches: list[Stretch] = []
@@ -174,7 +209,8 @@ class Program:
         placed = [
             (node, *output[1:]) for node, output in zip(in_bands(nodes), outputs, strict=True)
         ]
-        self.operations = plan(inputs, placed, device.lanes(dtype))
+        planned = plan(inputs, placed, device.lanes(dtype))
+        self.operations = in_strips(planned, device.strip_bytes // dtype.itemsize)
         del nodes, placed  # so that each layer's weights go as soon as the device has its copy
         resources = Resources(device, dtype, self.operations)
         self.weight_bytes = resources.weights * dtype.itemsize

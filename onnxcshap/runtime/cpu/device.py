@@ -23,8 +23,10 @@ from onnxcshap.runtime.cpu.layers import CompiledLayer
 from onnxcshap.runtime.cpu.memory import aligned_zeros
 from onnxcshap.runtime.cpu.products import CompiledProduct
 from onnxcshap.runtime.cpu.ranking import LONGEST, CompiledRanking
-from onnxcshap.runtime.device import Device, Launch, Stretch, T, U, Workload
+from onnxcshap.runtime.cpu.strips import STRIP_BYTES, own_memory, strip_launch
+from onnxcshap.runtime.device import Device, Launch, Stretch, StripSizes, T, U, Workload
 from onnxcshap.runtime.kernels import Code
+from onnxcshap.runtime.memory import STRIP, STRIP_OUTPUT
 
 _WORK_OF_A_PIECE = 2**20  # enough that claiming it costs little
 _WORK_TO_WAKE_FOR = 2**24
@@ -79,6 +81,7 @@ return:
   ret void
 }
 """
+_Slots = ctypes.c_int64 * (STRIP_OUTPUT + 1)
 _Walk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -93,6 +96,7 @@ class Cpu(Device):
     xp = np
     tile_bytes = 2**21
     cache_bytes = 2**23
+    strip_bytes = STRIP_BYTES
     tile_examples = 16
 
     def __init__(self, threads: int | None) -> None:
@@ -122,6 +126,9 @@ class Cpu(Device):
             return CompiledRanking(routine, dtype, self.compiler)
         return None
 
+    def in_strips(self, links: Sequence[Launch], sizes: StripSizes) -> Launch:
+        return strip_launch(links, sizes, self.compiler)
+
     def _piece(self, launch: Launch) -> int:
         pieces = max(1, min(launch.work // _WORK_OF_A_PIECE, 16 * self.threads))
         return -(-launch.units // pieces)
@@ -136,15 +143,15 @@ class Cpu(Device):
         worth_sharing = self.threads > 1 and divisible > _WORK_TO_WAKE_FOR
 
         def run(slots: Sequence[Any], shared: bool) -> None:
-            addresses = (ctypes.c_int64 * len(slots))(
-                *[0 if a is None else self.address(a) for a in slots]
-            )
+            addresses = [0 if a is None else self.address(a) for a in slots]
             counters = (
                 (ctypes.c_int64 * (2 * len(launches)))() if shared and worth_sharing else None
             )
 
             def walk() -> None:
-                self._walk(table, len(launches), addresses, counters)
+                own = _Slots(*addresses)
+                own[STRIP] = own_memory.address
+                self._walk(table, len(launches), own, counters)
 
             for _ in range(self.threads - 1 if counters else 0):
                 _helpers(self.threads - 1, os.getpid()).submit(walk)
