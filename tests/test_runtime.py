@@ -21,6 +21,7 @@ from onnxcshap.graph.node import Axes, total, variable
 from onnxcshap.graph.primitives import Function, concatenate, linear, split, take
 from onnxcshap.graph.routines import MatMul
 from onnxcshap.methods.registry import legs
+from onnxcshap.runtime.cpu import device as cpu
 from onnxcshap.runtime.cpu.approximations import FLOAT32
 from onnxcshap.runtime.device import open_device
 from onnxcshap.runtime.gauss import Gauss
@@ -261,3 +262,16 @@ def test_a_large_pools_kernel_matches_the_array_library(parts, players, windows)
     expected = evaluate([sums], {given: rows})[0]
     for found, wanted in zip(compiled(given, sums, rows), expected, strict=True):
         assert relative_error(found, wanted) <= 1e-12
+
+
+@pytest.mark.parametrize("examples", [1, 3])
+def test_a_large_image_goes_through_winograds_form_in_strips(examples, monkeypatch):
+    rng, chains = np.random.default_rng(0), []
+    layer = plane_layer(rng, (43, 50), 1, 16, 8)
+    x = variable("x", layer.stencil.inputs * 16)
+    form = list(winograd_forms(layer))[-1]
+    rows, strip_launch = rng.normal(size=(examples, x.size)), cpu.strip_launch
+    monkeypatch.setattr(cpu, "strip_launch", lambda *a: chains.append(a[1]) or strip_launch(*a))
+    found = compiled(x, form.convolve(x, rows.dtype), rows)
+    assert [sizes.positions % sizes.length > 0 for sizes in chains] == [True]
+    assert relative_error(found, layer(rows)) <= 1e-13
