@@ -129,7 +129,7 @@ def test_options_reach_the_engine(monkeypatch, fails):
     fails(
         f"{EXPLAIN} --method gradient --device cuda:1 --dtype float64 --split symmetric --layout "
         "axis:-1 --output-tensor logits --fixed a --fixed b --memory-limit 512M --threads 3 "
-        "--groups band:4 --layer h --time-limit 2 --reduce abs"
+        "--groups band:4 --layer h --time-limit 2 --reduce abs --tf32"
     )
     assert received == {
         "method": "gradient",
@@ -141,6 +141,7 @@ def test_options_reach_the_engine(monkeypatch, fails):
         "fixed": ["a", "b"],
         "memory_limit": 512 * 2**20,
         "threads": 3,
+        "tf32": True,
         "groups": "band:4",
         "layer": ["h"],
         "time_limit": 2,

@@ -16,6 +16,7 @@ from onnxcshap.runtime.tiling import even_slices
 from onnxcshap.targets import Targets
 
 _BYTES_OF_A_WORTH = 16 * 4  # complex, with a plan's temporary copies
+_HOST_BYTES = 2**31  # worths are on the host, however much memory a GPU has
 
 
 class Plan:
@@ -109,7 +110,9 @@ class Game(Runner):
     ) -> list[Array]:
         """The values and any errors, each (samples, targets, players), in bounded memory."""
         samples, columns = targets.indices.shape
-        games = self.forward.budget.limit // (4 * _BYTES_OF_A_WORTH * self.plan.count)
+        games = min(self.forward.budget.limit, _HOST_BYTES) // (
+            4 * _BYTES_OF_A_WORTH * self.plan.count
+        )
         found: list[Array] = []
         pieces = even_slices(samples, games // columns), even_slices(columns, games)
         for some, few in itertools.product(*pieces):
