@@ -194,9 +194,9 @@ def test_forms(cuda, name):
     else:
         assert shapes == ({expected} if expected else set())
     x = inputs(layer, 2)
-    node = variable("x", x.shape[1], Axes.SAMPLE)
+    node = variable("x", x.shape[1], Axes.SAMPLE | Axes.TARGET)
     source, target = (
-        Place(Buffer(size, Axes.SAMPLE, FIRST_OPEN + i))
+        Place(Buffer(size, node.axes, FIRST_OPEN + i))
         for i, size in enumerate((node.size, layer.size))
     )
     with cuda.active():

@@ -54,3 +54,13 @@ def test_missingness_against_one_reference():
     missing = reference == DIGITS
     assert not parts[missing].any()
     assert parts[~missing].any()
+
+
+def test_integrated_gradients_break_a_flat_images_ties_as_the_gradient_does():
+    flat = np.full_like(DIGITS[:1], 0.7, np.float64)
+    nodes, weights = np.polynomial.legendre.leggauss(16)
+    points = flat * ((nodes + 1) / 2).reshape(-1, 1, 1, 1, 1)
+    gradients = Explainer(MODEL, method="gradient", dtype="float64")(points, 3).parts["x"]
+    expected = np.tensordot(weights / 2, gradients, 1) * flat[..., None]
+    explainer = Explainer(MODEL, method="integrated-gradients", dtype="float64", steps=16)
+    assert relative_error(explainer(flat, 3).parts["x"], expected) <= 1e-10

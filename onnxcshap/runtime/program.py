@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.layer import Layer
-from onnxcshap.graph.node import Node
+from onnxcshap.graph.node import Axes, Node
 from onnxcshap.runtime.bands import in_bands
 from onnxcshap.runtime.device import Device, Launch, Operand, Stretch, StripSizes, Workload
 from onnxcshap.runtime.kernels import Kernel
@@ -204,7 +204,12 @@ class Program:
     ) -> None:
         """`examples` and `spare_bytes` are those of a `Workload`."""
         device, dtype, self.scratch = scratch.device, scratch.dtype, scratch
-        form = partial(device.layer_form, workload=Workload(dtype, examples, spare_bytes))
+        forwards, backwards = (Workload(dtype, examples, spare) for spare in (None, spare_bytes))
+
+        def form(x: Node, layer: Layer) -> Node:
+            """A path method runs the model inside its backward program."""
+            return device.layer_form(x, layer, backwards if x.axes & Axes.TARGET else forwards)
+
         nodes = reform_layers([node for node, _, _ in outputs], form)
         placed = [
             (node, *output[1:]) for node, output in zip(in_bands(nodes), outputs, strict=True)
