@@ -240,11 +240,10 @@ class Explainer:
         ):
             for number in numbers[span][misses(better, self._machine)]:
                 raise exact.diagnose(number, [on_host(a[number]) for a in rows], sums=True)
-            narrowed = better.contributions.astype(found.contributions.dtype)
+            rounded = better.contributions.astype(found.contributions.dtype)
+            narrowed = dataclasses.replace(better, contributions=rounded)
             # Huge contributions that cancel keep their sum only with all their digits.
-            widens = misses(
-                dataclasses.replace(better, contributions=narrowed), self._machine
-            ).any()
+            widens = misses(narrowed, self._machine).any()
             for name, values in better.arrays().items():
                 arrays[name] = arrays[name].astype(values.dtype) if widens else arrays[name]
                 arrays[name][missed[span]] = values

@@ -8,7 +8,7 @@ from networks import build_model, feed
 from specimens import specimen
 
 from onnxcshap import Explainer
-from onnxcshap.runtime import program
+from onnxcshap.runtime import binding, resources
 from onnxcshap.runtime.budget import Budget
 from onnxcshap.runtime.cpu.device import Cpu
 
@@ -66,16 +66,16 @@ def test_light_layers_may_run_in_slices_of_a_tile(monkeypatch, name, copies):
         for rows, count in zip((case.samples, case.references), copies, strict=True)
     )
     expected = Explainer(model, references, device="cpu", threads=1)(samples, [0, 2]).values
-    counted, stages = [], program.in_stages
+    counted, stages = [], binding.in_stages
 
     def watched(*args):
         found = stages(*args)
         counted.append(len({stage.counts for stage in found[0]}))
         return found
 
-    monkeypatch.setattr(program, "in_stages", watched)
-    monkeypatch.setattr(program, "_FEW_WEIGHTS", 0)
-    monkeypatch.setattr(program, "_WELL_USED", 2)
+    monkeypatch.setattr(binding, "in_stages", watched)
+    monkeypatch.setattr(resources, "_FEW_WEIGHTS", 0)
+    monkeypatch.setattr(resources, "_WELL_USED", 2)
     monkeypatch.setattr(Cpu, "cache_bytes", 1)
     found = Explainer(model, references, device="cpu", threads=1)(samples, [0, 2]).values
     assert max(counted) > 1

@@ -165,7 +165,7 @@ def test_three_products_give_the_same_as_four(whitened, dtype, tolerance):
         x = variable("x", layer.stencil.inputs * layer.weights.shape[2])
         rows = rng.normal(size=(2, x.size))
         for multiply in (linear, filtered):
-            form = Gauss.of(layer).apply(x, np.dtype(dtype), multiply)
+            form = Gauss.of(layer, np.dtype(dtype)).apply(x, multiply)
             assert relative_error(compiled(x, form, rows), layer(rows)) <= tolerance
 
 
@@ -174,7 +174,19 @@ def test_a_layer_that_is_nearly_complex_keeps_its_four_products(scale):
     layer = complex_layer(np.random.default_rng(0), True, np.float32)
     layer.weights[...] *= scale
     layer.weights[0, 7, 5, 4] *= 1 + 1e-4
-    assert Gauss.of(layer) is None and Gauss.of(layer.transposed) is None
+    for each in (layer, layer.transposed):
+        assert Gauss.of(each, np.dtype(np.float32)) is None
+
+
+def test_three_products_are_not_taken_where_they_would_round_worse():
+    single, double = np.dtype(np.float32), np.dtype(np.float64)
+    whitened = complex_layer(np.random.default_rng(0), True, np.float32)
+    assert Gauss.of(whitened, single) and not Gauss.of(whitened, double)
+    nearly_real = complex_layer(np.random.default_rng(0), False, np.float32)
+    assert Gauss.of(nearly_real, single)
+    nearly_real.weights[:, :, 4:, :3] *= 1e-4
+    nearly_real.weights[:, :, :4, 3:] *= 1e-4
+    assert not Gauss.of(nearly_real, single)
 
 
 @pytest.mark.parametrize(("stride", "dilation"), [(2, 1), (1, 2)])

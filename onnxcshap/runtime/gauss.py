@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,28 +19,32 @@ from onnxcshap.graph.primitives import pack, take
 from onnxcshap.runtime.layer_forms import at_each_position
 
 _ROUNDINGS = 8  # that folding and the test itself leave in a weight
+_UNEVEN = 16  # past this, the larger part's rounding errors would swamp the smaller part
 _WEIGHTS_AT_A_TIME = 2**16
 
 
-def _turns(weights: Array) -> Array | None:
+def _turns(weights: Array, dtype: np.dtype[Any]) -> Array | None:
     """For (taps, inputs, outputs) with the real parts first: the complex number for each pair of
     outputs that turns the first's weights into the second's, if there is one."""
     taps, inputs, outputs = weights.shape
     by_output = weights.transpose(2, 1, 0)
     first, second = (half.reshape(outputs // 2, 2, -1, taps) for half in np.split(by_output, 2))
-    limit, turns = _ROUNDINGS * np.finfo(weights.dtype).eps, []
+    limit, turns = _ROUNDINGS * np.finfo(dtype).eps, []
     step = max(1, _WEIGHTS_AT_A_TIME // (taps * inputs))
     for start in range(0, len(first), step):
         (p, q), (r, s) = (
             half[start : start + step].reshape(-1, 2, taps * inputs // 2).swapaxes(0, 1)
             for half in (first, second)
         )
+        sizes = np.stack([abs(p).max(1), abs(q).max(1)])
+        if (sizes.max(0) > _UNEVEN * sizes.min(0)).any():
+            return None
         power = p * p + q * q
         largest = np.arange(len(power)), power.argmax(1)
         pl, ql, rl, sl = (part[largest].astype(np.float64) for part in (p, q, r, s))
         norm = np.where(power[largest] > 0, pl * pl + ql * ql, 1)
         turn = np.stack([rl * pl + sl * ql, sl * pl - rl * ql]) / norm
-        real, imaginary = turn.astype(weights.dtype)[..., None]
+        real, imaginary = turn.astype(dtype)[..., None]
         size = np.maximum(abs(r), abs(s))
         errors = real * p - imaginary * q - r, real * q + imaginary * p - s
         if not all((abs(error) <= limit * size).all() for error in errors):
@@ -64,31 +69,30 @@ def three_groups(layer: Layer) -> Layer | None:
 @dataclass(frozen=True)
 class Gauss:
     layer: Layer
+    dtype: np.dtype[Any]
     turns: Array  # (2, channels)
     mixes_inputs: bool
 
     @classmethod
-    def of(cls, layer: Layer) -> Gauss | None:
-        """None unless the weights are those of a complex layer, to within their rounding."""
-        for mixes_inputs in (False, True) if layer.weights.dtype.kind == "f" else ():
+    def of(cls, layer: Layer, dtype: np.dtype[Any]) -> Gauss | None:
+        """None unless the weights are those of a complex layer, to within rounding in `dtype`."""
+        for mixes_inputs in (False, True):
             weights = layer.weights[0].swapaxes(1, 2) if mixes_inputs else layer.weights[0]
             with np.errstate(all="ignore"):
-                if (turns := _turns(weights)) is not None:
-                    return cls(layer, turns, mixes_inputs)
+                if (turns := _turns(weights, dtype)) is not None:
+                    return cls(layer, dtype, turns, mixes_inputs)
         return None
 
-    def _products(self, dtype: np.dtype[np.generic]) -> Layer:
+    def _products(self) -> Layer:
         (real, turned), (from_imaginary, _) = (
             np.split(half, 2, axis=2) for half in np.split(self.layer.weights[0], 2, axis=1)
         )
-        three = np.empty_like(self.layer.weights, dtype, shape=(3, *real.shape))
+        three = np.empty_like(self.layer.weights, self.dtype, shape=(3, *real.shape))
         three[0], three[1] = real, turned if self.mixes_inputs else -from_imaginary
         np.add(three[0], three[1], three[2])
         return Layer(self.layer.stencil, three)
 
-    def apply(
-        self, x: Node, dtype: np.dtype[np.generic], multiply: Callable[[Node, Layer], Node]
-    ) -> Node:
+    def apply(self, x: Node, multiply: Callable[[Node, Layer], Node]) -> Node:
         _, _, fan_in, fan_out = self.layer.weights.shape
         inputs, outputs = self.layer.stencil.inputs, self.layer.stencil.outputs
         along, across = (
@@ -98,7 +102,7 @@ class Gauss:
         if self.mixes_inputs:
             a, b = a + along * b, across * b
         pieces = zip((a, b, a + b), _parts(inputs, 3, fan_in // 2), strict=True)
-        products = multiply(pack(list(pieces), inputs * 3 * fan_in // 2), self._products(dtype))
+        products = multiply(pack(list(pieces), inputs * 3 * fan_in // 2), self._products())
         first, second, third = (take(products, part) for part in _parts(outputs, 3, fan_out // 2))
         real, imaginary = first - second, third - first - second
         if not self.mixes_inputs:

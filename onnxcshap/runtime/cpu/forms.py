@@ -109,6 +109,6 @@ def best_form(x: Node, layer: Layer, workload: Workload, lanes: int, registers: 
     if is_depthwise(layer):
         return as_elementwise(x, layer)
     chooser = _Chooser(workload, lanes, registers)
-    if chooser.three_products_pay(layer) and (gauss := Gauss.of(layer)):
-        return gauss.apply(x, workload.dtype, chooser.plainly)
+    if chooser.three_products_pay(layer) and (gauss := Gauss.of(layer, workload.dtype)):
+        return gauss.apply(x, chooser.plainly)
     return chooser.plainly(x, layer)
