@@ -13,6 +13,8 @@ STEPS = [
     (Cell("cnn", 100), "references", 1000),
     (Cell("resnet18", 4, samples=2), "samples", 20),
     (Cell("resnet18", 16), "references", 160),
+    (Cell("resnet18", 100), "references", 1000),  # more than the memory limit keeps
+    (Cell("unet", 16, unet_size=48), "unet_size", 152),
     (Cell("unet", 16, unet_size=96), "unet_size", 304),
 ]
 HEADER = ["network", "references", "samples", "grows", "work", "before", "after", "time"]

@@ -25,8 +25,9 @@ from onnxcshap.runtime.cpu import device as cpu
 from onnxcshap.runtime.cpu.approximations import FLOAT32
 from onnxcshap.runtime.device import open_device
 from onnxcshap.runtime.gauss import Gauss
-from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter, side_by_side
+from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
+from onnxcshap.runtime.neighbours import in_rows, in_squares
 from onnxcshap.runtime.program import Program
 from onnxcshap.runtime.scratch import Scratch
 from onnxcshap.runtime.winograd import winograd_forms
@@ -105,9 +106,10 @@ def test_every_form_of_a_layer_gives_the_same(shape, padding):
     strided = plane_layer(rng, shape, 1, 2, 3, stride=2)
     for layer in (forward, forward.transposed, strided.transposed):
         x = variable("x", layer.stencil.inputs * layer.weights.shape[2])
-        count = next(n for n in (2, 3, 5, 7) if layer.stencil.outputs % n == 0)
         forms = [form(x, layer) for form in (as_scatter, as_patches, as_elementwise)]
-        forms.append(linear(x, side_by_side(layer, count)))
+        wider = filter(None, [in_rows(layer, 2), in_rows(layer, 3), in_squares(layer)])
+        forms += [each.result(linear(x, each.layer)) for each in wider]
+        assert len(forms) >= 5
         rows = {x: rng.normal(size=(2, x.size))}
         for values in evaluate(forms, rows):
             assert relative_error(values, layer(rows[x])) <= 1e-13
@@ -141,6 +143,17 @@ def test_winograds_forms_give_the_same(shape, window, padding, forms):
         found = [form.convolve(x, rows.dtype) for form in winograd_forms(layer)]
         for values in [*evaluate(found, {x: rows}), compiled(x, found[0], rows)]:
             assert relative_error(values, layer(rows)) <= 1e-13
+
+
+def test_the_transpose_of_stride_two_becomes_a_plain_convolution():
+    rng = np.random.default_rng(0)
+    table = window_table((20, 28), (10, 14), (7, 7), (2, 2), (1, 1), (3, 3))
+    stem = Layer(Stencil.of(table.reshape(49, -1).T, 20 * 28), rng.normal(size=(1, 49, 2, 3)))
+    squares, x = in_squares(stem.transposed), variable("x", stem.size)
+    form, rows = list(winograd_forms(squares.layer))[-1], rng.normal(size=(2, x.size))
+    assert form.sliding.window == (4, 4)
+    found = compiled(x, squares.result(form.convolve(x, rows.dtype)), rows)
+    assert relative_error(found, stem.transposed(rows)) <= 1e-13
 
 
 def complex_layer(rng, whitened, dtype):

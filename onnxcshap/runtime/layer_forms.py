@@ -79,36 +79,6 @@ def as_patches(x: Node, layer: Layer) -> Node:
     return biased(linear(patches, Layer(Stencil.pointwise(layer.stencil.outputs), tall)), layer)
 
 
-def side_by_side(layer: Layer, count: int) -> Layer | None:
-    """The same layer, with `count` neighbouring outputs as one position of more channels.
-
-    Each way in which the neighbours read one input position is a tap. None if there are too many.
-    The last position may have channels to spare.
-    """
-    _, taps, fan_in, _ = layer.weights.shape
-    table, blocks = layer.stencil.table, -(-layer.stencil.outputs // count)
-    output, tap = np.nonzero(table >= 0)
-    reads, which = np.unique(
-        output // count * layer.stencil.inputs + table[output, tap], return_inverse=True
-    )
-    ways = np.full((reads.size, count), taps, np.int32)  # the tap past the last has no weight
-    ways[which, output % count] = tap
-    codes = ways @ np.random.default_rng(0).integers(2**48, size=count)
-    _, first, new_tap = np.unique(codes, return_index=True, return_inverse=True)
-    if first.size > 4 * (taps + count) or (ways != ways[first][new_tap]).any():
-        return None
-    new_table = np.full((blocks, first.size), PAD, np.int32)
-    block, position = np.divmod(reads, layer.stencil.inputs)
-    new_table[block, new_tap] = position
-    weights = np.pad(layer.weights[0], ((0, 1), (0, 0), (0, 0)))[ways[first]].swapaxes(1, 2)
-    bias = None if layer.bias is None else np.tile(layer.bias, count)
-    return Layer(
-        Stencil.of(new_table, layer.stencil.inputs),
-        weights.reshape(1, first.size, fan_in, -1),
-        bias,
-    )
-
-
 def reform_layers(outputs: Sequence[Node], form: Callable[[Node, Layer], Node]) -> list[Node]:
     """Rewrites each layer with `form(its input, layer)`."""
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from onnxcshap.graph.index import positions
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import linear, take
+from onnxcshap.graph.primitives import linear
 from onnxcshap.runtime.cpu.layers import best_block
 from onnxcshap.runtime.device import Workload
 from onnxcshap.runtime.gauss import Gauss, three_groups
@@ -18,8 +17,8 @@ from onnxcshap.runtime.layer_forms import (
     as_elementwise,
     as_scatter,
     is_depthwise,
-    side_by_side,
 )
+from onnxcshap.runtime.neighbours import in_rows, in_squares
 from onnxcshap.runtime.winograd import winograd_forms
 
 _PASS = 20  # writing a vector in one kernel and reading it in the next
@@ -62,10 +61,8 @@ class _Chooser:
             yield _Option(wide + gathering, partial(as_scatter, layer=layer))
         if workload.spare_bytes is None:
             return
-        narrow = groups == 1 and 2 * fan_out <= lanes
-        if narrow and (wider := side_by_side(layer, lanes // fan_out)):
-            cost = wider.stencil.reads * fan_in * _ONE_VECTOR
-            yield _Option(cost, lambda x: take(linear(x, wider), positions(layer.size)))
+        if groups == 1 and 2 * fan_out <= lanes:
+            yield from self._widened(layer)
         # A small layer gains too little to pay for rounding errors that few references leave in.
         if fan_out < lanes or (_is_small(layer) and workload.examples < _SEVERAL):
             return
@@ -77,6 +74,16 @@ class _Chooser:
             cost += _PASS * layer.size / groups / lanes
             if extra <= workload.spare_bytes // 4:  # which leaves some for the other layers
                 yield _Option(cost, partial(form.convolve, dtype=workload.dtype), extra)
+
+    def _widened(self, layer: Layer) -> Iterator[_Option]:
+        _, taps, fan_in, fan_out = layer.weights.shape
+        if rows := in_rows(layer, self.lanes // fan_out):
+            cost = rows.layer.stencil.reads * fan_in * _ONE_VECTOR
+            yield _Option(cost, lambda x: rows.result(linear(x, rows.layer)))
+        has_gaps = 3 * layer.stencil.reads < taps * layer.stencil.outputs
+        if has_gaps and 4 * fan_out >= self.lanes and (squares := in_squares(layer)):
+            inner = self._best(squares.layer)
+            yield inner._replace(build=lambda x: squares.result(inner.build(x)))
 
     def _best(self, layer: Layer) -> _Option:
         direct, *others = self._options(layer)

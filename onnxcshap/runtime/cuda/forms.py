@@ -10,7 +10,7 @@ from functools import partial
 from onnxcshap.graph.index import positions
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import linear, reduce, take
+from onnxcshap.graph.primitives import linear, reduce
 from onnxcshap.runtime.cuda.tiles import DEPTH, Card, Product
 from onnxcshap.runtime.device import Workload
 from onnxcshap.runtime.layer_forms import (
@@ -18,8 +18,8 @@ from onnxcshap.runtime.layer_forms import (
     as_scatter,
     biased,
     is_depthwise,
-    side_by_side,
 )
+from onnxcshap.runtime.neighbours import in_rows
 from onnxcshap.runtime.winograd import Winograd, winograd_forms
 
 _NARROW = 32  # fewer output channels leave a block more to load than to multiply
@@ -82,11 +82,10 @@ class _Forms:
     def widened(self) -> _Options:
         groups, _, _, fan_out = self.layer.weights.shape
         narrow = groups == 1 and 2 * fan_out <= _NARROW
-        if narrow and (wider := side_by_side(self.layer, _NARROW // fan_out)):
-            cost = self.multiplying(
-                Product.of(wider.stencil, wider.weights.shape, self.workload.examples)
-            )
-            yield cost, lambda: take(linear(self.x, wider), positions(self.layer.size))
+        if narrow and (rows := in_rows(self.layer, _NARROW // fan_out)):
+            wider = rows.layer
+            product = Product.of(wider.stencil, wider.weights.shape, self.workload.examples)
+            yield self.multiplying(product), lambda: rows.result(linear(self.x, wider))
 
     def filtered(self) -> _Options:
         """Winograd's form, which would multiply TF32's rounding errors."""
