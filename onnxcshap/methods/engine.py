@@ -53,7 +53,7 @@ class Engine(Runner):
         # Faster forms of the layers need more weights, and get less room beside many references.
         kept = self.points * self.forward.budget.record
         limit = self.forward.machine.memory_limit
-        spare = max(limit // 4 - kept, limit // 32)
+        spare = max(limit // 5 - kept, limit // 32)
         examples = min(self.points, self.device.tile_examples)
         return Program(inputs, outputs, self.forward.arenas, examples, spare)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from onnxcshap.runtime.budget import Budget
@@ -9,9 +10,9 @@ from onnxcshap.runtime.device import Device
 from onnxcshap.runtime.memory import Counts
 
 _REUSE = 512
-# Bytes of weights from which threads share a tile, and so one pass over them, unless there is a
-# full tile for each; and from which they always do.
-_SHARED_WEIGHTS, _ALWAYS_SHARED = 2**23, 2**26
+# Bytes of weights from which threads share a tile, and so one pass over them, unless each would
+# use a weight often enough by itself. Sharing is slow where cores have no cache in common.
+_SHARED_WEIGHTS, _OFTEN_ENOUGH = 2**23, 80
 
 
 def even_slices(count: int, most: int, multiple: int = 1) -> list[slice]:
@@ -50,9 +51,13 @@ class Tiler:
         # Each tile reads all the weights. It should use each often, or outweigh them.
         repaying = min(2 * self.weight_bytes // self.example_bytes, _REUSE // max(self.reuse, 1))
         best = max(1, device.tile_bytes // self.example_bytes, int(repaying))
-        enough = device.threads * (1 if self.weight_bytes < _SHARED_WEIGHTS else best)
-        apart = min(fitting, counts.total) >= enough and self.weight_bytes < _ALWAYS_SHARED
-        threads = device.threads if apart else 1
+        alone, threads = 1, device.threads
+        if self.weight_bytes >= _SHARED_WEIGHTS:
+            alone = min(best, math.ceil(_OFTEN_ENOUGH / max(self.reuse, 1)))
+        if min(fitting, counts.total) < threads * alone:
+            threads = 1
+        elif alone > 1:  # such tiles are large, so the threads divide one tile's memory
+            best = max(alone, best // threads)
         size = max(1, min(best, fitting // threads))
         # Targets share their slopes, so they stay together as long as the outer cache holds them.
         together = max(size, min(16, 16 * device.tile_bytes // self.example_bytes))
