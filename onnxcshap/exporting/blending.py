@@ -101,7 +101,9 @@ def _range(node: Node, args: Sequence[_Range | None]) -> _Range | None:
 
 
 def _in_one_step(condition: Node, chosen: Node, otherwise: Node) -> Node | None:
-    """A choice of the greater or the lesser of two finite values."""
+    """A choice of the greater or the lesser of two finite values, or whether to add to one."""
+    if chosen.op == "add" and chosen.args[0] is otherwise:
+        return otherwise + condition * chosen.args[1]
     if condition.op in ("less", "less_equal") and set(condition.args) == {chosen, otherwise}:
         return chosen.apply("min" if chosen is condition.args[0] else "max", otherwise)
     return None
