@@ -20,6 +20,7 @@ from benchmarks.jobs import Bench, Cell, configure_torch
 from benchmarks.race import OURS, Race, enter_peers
 from benchmarks.timing import Call, interleaved_times
 from onnxcshap import Explainer
+from onnxcshap.residence import on_host
 from onnxcshap.runtime.cuda.device import Cuda, open_cuda
 from onnxcshap.runtime.cuda.launching import Launcher
 from onnxcshap.runtime.cuda.layer_source import Arguments
@@ -121,11 +122,11 @@ class Limits:
         return cls(2 * numbers.nbytes / device_seconds(cupy, numbers.clone), flops)
 
 
-def layer_work(cuda: Cuda, launch: Launch) -> tuple[str, int, int]:
+def layer_work(launch: Launch) -> tuple[str, int, int]:
     """A name, the operations apart from padding, and the numbers to move."""
     tables = Tables(*launch.tables)
-    given, groups = Arguments(*cuda.to_host(launch.arguments).tolist()), len(tables.weights)
-    reads, matrix = cuda.to_host(tables.reads), groups * given.fan_in * given.fan_out
+    given, groups = Arguments(*on_host(launch.arguments).tolist()), len(tables.weights)
+    reads, matrix = on_host(tables.reads), groups * given.fan_in * given.fan_out
     reads = reads[reads >= 0]
     example = groups * (np.unique(reads).size * given.fan_in + given.outputs * given.fan_out)
     sizes = f"{groups} × {given.fan_in}→{given.fan_out}, {given.taps} taps"
@@ -134,9 +135,9 @@ def layer_work(cuda: Cuda, launch: Launch) -> tuple[str, int, int]:
     return name, operations, given.examples * example + given.taps * matrix
 
 
-def fused_work(cuda: Cuda, launch: Launch) -> tuple[str, int, int]:
+def fused_work(launch: Launch) -> tuple[str, int, int]:
     """The same, roughly: overlapping windows count each time, and an instruction counts as two."""
-    words = cuda.to_host(launch.arguments).tolist()
+    words = on_host(launch.arguments).tolist()
     header = dict(zip(HEADER, words, strict=False))
     counts = {"by_sample": launch.units // (header["rows"] * header["references"])}
     counts |= {"by_reference": header["references"], "by_target": header["targets"]}
@@ -155,7 +156,7 @@ def time_launches(job: Job, tf32: bool, limits: Limits) -> tuple[float, list[Row
     def timed(cuda: Cuda, launch: Launch, turn: int, slots: Sequence[Any]) -> Row:
         repeated = Launcher(cuda.xp, [(launch, turn)] * LAUNCHES_IN_A_GRAPH)
         seconds = device_seconds(cuda.xp, lambda: repeated(slots, False)) / LAUNCHES_IN_A_GRAPH
-        name, operations, numbers = (layer_work if launch.tables else fused_work)(cuda, launch)
+        name, operations, numbers = (layer_work if launch.tables else fused_work)(launch)
         return {
             "launch": name,
             "µs": 1e6 * seconds,

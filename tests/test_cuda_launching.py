@@ -9,6 +9,7 @@ from method_cases import complex_cnn
 
 from onnxcshap import Explainer
 from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.residence import on_host
 from onnxcshap.runtime.device import Operand
 
 SINGLE = np.dtype("float32")
@@ -30,7 +31,7 @@ class Doublings:
         with self.cuda.active():
             array[...] = first
             self.stretch([None, array], False)
-            assert self.cuda.to_host(array)[-1] == first * 2**self.count
+            assert on_host(array)[-1] == first * 2**self.count
 
 
 def kinds(host):

@@ -10,6 +10,7 @@ from onnxcshap.graph.index import PAD, positions
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.graph.node import Axes, ancestors, variable
 from onnxcshap.graph.primitives import linear
+from onnxcshap.residence import on_host
 from onnxcshap.runtime.cuda.device import Cuda
 from onnxcshap.runtime.cuda.layer_source import layer_source
 from onnxcshap.runtime.cuda.layers import RowOrder
@@ -78,7 +79,7 @@ def launched(cuda, layer, x, dtype=SINGLE, tile=None, margin=4):
         operands = [Operand(1 + i, step, step, array.shape[1]) for i, array in enumerate(arrays)]
         launch = cuda.compile_layer(layer, dtype)(*operands, len(x))
         cuda.stretch([(launch, 1)])([None, *arrays], False)
-        target = cuda.to_host(arrays[1])
+        target = on_host(arrays[1])
     assert np.isnan(target[:, : 2 * margin]).all()
     return target[:, 2 * margin :]
 
@@ -204,7 +205,7 @@ def test_forms(cuda, name):
         program = Program({node: source}, outputs, Scratch(cuda, SINGLE), examples, spare_bytes)
         y = cuda.empty(2 * layer.size, SINGLE)
         program.run(Counts(2), [cuda.xp.asarray(x.ravel()), y], False)
-        assert relative_error(cuda.to_host(y).reshape(2, -1), truth(layer, x)) <= 1e-5
+        assert relative_error(on_host(y).reshape(2, -1), truth(layer, x)) <= 1e-5
 
 
 @pytest.mark.parametrize("name", ["widened", "winograd"])

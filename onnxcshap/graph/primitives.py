@@ -51,8 +51,8 @@ def _period(values: Array) -> int:
 
 
 @lru_cache(16)
-def _repeating(period: int, size: int) -> Index:
-    return Index(np.tile(positions(period), size // period))
+def repeating(period: int, size: int) -> Index:
+    return Index.of_runs(np.zeros(size // period, np.int32), period)
 
 
 def constant(values: Array) -> Node:
@@ -65,7 +65,7 @@ def constant(values: Array) -> Node:
     stored = Node("constant", (), period, Numbers(flat[:period].tobytes(), flat.dtype))
     if period == flat.size:
         return stored
-    return Node("take", (stored,), flat.size, _repeating(period, flat.size))
+    return Node("take", (stored,), flat.size, repeating(period, flat.size))
 
 
 def sized(node: Node, size: int) -> Node:

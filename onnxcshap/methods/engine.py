@@ -14,7 +14,7 @@ from onnxcshap.graph.printing import format_graph
 from onnxcshap.methods.forward import length
 from onnxcshap.methods.multipliers import MultiplierGraph
 from onnxcshap.methods.runner import Advance, Job, References, Runner, Shares, unreported
-from onnxcshap.residence import is_resident
+from onnxcshap.residence import is_resident, on_host
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program
 from onnxcshap.runtime.tiling import even_slices
@@ -94,7 +94,7 @@ class Engine(Runner):
                         summed = result.reshape(*counts[:2], -1).sum(1, np.float64)
                         total = summed if total is None else total + summed
                 advance(counts.total * pairs)
-            summed = total if is_resident(totals) else self.device.to_host(total)
+            summed = total if is_resident(totals) else on_host(total)
             return self.typed(summed.reshape(length(samples), length(columns), -1))
 
         items = list(itertools.product(cells, shares))

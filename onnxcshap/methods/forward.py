@@ -15,6 +15,7 @@ from onnxcshap.graph.node import Axes, Node, ancestors
 from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.graph.sinking import sink_takes
 from onnxcshap.methods.machine import Machine
+from onnxcshap.residence import on_host
 from onnxcshap.runtime.budget import Budget
 from onnxcshap.runtime.memory import FIRST_OPEN, Buffer, Counts, Place, aligned
 from onnxcshap.runtime.program import Program
@@ -130,7 +131,7 @@ class Forward:
             self.program.run(Counts(length(tile)), [records[tile].reshape(-1)], tiling.threads == 1)
 
         self.each(tiling.threads, run_tile, tiling.samples)
-        return self.device.to_host(records[:, self.output_span]).astype(np.float64)
+        return on_host(records[:, self.output_span]).astype(np.float64)
 
     def record(self, rows: Sequence[Array], records: Any) -> Array:
         self.fill(records, self.inputs, rows)

@@ -12,6 +12,7 @@ import numpy as np
 from onnxcshap.graph.index import Array
 from onnxcshap.methods.forward import length, output_alone
 from onnxcshap.methods.runner import Advance, Job, References, Runner, Shares, unreported
+from onnxcshap.residence import on_host
 from onnxcshap.runtime.tiling import even_slices
 from onnxcshap.targets import Targets
 
@@ -159,4 +160,4 @@ class Game(Runner):
             sides = self._sides(ends, starts, [row[None] for row in fixed])
             for _, mixes, outputs in self._runs(sides):
                 for i in np.flatnonzero(~np.isfinite(outputs).all(1))[:1]:
-                    yield [*self.by_input(self.device.to_host(mixes[int(i)])), *fixed]
+                    yield [*self.by_input(on_host(mixes[int(i)])), *fixed]

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from onnxcshap.errors import DeviceError, InputError
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.routines import Routine
@@ -120,9 +119,6 @@ class Device:
 
     def address(self, array: Any) -> int:
         raise NotImplementedError
-
-    def to_host(self, array: Any) -> Array:
-        return np.asarray(array)
 
     def map(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
         return [function(item) for item in items]

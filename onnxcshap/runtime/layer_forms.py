@@ -16,6 +16,7 @@ from onnxcshap.graph.primitives import (
     linear,
     rebuild,
     reduce,
+    repeating,
     rewrite,
     take,
 )
@@ -30,7 +31,7 @@ def spread(table: Array, stride: int, within: Array) -> Array:
 
 
 def at_each_position(values: Array, count: int) -> Node:
-    return take(constant(values), Index.of_runs(np.zeros(count, np.int32), values.size))
+    return take(constant(values), repeating(values.size, count * values.size))
 
 
 def biased(node: Node, layer: Layer) -> Node:

@@ -108,15 +108,15 @@ class Winograd:
         weights, taps = self.layer.weights.size, self.layer.stencil.taps
         return weights // taps * self.points * self.stencil.taps - weights
 
-    def _at(self, planes: Array, i: int, j: int, channels: int) -> Array:
+    def _at(self, planes: Array, i: int, j: int, channels: int) -> Index:
         """The channels at entry (i, j) of each tile of these planes, and padding past the edge."""
         (down, across), room = self._tiles, [(0, 0), *[(0, m) for m in self.tile]]
         beyond = np.pad(planes, room, constant_values=PAD)
         entries = beyond[:, i :: self.tile[0], j :: self.tile[1]][:, :down, :across]
-        return spread(entries, channels, positions(channels))
+        return Index.of_runs(entries * channels, channels)
 
-    def _at_point(self, point: int, tiles: int, channels: int) -> Array:
-        return spread(positions(tiles) * self.points + point, channels, positions(channels))
+    def _at_point(self, point: int, tiles: int, channels: int) -> Index:
+        return Index.of_runs((positions(tiles) * self.points + point) * channels, channels)
 
     def _weights(self, filters: Array) -> Array:
         groups, _, fan_in, fan_out = self.layer.weights.shape
@@ -135,7 +135,7 @@ class Winograd:
         )
         values = enumerate(_transformed(down.input, across.input, patches))
         packed = pack(
-            [(value, Index(self._at_point(n, stencil.inputs, fan_in))) for n, value in values],
+            [(value, self._at_point(n, stencil.inputs, fan_in)) for n, value in values],
             stencil.inputs * self.points * fan_in,
         )
         filters = np.kron(down.filter, across.filter).astype(dtype)
@@ -147,7 +147,7 @@ class Winograd:
         results = _transformed(down.output, across.output, rows)
         outputs = positions(len(sliding.sources), *sliding.shape)
         pieces = [
-            (result, Index(self._at(outputs, i, j, fan_out)))
+            (result, self._at(outputs, i, j, fan_out))
             for result, (i, j) in zip(results, np.ndindex(self.tile), strict=True)
             if i < sliding.shape[0] and j < sliding.shape[1]
         ]

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.runtime.cuda.forms import best_form
@@ -54,9 +53,6 @@ class Cuda(Device):
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
-
-    def to_host(self, array: Any) -> Array:
-        return np.asarray(self.xp.asnumpy(array))
 
     def free_bytes(self) -> int:
         """Free device memory and the unused blocks of CuPy's pool, within the pool's limit."""
