@@ -21,7 +21,7 @@ from onnxcshap.methods.table import METHODS
 
 TOLERANCE = 1e-4
 DIGITS = Path("models/digits")
-LAYER_TESTS = ["tests/test_cuda_layers.py", "tests/test_cuda_launching.py"]
+LAYER_TESTS = ["tests/runtime/test_cuda_layers.py", "tests/runtime/test_cuda_launching.py"]
 # Without CuPy's pool, each array ends where its allocation does.
 PYTEST_WITHOUT_POOL = (
     "import cupy, pytest; cupy.cuda.set_allocator(None); raise SystemExit(pytest.main())"
@@ -123,7 +123,10 @@ def sanitizer(arguments: Namespace) -> Iterator[Row]:
     if not (program := shutil.which("compute-sanitizer")):
         yield {"skipped": "compute-sanitizer is not on PATH"}
         return
-    whole_networks = ["tests/test_cuda.py::test_digits", "tests/test_cuda.py::test_real_exports"]
+    whole_networks = [
+        "tests/runtime/test_cuda.py::test_digits",
+        "tests/runtime/test_cuda.py::test_real_exports",
+    ]
     for tool, tests in (("racecheck", LAYER_TESTS), ("memcheck", LAYER_TESTS + whole_networks)):
         # CuPy asks for attributes that a card may lack, and handles the error.
         command = [program, "--tool", tool, "--error-exitcode", "99", "--report-api-errors", "no"]

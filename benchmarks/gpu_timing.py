@@ -20,13 +20,13 @@ from benchmarks.jobs import Bench, Cell, configure_torch
 from benchmarks.race import OURS, Race, enter_peers
 from benchmarks.timing import Call, interleaved_times
 from onnxcshap import Explainer
-from onnxcshap.residence import on_host
+from onnxcshap.plumbing.arrays import on_host
 from onnxcshap.runtime.cuda.device import Cuda, open_cuda
 from onnxcshap.runtime.cuda.launching import Launcher
 from onnxcshap.runtime.cuda.layer_source import Arguments
 from onnxcshap.runtime.cuda.layers import Tables
 from onnxcshap.runtime.device import Launch, Stretch
-from onnxcshap.runtime.kernels import FIELDS, HEADER
+from onnxcshap.runtime.planning.kernels import FIELDS, HEADER
 
 # For one sample and 100 references in strict float32: the most milliseconds, and the least lead.
 GOALS = {"cnn": (1, 10), "resnet18": (12, 4)}

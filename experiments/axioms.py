@@ -9,7 +9,7 @@ from experiments import common
 from experiments.channels import two_sources
 from experiments.data import DIGITS_MODEL, read_digits
 from onnxcshap import Explainer
-from onnxcshap.data.numpy_files import Array
+from onnxcshap.plumbing.arrays import Array
 
 _SHARE_REMOVED = 0.2
 

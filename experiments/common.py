@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from onnxcshap.cli.options import positive_integer
-from onnxcshap.data.numpy_files import Array
 from onnxcshap.errors import OnnxCShapError
 from onnxcshap.evaluation.result import Evaluation, quartiles
-from onnxcshap.files import check_writable
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.files import check_writable
 
 _GRADIENTS = {
     "gradient": "gradient:",

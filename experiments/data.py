@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from models.digits.train import FOLDER, TRAINING_DIGITS, as_network_input, seeded_split
-from onnxcshap.data.numpy_files import Array, read_numpy
 from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats.numpy_files import read_numpy
+from onnxcshap.plumbing.arrays import Array
 
 DIGITS_MODEL = FOLDER / "model.onnx"
 _TEST_SHARE = 0.2

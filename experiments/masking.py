@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from experiments import common
 from experiments.data import DIGITS_MODEL, read_digits
 from onnxcshap import Difference, evaluate
-from onnxcshap.data.numpy_files import Array
+from onnxcshap.display.plots.sheet import Scale, save
 from onnxcshap.evaluation.contenders import values_of
 from onnxcshap.evaluation.measures import most_in_favour
 from onnxcshap.evaluation.trial import Trial
-from onnxcshap.plots.sheet import Scale, save
+from onnxcshap.plumbing.arrays import Array
 
 CLASSES = Difference(8, 3)
 FRACTION = 0.2

@@ -10,8 +10,8 @@ from experiments.channels import two_sources
 from experiments.data import DIGITS_MODEL, read_digits
 from onnxcshap import Explainer
 from onnxcshap.cli.options import positive_integer
-from onnxcshap.data.numpy_files import Array
 from onnxcshap.evaluation.contenders import parse_method
+from onnxcshap.plumbing.arrays import Array
 
 
 def milliseconds(model: Path, x: Array, repeats: int) -> list[str]:

@@ -11,11 +11,11 @@ from experiments.networks import ACTIVATIONS
 from experiments.training import digits_network
 from onnxcshap import evaluate
 from onnxcshap.cli.options import positive_integer
-from onnxcshap.data.numpy_files import Array
 from onnxcshap.evaluation.contenders import values_of
 from onnxcshap.evaluation.measures import MEASURES
 from onnxcshap.evaluation.trial import Trial
-from onnxcshap.methods.registry import SPLITS
+from onnxcshap.options import SPLITS
+from onnxcshap.plumbing.arrays import Array
 
 METHODS = {split: f"deepcshap:split={split}" for split in SPLITS}
 COMPARED = ("shapley", "log-odds", "deletion", "insertion")

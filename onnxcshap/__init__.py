@@ -6,17 +6,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from onnxcshap.backgrounds import PhaseScrambled
     from onnxcshap.dataset.run import explain_dataset
     from onnxcshap.dataset.store import Store
     from onnxcshap.dataset.summary import summarize
+    from onnxcshap.display.plots.figure import compare
     from onnxcshap.errors import OnnxCShapError
     from onnxcshap.evaluation.run import evaluate
     from onnxcshap.explainer import Explainer
     from onnxcshap.explanation import Explanation
     from onnxcshap.exporting.exporter import export
+    from onnxcshap.inputs.backgrounds import PhaseScrambled
     from onnxcshap.inspection.survey import inspect
-    from onnxcshap.plots.figure import compare
     from onnxcshap.targets import Difference, PerSample, Weights
     from onnxcshap.taylor.expansion import interactions
     from onnxcshap.validation.run import validate
@@ -44,9 +44,9 @@ _MODULES = {
     "Explainer": "explainer",
     "Explanation": "explanation",
     "OnnxCShapError": "errors",
-    "PhaseScrambled": "backgrounds",
+    "PhaseScrambled": "inputs.backgrounds",
     "Store": "dataset.store",
-    "compare": "plots.figure",
+    "compare": "display.plots.figure",
     "explain_dataset": "dataset.run",
     "evaluate": "evaluation.run",
     "export": "exporting.exporter",

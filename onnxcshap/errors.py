@@ -1,5 +1,7 @@
 """The errors that a user can cause. Each message names the cause and, where it can, the cure."""
 
+from collections.abc import Sequence
+
 
 class OnnxCShapError(Exception):
     """Base of every error that onnxcshap raises on purpose."""
@@ -31,3 +33,9 @@ class ClusterError(OnnxCShapError, RuntimeError):
 
 class LocalAccuracyError(OnnxCShapError, ArithmeticError):
     """The contributions do not sum to the change in the output, even in float64."""
+
+
+def choice(name: str, value: object, choices: Sequence[str]) -> str:
+    if value not in choices:
+        raise InputError(f"unknown {name} {value!r}; the choices are {', '.join(choices)}")
+    return str(value)

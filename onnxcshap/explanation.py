@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from onnxcshap.data.numpy_files import Array, Arrays, read_numpy
 from onnxcshap.errors import InputError
-from onnxcshap.files import StrPath, atomic_write
-from onnxcshap.residence import as_array
+from onnxcshap.inputs.formats.numpy_files import read_numpy
+from onnxcshap.plumbing.arrays import Array, Arrays, as_array
+from onnxcshap.plumbing.files import StrPath, atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from onnxcshap.plots.figure import PlotOptions
+    from onnxcshap.display.plots.figure import PlotOptions
 
 FORMAT_VERSION = 1
 
@@ -114,7 +114,7 @@ class Explanation:
 
         The options are in docs/pictures.md.
         """
-        from onnxcshap.plots.figure import compare  # matplotlib is slow to import
+        from onnxcshap.display.plots.figure import compare  # matplotlib is slow to import
 
         return compare([self], path, **options)
 
@@ -129,21 +129,21 @@ class Explanation:
         note: str | None = None,
     ) -> None:
         """Write one self-contained, interactive HTML page. The options are those of `plot`."""
-        from onnxcshap.plots.view import Names
-        from onnxcshap.report.page import write_report
+        from onnxcshap.display.plots.view import Names
+        from onnxcshap.display.report.page import write_report
 
         write_report(
             self.to_numpy(), path, Names(class_names, channel_names, target_name), kind, note
         )
 
     def _repr_html_(self) -> str | None:
-        from onnxcshap.report.page import notebook_view
+        from onnxcshap.display.report.page import notebook_view
 
         return notebook_view(self.to_numpy())
 
     def to_shap(self, *, flat: bool = False, class_names: Sequence[str] | None = None) -> Any:
         """A `shap.Explanation`: images with channels last, or else (samples, features, targets)."""
-        from onnxcshap.plots.for_shap import to_shap
+        from onnxcshap.display.plots.for_shap import to_shap
 
         return to_shap(self.to_numpy(), flat, class_names)
 

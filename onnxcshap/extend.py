@@ -27,8 +27,8 @@ from onnxcshap.graph.formula import (
 )
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import Function, Step
-from onnxcshap.methods.registry import Site, rule
-from onnxcshap.plugins import load_builtins
+from onnxcshap.multipliers.registry import Site, rule
+from onnxcshap.plumbing.plugins import load_builtins
 
 __all__ = [
     "Constant",

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onnxcshap.errors import InputError
-from onnxcshap.graph.index import Array
-from onnxcshap.residence import as_array
+from onnxcshap.plumbing.arrays import Array, as_array
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from onnxcshap.graph.derivative import derivatives
 from onnxcshap.graph.formula import finite_or_zero, maximum, where
 from onnxcshap.graph.node import ZERO, Node, total
 from onnxcshap.graph.primitives import Function
-from onnxcshap.methods.registry import Site, legs, rule
+from onnxcshap.multipliers.registry import Site, legs, rule
 
 
 @rule("relu")

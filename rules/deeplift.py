@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from onnxcshap.graph.node import ZERO, Node, total
-from onnxcshap.methods.affine import Affine
-from onnxcshap.methods.registry import Site, legs, rule
+from onnxcshap.multipliers.affine import Affine
+from onnxcshap.multipliers.registry import Site, legs, rule
+from onnxcshap.structure.selections import Selection
 
 from .activations import secants, values_on_the_way
 from .signs import signed_terms
@@ -16,7 +17,7 @@ from .winners import Winners, share_along
 @rule("selection", method="deeplift")
 def selection(site: Site) -> list[Node]:
     """A window's whole change goes to the position with the greatest key, at x or at r."""
-    pick = Winners(site.step.detail, site.x, site.r).pick
+    pick = Winners(site.step.detail_as(Selection), site.x, site.r).pick
     x, r, dx = ([pick(part) for part in parts] for parts in (site.x, site.r, site.dx))
     shares = share_along([a - b for a, b in zip(x, r, strict=True)])
     progress = total(share * d for share, d in zip(shares, dx, strict=True))
@@ -26,7 +27,7 @@ def selection(site: Site) -> list[Node]:
 @rule("reveal-cancel", method="deeplift")
 def reveal_cancel(site: Site) -> list[Node]:
     """The positive and the negative terms of an activation's argument play a two-player game."""
-    affine: Affine = site.step.detail
+    affine = site.step.detail_as(Affine)
     count = len(affine.maps.outputs)
     x, r, dx = (nodes[count:] for nodes in (site.x, site.r, site.dx))
     changes = [ZERO if d is ZERO else a - b for a, b, d in zip(x, r, dx, strict=True)]

@@ -8,7 +8,7 @@ from onnxcshap.graph.formula import where
 from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import take
-from onnxcshap.methods.registry import Site, rule
+from onnxcshap.multipliers.registry import Site, rule
 
 
 @rule("lookup")

@@ -5,10 +5,12 @@ from __future__ import annotations
 from onnxcshap.errors import UnsupportedError
 from onnxcshap.graph.derivative import derivatives
 from onnxcshap.graph.formula import exp, finite_or_zero, where
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, total
 from onnxcshap.graph.primitives import Function, concatenate, guide, split
-from onnxcshap.methods.registry import ANY_STEP, Site, rule
-from onnxcshap.structure.softmax import across_rows
+from onnxcshap.graph.softmax import across_rows
+from onnxcshap.multipliers.registry import ANY_STEP, Site, rule
+from onnxcshap.structure.selections import Selection
 
 from .winners import Winners
 
@@ -48,13 +50,13 @@ def product(site: Site) -> list[Node]:
 @rule("selection", method="gradient")
 def selection(site: Site) -> list[Node]:
     """Each window passes on its winner."""
-    return list(map(Winners(site.step.detail, site.x).pick, site.dx))
+    return list(map(Winners(site.step.detail_as(Selection), site.x).pick, site.dx))
 
 
 @rule("log-softmax", method="gradient")
 def log_softmax(site: Site) -> list[Node]:
     """dy = dx − Σ p·dx."""
-    return [site.dx[0] - across_rows("add", exp(site.fx[0]) * site.dx[0], site.step.detail)]
+    return [site.dx[0] - across_rows("add", exp(site.fx[0]) * site.dx[0], site.step.detail_as(int))]
 
 
 @rule("lookup", method="gradient")
@@ -72,4 +74,4 @@ def guided(site: Site) -> list[Node]:
     if site.step.detail is None:
         return [guide(dx) for dx in site.dx]
     together = concatenate(site.dx, site.step.sizes)
-    return split(guide(together, site.step.detail), len(site.dx))
+    return split(guide(together, site.step.detail_as(Index)), len(site.dx))

@@ -20,7 +20,7 @@ import numpy as np
 from onnxcshap.graph.formula import maximum, where
 from onnxcshap.graph.node import ZERO, Node, literal
 from onnxcshap.graph.primitives import take
-from onnxcshap.methods.registry import Site, legs, rule
+from onnxcshap.multipliers.registry import Site, legs, rule
 from onnxcshap.structure.selections import Selection
 
 from .pool_slopes import slopes_along
@@ -109,7 +109,7 @@ def _weights_by_counting(is_x: Node, contests: _Contests) -> dict[int, Node]:
 @rule("selection")
 def selection(site: Site) -> list[Node]:
     """Exact Shapley values, with a window's positions as the players (Equation 23)."""
-    pool: Selection = site.step.detail
+    pool = site.step.detail_as(Selection)
     if not pool.is_unrolled:
         return large_selection(site)
 

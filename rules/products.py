@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxcshap.graph.formula import finite_or_zero
 from onnxcshap.graph.node import Node
-from onnxcshap.methods.registry import Site, rule
+from onnxcshap.multipliers.registry import Site, rule
 
 
 @rule("product")

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from onnxcshap.graph.formula import finite_or_zero, maximum, minimum, where
 from onnxcshap.graph.node import ZERO, Node, total
-from onnxcshap.methods.affine import Affine
-from onnxcshap.methods.linearise import linearise, recomputed
-from onnxcshap.methods.registry import ANY_STEP, Site, rule
+from onnxcshap.graph.primitives import StepKind
+from onnxcshap.multipliers.affine import Affine
+from onnxcshap.multipliers.linearise import linearise, recomputed
+from onnxcshap.multipliers.registry import ANY_STEP, Site, rule
 
 from . import gradients
 from .signs import signed_terms
@@ -40,26 +41,26 @@ def product(site: Site) -> list[Node]:
 @rule("epsilon", method="lrp")
 def epsilon(site: Site) -> list[Node]:
     """A term t of the sum z gets t / (z + ε·sign z) of its relevance."""
-    affine: Affine = site.step.detail
+    affine = site.step.detail_as(Affine)
     maps, size = affine.maps, abs(site.fx[0])
     at_x = recomputed(maps.outputs, dict(zip(maps.params, site.x, strict=True)))
     moving = dict(zip(maps.params[: affine.moving], site.dx, strict=False))
     change = linearise(maps.outputs, moving, at_x, at_x, site.settings)[maps.outputs[0]]
-    stabiliser = affine.options["epsilon"]
+    stabiliser = affine.options.epsilon
     return [size / (size + stabiliser) * change if stabiliser else change]
 
 
 @rule("alpha-beta", "z-plus", method="lrp")
 def alpha_beta(site: Site) -> list[Node]:
     """The positive terms share α of the relevance, and the negative ones −β. z⁺ has no bias."""
-    affine: Affine = site.step.detail
+    affine = site.step.detail_as(Affine)
     (value,), (change,) = (
         signed_terms(affine, site.x, site.x, each, affine.never_negative)
         for each in (site.x, site.dx)
     )
-    bias = ZERO if site.step.rule == "z-plus" else value.bias
+    bias = ZERO if site.step.rule == StepKind.Z_PLUS else value.bias
     positive, negative = value.positive + maximum(bias, 0), value.negative + minimum(bias, 0)
-    alpha, beta = (ZERO + affine.options[name] for name in ("alpha", "beta"))
+    alpha, beta = ZERO + affine.options.alpha, ZERO + affine.options.beta
     if not affine.has_weights:  # a plain sum whose terms have one sign neither gains nor loses
         alpha, beta = where(negative < 0, alpha, 1), where(positive > 0, beta, -1)
     up, down = (finite_or_zero(site.fx[0] / side) for side in (positive, negative))

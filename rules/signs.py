@@ -10,7 +10,7 @@ import numpy as np
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.node import ZERO, Node, ancestors
 from onnxcshap.graph.primitives import constant, linear, rebuild
-from onnxcshap.methods.affine import Affine
+from onnxcshap.multipliers.affine import Affine
 
 
 class Terms(NamedTuple):
@@ -20,7 +20,7 @@ class Terms(NamedTuple):
 
 
 def _through_layer(node: Node, terms: Terms) -> Terms:
-    layer, (up, down) = node.attr, node.attr.by_sign
+    layer, (up, down) = node.layer, node.layer.by_sign
     bias = ZERO if layer.bias is None else constant(np.resize(layer.bias, layer.size))
     return Terms(
         linear(terms.positive, up) + linear(terms.negative, down),
@@ -54,21 +54,21 @@ def signed_terms(
 
     A term of 0 counts half for each side. The arguments that do not move are taken from `held`.
     """
-    known: dict[Node, Terms] = {}
+    terms_of: dict[Node, Terms] = {}
     for i, param in enumerate(affine.maps.params):
         if i >= affine.moving:
-            known[param] = Terms(ZERO, ZERO, held[i])
+            terms_of[param] = Terms(ZERO, ZERO, held[i])
         elif never_negative and never_negative[i]:
-            known[param] = Terms(values[i], ZERO, ZERO)
+            terms_of[param] = Terms(values[i], ZERO, ZERO)
         else:
             share = where(signs[i] > 0, 1, where(signs[i] < 0, 0, 0.5))
-            known[param] = Terms(share * values[i], (1 - share) * values[i], ZERO)
+            terms_of[param] = Terms(share * values[i], (1 - share) * values[i], ZERO)
     moving = set(affine.maps.params[: affine.moving])
     for node in ancestors(affine.maps.outputs):
         if node.op == "literal":
-            known[node] = Terms(ZERO, ZERO, node)
-        elif node not in known:
+            terms_of[node] = Terms(ZERO, ZERO, node)
+        elif node not in terms_of:
             moves = [arg in moving for arg in node.args]
-            known[node] = _through(node, [known[arg] for arg in node.args], moves)
+            terms_of[node] = _through(node, [terms_of[arg] for arg in node.args], moves)
             moving.add(node)
-    return [known[output] for output in affine.maps.outputs]
+    return [terms_of[output] for output in affine.maps.outputs]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnxcshap.graph.formula import exp, finite_or_zero, maximum, where
 from onnxcshap.graph.node import Node
-from onnxcshap.methods.registry import Site, rule
-from onnxcshap.structure.softmax import across_rows
+from onnxcshap.graph.softmax import across_rows
+from onnxcshap.multipliers.registry import Site, rule
 
 
 @rule("log-softmax")
@@ -15,7 +15,7 @@ def log_softmax(site: Site) -> list[Node]:
     This is the rescale rule through exp, sum and log, taken on normalised logits. The weights lie
     in [0, 1] however saturated the softmax is, and a shift of all logits changes nothing.
     """
-    (at_x,), (at_r,), (dx,), length = site.fx, site.fr, site.dx, site.step.detail
+    (at_x,), (at_r,), (dx,), length = site.fx, site.fr, site.dx, site.step.detail_as(int)
     gap = abs(at_x - at_r)
     mean = finite_or_zero(
         exp(maximum(at_x, at_r)) * where(gap > 0, -(-gap).apply("expm1") / gap, 1)

@@ -16,7 +16,7 @@ from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node, total
 from onnxcshap.graph.primitives import pack, reduce, sized, take
 from onnxcshap.graph.ranking import Ranked, Sweep
-from onnxcshap.methods.registry import Site, legs
+from onnxcshap.multipliers.registry import Site, legs
 from onnxcshap.structure.selections import Selection
 
 from .pool_slopes import slopes_along
@@ -111,7 +111,7 @@ def _sums(points: Sequence[Sequence[Node]], pool: Selection) -> list[list[Node]]
 
 
 def large_selection(site: Site) -> list[Node]:
-    pool: Selection = site.step.detail
+    pool = site.step.detail_as(Selection)
     x, r = ([take(part, pool.table) for part in side] for side in (site.x, site.r))
     terms, orders = [], site.orders()
     for order in orders:

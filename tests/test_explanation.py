@@ -10,7 +10,7 @@ from explanations import made_up
 
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import FORMAT_VERSION, Explanation
-from onnxcshap.files import atomic_write, check_writable
+from onnxcshap.plumbing.files import atomic_write, check_writable
 
 AWKWARD_NAMES = ["file", "/a/b:0", "../up", "Größe 复数", "a", "a.npy", "allow_pickle", "$x\n"]
 

@@ -16,10 +16,10 @@ from onnx import helper
 
 import onnxcshap
 from onnxcshap import Explainer
-from onnxcshap.errors import LocalAccuracyError, RuleError, UnsupportedError
+from onnxcshap.errors import InputError, LocalAccuracyError, ModelError, RuleError, UnsupportedError
 from onnxcshap.extend import elementwise_step, maximum, op, rule, sigmoid, stack, tanh, where
 from onnxcshap.frontend.registry import LOWERINGS
-from onnxcshap.methods.registry import RULES
+from onnxcshap.multipliers.registry import RULES
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
 EXAMPLES = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", PAGE, re.DOTALL))
@@ -244,8 +244,8 @@ def test_a_plug_in_that_does_not_load_is_named(package):
 def test_a_decorator_replaces_a_built_in_rule_in_a_fresh_process(tmp_path):
     script = (
         "from onnxcshap.extend import rule\n"
-        "from onnxcshap.methods.registry import RULES\n"
-        "from onnxcshap.plugins import load_plugins\n"
+        "from onnxcshap.multipliers.registry import RULES\n"
+        "from onnxcshap.plumbing.plugins import load_plugins\n"
         "rule('relu')(print)\n"
         "load_plugins()\n"
         "print(RULES['deepcshap', 'relu'].__name__)"
@@ -262,3 +262,41 @@ def test_a_rule_that_takes_a_view_of_a_view_is_linear():
     x = np.random.default_rng(0).normal(size=(1, 4, 3))
     for each in (model, direct.model(cropped, [3, 2])):
         assert abs(Explainer(each, dtype="float64")(x, targets="all").residual).max() < 1e-12
+
+
+def test_an_explainer_has_rules_of_its_own(tmp_path):
+    names = {}
+    exec(EXAMPLES["acme_rules.py"], names)
+    del RULES["deepcshap", "gate-first"]
+    own, (x, r) = {"gate-first": names["gate_first"]}, (gate_data(0), gate_data(1))
+    explainer = Explainer(gate_model(), r, dtype="float64", rules=own)
+    found = explainer(x, targets=0).parts
+    np.testing.assert_allclose([found[n][0, 0, 0] for n in "vg"], expected_gate_parts(x, r), 1e-12)
+    assert explainer.settings["rules"] == {"deepcshap:gate-first": "gate_first"}
+    assert not onnxcshap.inspect(gate_model(), rules=own).unsupported
+    assert onnxcshap.export(gate_model(), r, tmp_path / "e.onnx", rules=own).files
+    with pytest.raises(UnsupportedError, match="no rule 'gate-first'"):
+        Explainer(gate_model())
+
+
+def test_an_own_rule_comes_before_the_built_in_one():
+    graph = Graph()
+    model = graph.model(graph.input("x", [2]).op("Relu"), [2])
+    leaky = {("gradient", "relu"): lambda site: [where(site.x[0] > 0, 1, 0.25) * site.dx[0]]}
+    for rules, slope in ((leaky, 0.25), (None, 0)):
+        e = Explainer(model, method="gradient", rules=rules)(np.array([-1.0, 2]), 0)
+        assert e.values[0, 0, 0] == slope
+    for bad in ([print], {"relu": 1}, {("gradients", "relu"): print}):
+        with pytest.raises(InputError, match="rule"):
+            Explainer(model, rules=bad)
+
+
+def test_a_fault_in_a_lowering_is_not_blamed_on_the_model():
+    op("Gate", domain="com.acme")(lambda node, value, gate: value.no_such_method())
+    with pytest.raises(AttributeError, match="no_such_method"):
+        Explainer(gate_model())
+    graph = Graph()
+    model = graph.model(graph.input("x", [3]).op("Gemm", np.eye(3)), [3])
+    next(node for node in model.graph.node if node.op_type == "Gemm").input[0] = ""
+    with pytest.raises(ModelError, match="cannot run: an input or attribute is missing"):
+        Explainer(model)

@@ -10,10 +10,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from onnxcshap.cli import pictures, summarize
-from onnxcshap.cli.options import build_explainer, explainer_options, positive_integer
+from onnxcshap.cli.options import (
+    DRY_RUN,
+    build_explainer,
+    default_inputs,
+    explainer_options,
+    positive_integer,
+)
 from onnxcshap.cli.terminal import progress_bar, show
+from onnxcshap.display.labels import counted
 from onnxcshap.errors import InputError
-from onnxcshap.labels import counted
 
 _ONLY_FOR_STORES = ("chunk_size", "ray", "workers")
 _NOT_FOR_STORES = ("graph", "compare", "plot_samples", "plot_channels")
@@ -59,7 +65,6 @@ def _bar_on_first_use(bars: ExitStack, quiet: bool, work: str) -> Callable[[int,
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from onnxcshap.cli.explain import DRY_RUN, default_inputs
     from onnxcshap.cli.targets import parse_targets
     from onnxcshap.dataset.run import explain_dataset
 

@@ -5,11 +5,17 @@ from __future__ import annotations
 import argparse
 import re
 import sys
-from pathlib import Path
 from typing import Any
 
 from onnxcshap.cli.explain import check_destinations
-from onnxcshap.cli.options import add_model_options, add_running_options, read_groups
+from onnxcshap.cli.options import (
+    PLAIN_BACKGROUND,
+    RUNNING,
+    add_model_options,
+    add_options,
+    passed_on,
+    read_groups,
+)
 from onnxcshap.cli.terminal import progress_bar, show
 from onnxcshap.errors import InputError
 
@@ -18,12 +24,11 @@ PURPOSE = "rank attribution methods by how well they explain a model on your dat
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(output=None)
-    add = parser.add_argument
-    add("--input", type=Path, metavar="X", required=True, help="samples, as a file or a folder")
-    add("--background", type=Path, metavar="B", help="references (default: zeros)")
-    add(
-        "--target",
-        metavar="T",
+    add_options(parser, "input", required=True, help="samples, as a file or a folder")
+    add_options(parser, "background", help=PLAIN_BACKGROUND)
+    add_options(
+        parser,
+        "target",
         help="3, or 8-3 for a class and its rival, or a .npy file of one integer for each sample "
         "or of float weights over the output (default: each sample's top two outputs)",
     )
@@ -67,15 +72,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "a .npy or .npz mask (default: up to 8 equal blocks)",
     )
     add("--seed", type=int, default=0, metavar="S", help="of the random control and of ties")
-    add_running_options(parser)
-    add = parser.add_argument_group("what is written").add_argument
-    add("--plot", type=Path, metavar="P.png", help="draw it, as .png, .jpg, .pdf or .svg")
-    add("--json", action="store_true", help="print one JSON document, with every sample's scores")
-    add("-q", "--quiet", action="store_true", help="no progress bar and no table")
+    add_options(parser.add_argument_group("how it runs"), *RUNNING)
+    add_options(parser.add_argument_group("what is written"), "plot", "json", "quiet")
 
 
 def _read_channels(text: str | None) -> Any:
-    from onnxcshap.data.readers import read_data
+    from onnxcshap.inputs.formats.readers import read_data
 
     if text is None or text.lower().endswith(".npy"):
         return text and read_data(text)
@@ -89,10 +91,6 @@ def run(arguments: argparse.Namespace) -> int:
     from onnxcshap.evaluation.run import evaluate
 
     check_destinations(arguments)
-    same_names = (
-        *("methods", "measures", "mask", "fraction", "seed", "layout", "fixed"),
-        *("device", "dtype", "memory_limit", "time_limit", "threads"),
-    )
     with progress_bar(arguments.quiet, "evaluating", "methods") as progress:
         found = evaluate(
             arguments.model,
@@ -101,9 +99,8 @@ def run(arguments: argparse.Namespace) -> int:
             parse_targets(arguments.target)[0],
             correct_channels=_read_channels(arguments.correct_channels),
             groups=read_groups(arguments.groups),
-            output=arguments.output_tensor,
             progress=progress,
-            **{name: getattr(arguments, name) for name in same_names},
+            **passed_on(arguments, "methods", "measures", "mask", "fraction", "seed", *RUNNING),
         )
     # The file comes before printing, so that a closed pipe cannot lose it.
     if arguments.plot:

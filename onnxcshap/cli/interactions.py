@@ -6,21 +6,21 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onnxcshap.cli import explain
 from onnxcshap.cli.options import (
-    add_background_option,
-    add_group_options,
-    add_method_option,
+    DRY_RUN,
+    RUNNING,
     add_model_options,
-    add_running_options,
+    add_options,
+    default_inputs,
+    passed_on,
     positive_integer,
     read_groups,
 )
 from onnxcshap.cli.terminal import progress_bar, show
-from onnxcshap.labels import counted, target_label
+from onnxcshap.display.labels import counted, target_label
 
 if TYPE_CHECKING:
     from onnxcshap.taylor.result import Interactions
@@ -31,33 +31,30 @@ PURPOSE = "split a change in the output into single features' terms and their in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    explain.add_sample_options(parser)
+    add_options(parser, "input", "target")
     add_model_options(parser)
     add = (group := parser.add_argument_group("how it is split")).add_argument
-    add_background_option(group)
-    add_group_options(group)
-    add_method_option(group, "baseline")
+    add_options(group, "background", "groups", "baseline")
     add("--order", type=positive_integer, metavar="K", help="also give the Shapley-Taylor index")
     add("--second-order", action="store_true", help="expand, even with 20 players or fewer")
     add("--top", type=positive_integer, default=10, metavar="N", help="terms to list (default: 10)")
-    add_running_options(parser, dtype="float64")
+    add_options(parser.add_argument_group("how it runs"), *RUNNING)
+    parser.set_defaults(dtype="float64")
     explain.add_output_options(parser, "the terms")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from onnxcshap.bound_model import BoundModel
     from onnxcshap.cli.targets import parse_targets
-    from onnxcshap.samples import probe
+    from onnxcshap.inputs.intake import Intake
     from onnxcshap.taylor.expansion import interactions
 
     explain.check_destinations(arguments)
     targets, target_name = parse_targets(arguments.target)
-    what = {"layout": arguments.layout, "output": arguments.output_tensor, "fixed": arguments.fixed}
     inputs, note = arguments.input, None
     if inputs is None:
-        bound = BoundModel(arguments.model, arguments.background, **what)
-        sample = partial(probe, bound.model, bound.examples(bound.background))
-        inputs, note = explain.default_inputs(arguments.model, bound.input_names, sample)
+        intake = Intake(arguments.model, **passed_on(arguments))
+        intake.background(arguments.background)  # whose sizes the probe takes
+        inputs, note = default_inputs(arguments.model, intake.names, intake.probe)
     with progress_bar(arguments.quiet) as progress:
         found = interactions(
             arguments.model,
@@ -67,13 +64,8 @@ def run(arguments: argparse.Namespace) -> int:
             groups=read_groups(arguments.groups),
             exact=False if arguments.second_order else True if arguments.order else None,
             baseline=arguments.baseline or "each",
-            device=arguments.device,
-            dtype=arguments.dtype,
-            memory_limit=arguments.memory_limit,
-            time_limit=arguments.time_limit,
-            threads=arguments.threads,
             progress=progress,
-            **what,
+            **passed_on(arguments, *RUNNING),
         )
     samples = _report(found, arguments.order, arguments.top, target_name)
     if arguments.output:
@@ -84,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
         show([note], sys.stderr if arguments.json or arguments.quiet else sys.stdout)
     if arguments.json:
         head = {"players": found.players, "exact": found.is_exact, "device": found.device}
-        document = head | {"dry_run": note == explain.DRY_RUN, "samples": samples}
+        document = head | {"dry_run": note == DRY_RUN, "samples": samples}
         show([json.dumps(document, default=lambda z: {"real": z.real, "imag": z.imag})], sys.stdout)
     elif not arguments.quiet:
         written = [f"wrote {path}" for path in (arguments.output, arguments.plot) if path]

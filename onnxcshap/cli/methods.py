@@ -7,6 +7,7 @@ import json
 import sys
 from typing import Any
 
+from onnxcshap.cli.options import add_options
 from onnxcshap.cli.terminal import show
 
 _HEADINGS = (
@@ -31,7 +32,7 @@ PURPOSE = "list the attribution methods, and measure how fairly each shares out 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_options(parser, "json")
 
 
 def _cell(value: Any) -> str:

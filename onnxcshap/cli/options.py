@@ -4,160 +4,48 @@ from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnxcshap.methods.options import OPTIONS
+from onnxcshap.display.labels import counted
+from onnxcshap.options import OPTIONS, SPLITS
 
 if TYPE_CHECKING:
     from onnxcshap.explainer import Explainer
+    from onnxcshap.plumbing.arrays import Arrays
 
 DATA_HELP = (
     "Data is NumPy, MATLAB, HDF5, SigMF, raw IQ, WAV, PNG, JPEG or ONNX .pb, or a folder of one. "
     "Write FILE:NAME for one of several arrays, and FILE:OPTION=VALUE,... for options, as in "
     "train.h5:iq,take=100 for a seeded subsample. See docs/formats.md."
 )
+DRY_RUN = "Dry run on a seeded random probe, not on real data. Give --input to explain yours."
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = DATA_HELP
-    parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
-    add = parser.add_argument_group("what is explained").add_argument
-    add(
-        "--layout",
-        help="where the input keeps real and imaginary parts: real, inputs, inputs:RE,IM, axis:K, "
-        "halves:K or interleaved:K, with K an axis (default: found from the graph)",
-    )
-    add("--output-tensor", metavar="NAME", help="the tensor to explain (default: the first output)")
-    add(
-        "--fixed",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="hold this input at the sample's value; repeat for several",
-    )
-
-
-def add_background_option(group: argparse._ArgumentGroup) -> None:
-    group.add_argument(
-        "--background",
-        type=Path,
-        metavar="B",
-        help="references: zeros (the default), data as for --input, or phase-scrambled[:copies=N]",
-    )
-
-
-def add_split_option(group: argparse._ArgumentGroup) -> None:
-    group.add_argument(
-        "--split",
-        choices=("real-first", "symmetric"),
-        default="real-first",
-        help="how an activation divides its change between the parts (default: %(default)s)",
-    )
-
-
-def add_memory_option(group: argparse._ArgumentGroup, default: str | None = None) -> None:
-    group.add_argument(
-        "--memory-limit",
-        type=byte_size,
-        default=default,
-        metavar="SIZE",
-        help="working memory, such as 512M or 4G "
-        f"(default: {default or '2G on a CPU, and up to half of what is free on a GPU'})",
-    )
-
-
-def add_running_options(
-    parser: argparse.ArgumentParser, dtype: str = "float32"
-) -> argparse._ArgumentGroup:
-    add = (group := parser.add_argument_group("how it runs")).add_argument
-    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
-    add("--dtype", choices=("float32", "float64"), default=dtype, help="default: %(default)s")
-    add_memory_option(group)
-    add(
-        "--time-limit",
-        type=float,
-        default=24.0,
-        metavar="HOURS",
-        help="refuse a job that would take longer (default: 24)",
-    )
-    add("--threads", type=positive_integer, metavar="N", help="CPU threads (default: all cores)")
-    return group
-
-
-def add_group_options(group: argparse._ArgumentGroup) -> None:
-    group.add_argument(
-        "--groups",
-        metavar="G",
-        help="group the features: channel, band:WIDTH, patch:SIZE, or a .npy or .npz mask",
-    )
-
-
-def add_method_option(group: argparse._ArgumentGroup, name: str) -> None:
-    option, flag = OPTIONS[name], f"--{name.replace('_', '-')}"
-    if option.parse is None:
-        group.add_argument(flag, action="store_true", default=None, help=option.purpose)
-    else:
-        group.add_argument(flag, type=option.parse, metavar=name[0].upper(), help=option.purpose)
-
-
-def add_explainer_options(parser: argparse.ArgumentParser) -> None:
-    add_model_options(parser)
-    add = (group := parser.add_argument_group("how it is explained")).add_argument
-    add_background_option(group)
-    add(
-        "--method",
-        default="deepcshap",
-        metavar="M",
-        help="one of those that `onnxcshap methods` lists (default: %(default)s)",
-    )
-    add_split_option(group)
-    add_group_options(group)
-    add(
-        "--layer",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="attribute to this inner tensor; give it twice for a real and an imaginary part",
-    )
-    group = parser.add_argument_group("options that only some methods take")
-    for name in OPTIONS:
-        add_method_option(group, name)
-    add_running_options(parser).add_argument(
-        "--tf32", action="store_true", help="let a GPU use its tensor cores, to about three digits"
-    )
-
-
 def read_groups(text: str | None) -> object:
-    from onnxcshap.data.readers import read_data
+    from onnxcshap.inputs.formats.readers import read_data
 
     return read_data(text) if text and text.lower().endswith((".npy", ".npz")) else text
+
+
+def default_inputs(
+    model: Path, names: Sequence[str], probe: Callable[[], Arrays]
+) -> tuple[Arrays, str]:
+    """Return what to explain without --input, and a sentence that says what it is."""
+    from onnxcshap.inputs.formats.model_zoo import find_test_sets, read_test_sets
+
+    if folders := find_test_sets(model):
+        note = f"Inputs from {counted(len(folders), 'test_data_set_* folder')} beside the model."
+        return read_test_sets(folders, names), note
+    return probe(), DRY_RUN
 
 
 def build_explainer(arguments: argparse.Namespace) -> Explainer:
     from onnxcshap.explainer import Explainer
 
     return Explainer(arguments.model, arguments.background, **explainer_options(arguments))
-
-
-def explainer_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return dict(
-        method=arguments.method,
-        device=arguments.device,
-        dtype=arguments.dtype,
-        split=arguments.split,
-        layout=arguments.layout,
-        output=arguments.output_tensor,
-        fixed=arguments.fixed,
-        memory_limit=arguments.memory_limit,
-        time_limit=arguments.time_limit,
-        threads=arguments.threads,
-        tf32=arguments.tf32,
-        groups=read_groups(arguments.groups),
-        layer=arguments.layer,
-        **{name: given for name in OPTIONS if (given := getattr(arguments, name)) is not None},
-    )
 
 
 def byte_size(text: str) -> int:
@@ -173,3 +61,91 @@ def positive_integer(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, not {text!r}")
     return int(text)
+
+
+def _option(text: str, metavar: str | None = None, **details: Any) -> dict[str, Any]:
+    """With no `metavar` and no choices, a switch."""
+    kind = {"metavar": metavar} if metavar or "choices" in details else {"action": "store_true"}
+    return {"help": text, **kind, **details}
+
+
+_INPUT = "samples, as a file or a folder"
+_ZOO = "(default: the test_data_set_* folders beside the model, else a dry run)"
+_TARGET = (
+    "3, or 3,8, or all, or 8-3 for a difference, or a .npy file of one integer for each sample "
+    "or of float weights over the output (default: each sample's top output)"
+)
+_LAYOUT = (
+    "where the input keeps real and imaginary parts: real, inputs, inputs:RE,IM, axis:K, "
+    "halves:K or interleaved:K, with K an axis (default: found from the graph)"
+)
+_FIXED = "hold this input at the sample's value; repeat for several"
+_BACKGROUND = "references: zeros (the default), data as for --input, or phase-scrambled[:copies=N]"
+_SPLIT = "how an activation divides its change between the parts (default: %(default)s)"
+_GROUPS = "group the features: channel, band:WIDTH, patch:SIZE, or a .npy or .npz mask"
+_MEMORY = "working memory, such as 512M or 4G (default: 2G; on a GPU, up to half of what is free)"
+_TIME = "refuse a job that would take longer (default: 24)"
+_SHARED = {  # by several commands
+    "input": _option(f"{_INPUT} {_ZOO}", "X", type=Path),
+    "target": _option(_TARGET, "T"),
+    "layout": _option(_LAYOUT, "LAYOUT"),
+    "output-tensor": _option("the tensor to explain (default: the first output)", "NAME"),
+    "fixed": _option(_FIXED, "NAME", action="append", default=[]),
+    "background": _option(_BACKGROUND, "B", type=Path),
+    "split": _option(_SPLIT, choices=SPLITS, default=SPLITS[0]),
+    "groups": _option(_GROUPS, "G"),
+    "device": _option("auto (the default), cpu, cuda or cuda:N", "D", default="auto"),
+    "dtype": _option("default: %(default)s", choices=("float32", "float64"), default="float32"),
+    "memory-limit": _option(_MEMORY, "SIZE", type=byte_size),
+    "time-limit": _option(_TIME, "HOURS", type=float, default=24.0),
+    "threads": _option("CPU threads (default: all cores)", "N", type=positive_integer),
+    "plot": _option("draw it, as .png, .jpg, .pdf or .svg", "P.png", type=Path),
+    "json": _option("print one JSON document"),
+    "quiet": _option("no progress bar and no summary for people"),
+} | {
+    name.replace("_", "-"): _option(own.purpose, name[0].upper(), type=own.parse)
+    if own.parse
+    else _option(own.purpose, default=None)
+    for name, own in OPTIONS.items()
+}
+RUNNING = ("device", "dtype", "memory-limit", "time-limit", "threads")
+FOR_SIZES = f"{_INPUT}, to give the dynamic sizes"
+PLAIN_BACKGROUND = "references (default: zeros)"
+
+
+def add_options(to: argparse._ActionsContainer, *names: str, **changed: Any) -> None:
+    """Adds shared options. `changed` replaces what `add_argument` is given."""
+    for name in names:
+        to.add_argument(*["-q"] * (name == "quiet"), f"--{name}", **_SHARED[name] | changed)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = DATA_HELP
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
+    add_options(parser.add_argument_group("what is explained"), "layout", "output-tensor", "fixed")
+
+
+def add_explainer_options(parser: argparse.ArgumentParser) -> None:
+    add_model_options(parser)
+    add = (group := parser.add_argument_group("how it is explained")).add_argument
+    methods = "one of those that `onnxcshap methods` lists (default: %(default)s)"
+    add("--method", default="deepcshap", metavar="M", help=methods)
+    add_options(group, "background", "split", "groups")
+    layer = "attribute to this inner tensor; give it twice for a real and an imaginary part"
+    add("--layer", action="append", default=[], metavar="NAME", help=layer)
+    group = parser.add_argument_group("options that only some methods take")
+    add_options(group, *[name.replace("_", "-") for name in OPTIONS])
+    add_options(group := parser.add_argument_group("how it runs"), *RUNNING)
+    group.add_argument("--tf32", **_option("let a GPU use its tensor cores, to about three digits"))
+
+
+def passed_on(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The model's options and these others, as keyword arguments of the Python API."""
+    keys = [name.replace("-", "_") for name in ("layout", "fixed", *names)]
+    return {"output": arguments.output_tensor, **{key: getattr(arguments, key) for key in keys}}
+
+
+def explainer_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = [name for name in OPTIONS if getattr(arguments, name) is not None]
+    options = passed_on(arguments, "method", "split", "layer", "tf32", *RUNNING, *given)
+    return options | {"groups": read_groups(arguments.groups)}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from onnxcshap.display.labels import PLOT_KINDS, counted
 from onnxcshap.errors import InputError
-from onnxcshap.labels import PLOT_KINDS, counted
 
 if TYPE_CHECKING:
     from onnxcshap.explanation import Explanation
@@ -41,20 +41,28 @@ def add_picture_options(parser: argparse.ArgumentParser) -> None:
     add("--compare", type=_items, default=[], metavar="M,N", help="also plot these methods")
 
 
-def check_pictures(arguments: argparse.Namespace) -> None:
-    from onnxcshap.files import check_not_source, check_writable
+def check_picture_files(arguments: argparse.Namespace, **sources: Path | None) -> None:
+    """Refuses a plot or a report that cannot be written, or would overwrite one of `sources`."""
+    from onnxcshap.plumbing.files import check_not_source, check_writable
 
+    report = getattr(arguments, "report", None)
+    for path in filter(None, (arguments.plot, report)):
+        check_writable(path)
+        check_not_source(path, **sources)
+    if arguments.plot:
+        from onnxcshap.display.plots.sheet import picture_format
+
+        picture_format(arguments.plot)
+    if report:
+        from onnxcshap.display.report.page import check_report_name
+
+        check_report_name(report)
+
+
+def check_pictures(arguments: argparse.Namespace) -> None:
     for option in ("compare", "plot_samples", "plot_channels"):
         if getattr(arguments, option) and not arguments.plot:
             raise InputError(f"--{option.replace('_', '-')} needs --plot")
-    if path := arguments.report:
-        from onnxcshap.report.page import check_report_name
-
-        check_writable(path)
-        check_report_name(path)
-        check_not_source(
-            path, model=arguments.model, input=arguments.input, background=arguments.background
-        )
 
 
 def check_class_names(names: Sequence[str] | None, outputs: int) -> None:
@@ -68,7 +76,7 @@ def check_class_names(names: Sequence[str] | None, outputs: int) -> None:
 
 def compared_arguments(arguments: argparse.Namespace) -> list[argparse.Namespace]:
     """The arguments for each of `--compare`'s methods, which run with their default options."""
-    from onnxcshap.methods.options import OPTIONS
+    from onnxcshap.options import OPTIONS
 
     defaults = vars(arguments) | dict.fromkeys(OPTIONS) | {"split": "real-first"}
     return [argparse.Namespace(**defaults | {"method": method}) for method in arguments.compare]
@@ -91,7 +99,7 @@ def draw(
     if arguments.report:
         explanations[0].report(arguments.report, **shared)
     if arguments.plot:
-        from onnxcshap.plots.figure import compare
+        from onnxcshap.display.plots.figure import compare
 
         chosen = {"samples": arguments.plot_samples, "channels": arguments.plot_channels}
         compare(explanations, arguments.plot, **shared | chosen)

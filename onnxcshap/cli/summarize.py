@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnxcshap.cli.options import positive_integer
-from onnxcshap.cli.pictures import add_report_options
+from onnxcshap.cli.options import add_options, positive_integer
+from onnxcshap.cli.pictures import add_report_options, check_picture_files
 from onnxcshap.cli.terminal import progress_bar, show
 
 if TYPE_CHECKING:
@@ -31,11 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the worst residuals and most unusual samples to list (default: %(default)s)",
     )
-    add("--json", action="store_true", help="print one JSON document")
-    add("-q", "--quiet", action="store_true", help="no progress bar and no summary for people")
-    add_report_options(parser).add_argument(
-        "--plot", type=Path, metavar="P.png", help="draw it, as .png, .jpg, .pdf or .svg"
-    )
+    add_options(parser, "json", "quiet")
+    add_options(add_report_options(parser), "plot")
 
 
 def summary_of(store: Store, arguments: argparse.Namespace, top: int = _TOP) -> DatasetSummary:
@@ -60,18 +57,8 @@ def summary_of(store: Store, arguments: argparse.Namespace, top: int = _TOP) -> 
 def run(arguments: argparse.Namespace) -> int:
     from onnxcshap.dataset.store import Store
     from onnxcshap.dataset.tables import as_document, as_lines
-    from onnxcshap.files import check_writable
 
-    if arguments.plot:
-        from onnxcshap.plots.sheet import picture_format
-
-        picture_format(arguments.plot)
-    if arguments.report:
-        from onnxcshap.report.page import check_report_name
-
-        check_report_name(arguments.report)
-    for path in filter(None, (arguments.plot, arguments.report)):
-        check_writable(path)
+    check_picture_files(arguments)
     summary = summary_of(Store(arguments.store), arguments, arguments.top)
     if arguments.json:
         show([json.dumps(as_document(summary), allow_nan=False)], sys.stdout)

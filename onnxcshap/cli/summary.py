@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from onnxcshap.display.labels import counted, json_number
+from onnxcshap.display.plots.view import Names
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.graph.index import Array
-from onnxcshap.labels import counted, json_number
-from onnxcshap.plots.view import Names
+from onnxcshap.plumbing.arrays import Array
 
 SHOWN_SAMPLES = 3
 SHOWN_TARGETS = 3

@@ -2,8 +2,8 @@
 
 import re
 
-from onnxcshap.data.readers import read_data
 from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats.readers import read_data
 from onnxcshap.targets import Difference, PerSample, Weights
 
 ParsedTargets = list[int] | str | Difference | PerSample | Weights | None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from onnxcshap.labels import printable
+from onnxcshap.display.labels import printable
 
 SLOW_SECONDS = 10.0
 

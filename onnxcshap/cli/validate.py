@@ -6,7 +6,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from onnxcshap.cli.options import add_model_options, positive_integer
+from onnxcshap.cli.options import (
+    PLAIN_BACKGROUND,
+    add_model_options,
+    add_options,
+    passed_on,
+)
 from onnxcshap.cli.terminal import progress_bar, show
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "not run": 2}
@@ -15,14 +20,8 @@ PURPOSE = "check that an export is a sound complex network, or the same as anoth
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--input",
-        type=Path,
-        metavar="X",
-        help="samples, as a file or a folder (default: the test_data_set_* folders beside the "
-        "model, else a dry run)",
-    )
-    parser.add_argument("--background", type=Path, metavar="B", help="references (default: zeros)")
+    add_options(parser, "input")
+    add_options(parser, "background", help=PLAIN_BACKGROUND)
     add_model_options(parser)
     add = parser.add_argument_group("what it is compared with").add_argument
     add("--expected", type=Path, metavar="Y", help="the training framework's outputs for --input")
@@ -34,18 +33,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="D",
             help=f"the relative {what} drift that a sample may have (default: by the precision)",
         )
-    add = parser.add_argument_group("how it runs").add_argument
-    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
-    add("--threads", type=positive_integer, metavar="N", help="CPU threads (default: all cores)")
-    add = parser.add_argument_group("what is written").add_argument
-    add("--json", action="store_true", help="print the report as one JSON document")
+    add_options(parser.add_argument_group("how it runs"), "device", "threads")
+    add = (group := parser.add_argument_group("what is written")).add_argument
+    add_options(group, "json")
     add("--junit", type=Path, metavar="REPORT.xml", help="also write the report as JUnit XML")
-    add("-q", "--quiet", action="store_true", help="no progress bar, and no report for a pass")
+    add_options(group, "quiet", help="no progress bar, and no report for a pass")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from onnxcshap.data.readers import read_data
-    from onnxcshap.files import atomic_write, check_not_source, check_writable
+    from onnxcshap.inputs.formats.readers import read_data
+    from onnxcshap.plumbing.files import atomic_write, check_not_source, check_writable
     from onnxcshap.validation.run import validate
 
     if arguments.junit:
@@ -53,21 +50,11 @@ def run(arguments: argparse.Namespace) -> int:
         roles = "model", "input", "background", "expected", "against"
         check_not_source(arguments.junit, **{role: getattr(arguments, role) for role in roles})
     expected = read_data(arguments.expected) if arguments.expected else None
+    drifts = "max-output-drift", "max-attribution-drift"
+    options = passed_on(arguments, "background", "against", *drifts, "device", "threads")
     with progress_bar(arguments.quiet, "validating", "checks") as progress:
         report = validate(
-            arguments.model,
-            arguments.input,
-            arguments.background,
-            expected=expected,
-            against=arguments.against,
-            max_output_drift=arguments.max_output_drift,
-            max_attribution_drift=arguments.max_attribution_drift,
-            layout=arguments.layout,
-            output=arguments.output_tensor,
-            fixed=arguments.fixed,
-            device=arguments.device,
-            threads=arguments.threads,
-            progress=progress,
+            arguments.model, arguments.input, expected=expected, progress=progress, **options
         )
     # The file comes before printing, so that a closed pipe cannot lose it.
     if arguments.junit:

@@ -17,8 +17,8 @@ from onnxcshap.dataset.origin import check_same_origin
 from onnxcshap.dataset.ray_session import LOCAL, connected, host_and_port
 from onnxcshap.dataset.store import StoreWriter
 from onnxcshap.dataset.work import Task, Work
+from onnxcshap.display.labels import counted
 from onnxcshap.errors import ClusterError, DeviceError, InputError, OnnxCShapError
-from onnxcshap.labels import counted
 
 RETRIES = 3
 _MOST_BLOCKS = 4096

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxcshap.errors import InputError
-from onnxcshap.files import blaming, check_writable
+from onnxcshap.plumbing.files import blaming, check_writable
 
 METADATA = "zarr.json"
 CREATOR = "onnxcshap"

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from onnxcshap.data.numpy_files import Array
-from onnxcshap.data.readers import files_in, open_data
-from onnxcshap.data.source import Source
-from onnxcshap.data.stored import Rows, Stored, as_key
-from onnxcshap.data.wanted import Wanted
 from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
+from onnxcshap.inputs.formats.readers import files_in, open_data
+from onnxcshap.inputs.formats.source import Source
+from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
+from onnxcshap.inputs.formats.wanted import Wanted
+from onnxcshap.plumbing.arrays import Array
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from importlib.resources import files
 
 from onnxcshap.dataset.summary import DatasetSummary
 from onnxcshap.dataset.tables import Table, headline, notes, tables
-from onnxcshap.files import StrPath, atomic_write
-from onnxcshap.labels import printable
-from onnxcshap.report.page import check_report_name, page_head
+from onnxcshap.display.labels import printable
+from onnxcshap.display.report.page import check_report_name, page_head
+from onnxcshap.plumbing.files import StrPath, atomic_write
 
 _STYLE = """img { max-width: 100%; } th { padding-right: 16px; color: #57606a; text-align: left; }
 td:last-child { text-align: left; } th { font-weight: 400; }"""
@@ -37,7 +37,7 @@ def write_page(summary: DatasetSummary, path: StrPath, class_names: Sequence[str
         if value not in (None, [])
     ]
     shown = [*tables(summary, class_names), Table("What it came from", [["", "value"], *origin])]
-    style = files("onnxcshap.report").joinpath("page.css").read_text("utf-8") + _STYLE
+    style = files("onnxcshap.display.report").joinpath("page.css").read_text("utf-8") + _STYLE
     lines = [
         *page_head(style),
         f"<body>\n<h1>{escape(headline(summary))}</h1>",

@@ -10,17 +10,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from onnxcshap.data.numpy_files import Array
-from onnxcshap.dataset.summary import DatasetSummary, Ranked
+from onnxcshap.dataset.summary import DatasetSummary, Standing
 from onnxcshap.dataset.tables import channel_labels, class_name, commonest, headline, notes
+from onnxcshap.display.labels import printable
+from onnxcshap.display.plots import panels
+from onnxcshap.display.plots.figure import MAX_SHOWN
+from onnxcshap.display.plots.panels import Panel
+from onnxcshap.display.plots.sheet import Scale, Sheet, colour_bar, save, shortened
+from onnxcshap.display.plots.view import MAX_BARS, View, real_parts
 from onnxcshap.explanation import by_input
-from onnxcshap.files import StrPath
-from onnxcshap.labels import printable
-from onnxcshap.plots import panels
-from onnxcshap.plots.figure import MAX_SHOWN
-from onnxcshap.plots.panels import Panel
-from onnxcshap.plots.sheet import Scale, Sheet, colour_bar, save, shortened
-from onnxcshap.plots.view import MAX_BARS, View, real_parts
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.files import StrPath
 
 _COLUMNS = 5
 _MOST_MAPS = 20
@@ -93,7 +93,7 @@ def _charts(
         shares = {"by magnitude": summary.magnitude[shown], "by phase": summary.phase[shown]}
         yield Panel("magnitude against phase", partial(_bars, shares, labels, "mean absolute sum"))
 
-    def ranking(title: str, unit: str, ranked: Sequence[Ranked]) -> Panel:
+    def ranking(title: str, unit: str, ranked: Sequence[Standing]) -> Panel:
         kept = ranked[:MAX_BARS]
         texts = [
             f"{each.sample} ({class_name(summary, each.target, class_names)})" for each in kept

@@ -18,8 +18,8 @@ from onnxcshap.dataset.schema import empty_store
 from onnxcshap.dataset.store import Outcome, Store, StoreWriter
 from onnxcshap.dataset.work import Report, Task, Work
 from onnxcshap.errors import InputError
-from onnxcshap.files import StrPath
 from onnxcshap.frontend.model import ModelSource
+from onnxcshap.plumbing.files import StrPath
 from onnxcshap.targets import TargetsLike
 
 

@@ -14,9 +14,9 @@ import zarr
 from zarr.codecs import Crc32cCodec
 from zarr.storage import MemoryStore
 
-from onnxcshap.data.numpy_files import Array
 from onnxcshap.dataset.folder import CREATOR, SHARED_FIELD
 from onnxcshap.explanation import FORMAT_VERSION, Explanation, by_input
+from onnxcshap.plumbing.arrays import Array
 
 PENDING, DONE, FAILED = 0, 1, 2
 NO_INDEX = -2  # as -1 is the target of weights

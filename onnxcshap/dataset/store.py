@@ -13,14 +13,14 @@ import zarr
 from zarr.abc.buffer import Buffer
 from zarr.storage import LocalStore
 
-from onnxcshap.data.faults import reading
-from onnxcshap.data.numpy_files import Array
-from onnxcshap.data.stored import as_key
 from onnxcshap.dataset.folder import SHARED_FIELD, Lease, is_store
 from onnxcshap.dataset.schema import DONE, FAILED, PENDING
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, check_format_version
-from onnxcshap.files import StrPath
+from onnxcshap.inputs.formats.faults import reading
+from onnxcshap.inputs.formats.stored import as_key
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.files import StrPath
 
 _BOOKKEEPING = ("status", "cause", "device")
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnxcshap.data.numpy_files import Array, Arrays
 from onnxcshap.dataset.schema import DONE
 from onnxcshap.dataset.store import Store, status_counts
 from onnxcshap.dataset.work import Report
+from onnxcshap.display.plots.view import View, views_of
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.files import StrPath
-from onnxcshap.plots.view import View, views_of
+from onnxcshap.plumbing.arrays import Array, Arrays
+from onnxcshap.plumbing.files import StrPath
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +25,7 @@ _ROUNDING = 1e-6  # a class whose spread is below this share of its mean has no 
 
 
 @dataclass(frozen=True)
-class Ranked:
+class Standing:
     """One explanation: a sample, and which column of its targets."""
 
     sample: int
@@ -64,8 +64,8 @@ class DatasetSummary:
     by_position: Arrays
     magnitude: Array | None
     phase: Array | None
-    worst_residuals: list[Ranked]
-    unusual: list[Ranked]
+    worst_residuals: list[Standing]
+    unusual: list[Standing]
 
     def __repr__(self) -> str:
         return f"DatasetSummary({self.samples}, classes={len(self.classes)})"
@@ -106,11 +106,11 @@ def _by_class(e: Explanation, classes: Array) -> Iterator[tuple[int, Array]]:
 
 
 def _best(
-    kept: list[Ranked], numbers: Array, e: Explanation, scores: Array, top: int
-) -> list[Ranked]:
+    kept: list[Standing], numbers: Array, e: Explanation, scores: Array, top: int
+) -> list[Standing]:
     classes, order = _classes_of(e.targets), np.argsort(-scores, None, kind="stable")[:top]
     new = [
-        Ranked(int(numbers[at[0]]), int(at[1]), int(classes[at]), float(scores[at]))
+        Standing(int(numbers[at[0]]), int(at[1]), int(classes[at]), float(scores[at]))
         for at in zip(*np.unravel_index(order, scores.shape), strict=True)
     ]
     return sorted([*kept, *new], key=lambda each: -each.score)[:top]
@@ -205,7 +205,7 @@ def summarize(
             if progress:
                 progress(before // 2, len(done))
 
-    moments, worst, unusual = _Moments(classes, example), list[Ranked](), list[Ranked]()
+    moments, worst, unusual = _Moments(classes, example), list[Standing](), list[Standing]()
     for numbers, e in stream(0):
         moments.add(e)
         worst = _best(worst, numbers, e, abs(e.residual), top)

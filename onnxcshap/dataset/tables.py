@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.data.numpy_files import Array
-from onnxcshap.dataset.summary import DatasetSummary, Ranked
+from onnxcshap.dataset.summary import DatasetSummary, Standing
+from onnxcshap.display.labels import counted, json_number, printable
+from onnxcshap.display.plots.view import Names, View
 from onnxcshap.explanation import by_input
-from onnxcshap.labels import counted, json_number, printable
-from onnxcshap.plots.view import Names, View
+from onnxcshap.plumbing.arrays import Array
 
 _MOST_ROWS = 50
 
@@ -70,7 +70,7 @@ def tables(summary: DatasetSummary, class_names: Sequence[str] | None) -> Iterat
     def cut(title: str, count: int, which: str) -> str:
         return title + f" (the {which} {_MOST_ROWS} of {count:,})" * (count > _MOST_ROWS)
 
-    def ranking(title: str, score: str, ranked: Sequence[Ranked]) -> Table:
+    def ranking(title: str, score: str, ranked: Sequence[Standing]) -> Table:
         rows = [[str(each.sample), name(each.target), f"{each.score:.3g}"] for each in ranked]
         return Table(title, [["sample", "class", score], *rows])
 

@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.backgrounds import PhaseScrambled, named_background
-from onnxcshap.data.numpy_files import Array
-from onnxcshap.data.wanted import Wanted
 from onnxcshap.dataset.inputs import SAMPLE_FAULTS, Inputs, digest_of_rows, isolating, open_rows
 from onnxcshap.dataset.origin import described, digest_of_model
 from onnxcshap.dataset.schema import DONE, sample_arrays
 from onnxcshap.dataset.store import Outcome, StoreWriter
+from onnxcshap.display.labels import counted
 from onnxcshap.errors import InputError
 from onnxcshap.explainer import Explainer
 from onnxcshap.explanation import Explanation
-from onnxcshap.frontend.model import ModelSource, load_model
-from onnxcshap.labels import counted
+from onnxcshap.frontend.model import ModelSource
+from onnxcshap.inputs.backgrounds import Background, named_background
+from onnxcshap.inputs.intake import Intake
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.targets import PerSample, TargetsLike
 
 Report = Callable[[int, int], None] | None
@@ -68,11 +68,10 @@ def _cause(error: Exception, number: int) -> str:
 class Work:
     def __init__(self, task: Task) -> None:
         self.task = task
-        model = load_model(task.model, task.options.get("output"))
-        fixed = task.options.get("fixed", ())
-        wanted = Wanted(model, [fixed] if isinstance(fixed, str) else fixed)
+        intake = Intake(task.model, None, task.options.get("output"), task.options.get("fixed", ()))
+        model, wanted = intake.model, intake.wanted()
         self.background = named_background(task.background)
-        if self.background is not None and not isinstance(self.background, PhaseScrambled):
+        if self.background is not None and not isinstance(self.background, Background):
             opened = open_rows(self.background, wanted, "background")
             self.background = {name: rows[:] for name, rows in opened.items()}
             self._background_origin = digest_of_rows(opened)
@@ -82,9 +81,9 @@ class Work:
         self.inputs = Inputs(task.inputs, wanted)
         self._own_targets = _own_targets(task.targets, self.inputs.count)
 
-    def origin(self, known: Mapping[str, str], progress: Report = None) -> dict[str, Any]:
-        """The data is read only if `known` has no digest for the stamp of its files."""
-        data = known.get(self.inputs.stamp() or "") or digest_of_rows(self.inputs.rows, progress)
+    def origin(self, digests: Mapping[str, str], progress: Report = None) -> dict[str, Any]:
+        """The data is read only if `digests` has no digest for the stamp of its files."""
+        data = digests.get(self.inputs.stamp() or "") or digest_of_rows(self.inputs.rows, progress)
         targets = self.task.targets if self._own_targets is None else self._own_targets
         return {
             "version": version("onnxcshap"),

@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.bound_model import choice
-from onnxcshap.errors import InputError
+from onnxcshap.errors import InputError, choice
 from onnxcshap.evaluation.trial import Attribute, Trial
-from onnxcshap.graph.index import Array
-from onnxcshap.methods.options import OPTIONS
-from onnxcshap.methods.registry import SPLITS
 from onnxcshap.methods.table import ALIASES, METHODS
+from onnxcshap.options import OPTIONS, SPLITS
+from onnxcshap.plumbing.arrays import Array
 
 CONTROL = "random"
 # None of these costs more than a few hundred passes a sample, beyond one for each reference.

@@ -11,9 +11,9 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.evaluation.trial import Trial
-from onnxcshap.graph.index import Array
+from onnxcshap.inputs.features import Features
 from onnxcshap.methods.coalitions import EXACT_PLAYERS
-from onnxcshap.methods.features import Features
+from onnxcshap.plumbing.arrays import Array
 
 _CURVE_STEPS = 20
 _SHAPLEY_PASSES = 2**12  # for each sample, where the groups are left to us

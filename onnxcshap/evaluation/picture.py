@@ -5,10 +5,10 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from onnxcshap.display.labels import counted, printable
+from onnxcshap.display.plots.sheet import shortened
 from onnxcshap.evaluation.measures import MEASURES
 from onnxcshap.evaluation.result import Evaluation, quartiles
-from onnxcshap.labels import counted, printable
-from onnxcshap.plots.sheet import shortened
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")

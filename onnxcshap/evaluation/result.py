@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from onnxcshap.display.labels import counted, printable
 from onnxcshap.evaluation.measures import MEASURES
-from onnxcshap.files import StrPath
-from onnxcshap.graph.index import Array
-from onnxcshap.labels import counted, printable
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.files import StrPath
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -119,8 +119,8 @@ class Evaluation:
 
     def plot(self, path: StrPath | None = None) -> Figure:
         """Draw each measure's scores and the curves, and save that if `path` is given."""
+        from onnxcshap.display.plots.sheet import save
         from onnxcshap.evaluation.picture import draw  # matplotlib is slow to import
-        from onnxcshap.plots.sheet import save
 
         figure = draw(self)
         if path is not None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.bound_model import choice
-from onnxcshap.errors import InputError, OnnxCShapError
+from onnxcshap.display.labels import counted
+from onnxcshap.errors import InputError, OnnxCShapError, choice
 from onnxcshap.evaluation.contenders import MethodsLike, labelled, values_of
 from onnxcshap.evaluation.measures import (
     MEASURES,
@@ -23,9 +23,8 @@ from onnxcshap.evaluation.measures import (
 from onnxcshap.evaluation.result import Evaluation
 from onnxcshap.evaluation.trial import Trial
 from onnxcshap.frontend.model import ModelSource
-from onnxcshap.graph.index import Array
-from onnxcshap.labels import counted
-from onnxcshap.progress import Progress
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.progress import Progress
 from onnxcshap.targets import TargetsLike
 
 _CURVES = ("deletion", "insertion")

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from onnxcshap.bound_model import BoundModel, choice
-from onnxcshap.errors import InputError
+from onnxcshap.engine.cost import ONE_DAY, check_time_limit
+from onnxcshap.engine.job import Job
+from onnxcshap.engine.runner import Runner
+from onnxcshap.errors import InputError, choice
 from onnxcshap.explainer import Explainer
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.frontend.model import ModelSource
-from onnxcshap.graph.index import Array
-from onnxcshap.methods.compiled import with_baseline
-from onnxcshap.methods.cost import ONE_DAY, check_time_limit
-from onnxcshap.methods.forward import output_alone
-from onnxcshap.methods.machine import open_machine
-from onnxcshap.methods.registry import SPLITS, Settings
-from onnxcshap.methods.runner import Job, Runner
+from onnxcshap.inputs.intake import Intake
+from onnxcshap.multipliers.passes import output_alone
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.runtime.machine import open_machine
 from onnxcshap.targets import Difference, Targets, TargetsLike, resolve_targets
 
 Attribute = Callable[[Any, Any], Any]  # (inputs, targets) to an Explanation, or its `values`
@@ -52,13 +50,13 @@ class Trial:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"the seed must be a whole number of 0 or more, not {seed!r}")
         machine = open_machine(device, dtype, memory_limit, threads)
-        bound = BoundModel(model, background, layout, output, fixed)
-        samples, known = bound.samples(inputs, "input")
-        samples.rows(bound.input_names, bound.input_names, "input")
-        self.network = network = bound.network(samples.examples, known)
+        intake = Intake(model, layout, output, fixed)
+        starts = intake.background(background)
+        network, samples = intake.points(inputs)
+        self.network = network
         self.inputs, self.seed, self.device = inputs, seed, machine.device.name
         self._explainer_arguments: dict[str, Any] = {
-            "model": bound.model,
+            "model": intake.model,
             "background": background,
             "layout": layout,
             "fixed": fixed,
@@ -68,23 +66,22 @@ class Trial:
             "time_limit": check_time_limit(time_limit),
             "threads": threads,
         }
-        settings = Settings("gradient", SPLITS[0], float(np.finfo(machine.dtype).eps))
-        job = Job(network, bound.references(network), settings, machine)
-        self.features, self.references = job.features, len(job.background[0])
+        job = Job(intake.model, network, machine, starts.count(network))
+        self.features, self.references = job.features, job.references
         self._runner = Runner(job, output_alone(job.output))
-        rows = samples.rows([*network.explained, *network.fixed], list(network.fixed), "input")
-        self._x = np.concatenate(rows[: len(network.explained)], 1)
-        self._fixed, self.count = rows[len(network.explained) :], len(self._x)
+        self._x, self._fixed, self.count = samples.slots, samples.fixed, len(samples)
         self._blank = np.zeros(self._x.shape[1], np.float32)
         if mask == "mean":
-            mean = with_baseline(replace(job, options={"baseline": "mean"})).background
-            self._blank = np.concatenate(mean, 1)[0].astype(machine.dtype)
+            (mean := starts.averaged()).count(network)
+            self._blank = np.concatenate(mean.rows(network), 1)[0].astype(machine.dtype)
         self.outputs = self._run(self._x, "")
         self._choose_targets(targets)
 
     def _run(self, slots: Array, state: str) -> Array:
         runner = self._runner
-        outputs = runner.typed(runner.forward.outputs([*runner.by_input(slots), *self._fixed]))
+        outputs = runner.typed(
+            runner.forward.outputs([*self.network.by_input(slots), *self._fixed])
+        )
         for number in np.flatnonzero(~np.isfinite(outputs).all(1)):
             raise InputError(f"the model's output is not finite at sample {number}{state}")
         return outputs

@@ -19,9 +19,9 @@ from onnxcshap.exporting.passes import Passes
 from onnxcshap.exporting.printer import FLOAT, Printer
 from onnxcshap.exporting.signature import Signature, Slot
 from onnxcshap.exporting.tracing import Traced, Tracer
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Axes, Node, ancestors
-from onnxcshap.network import Network
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.network import Network
 
 TOP_OUTPUT = -1  # as a target
 

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxcshap.exporting.tabulation import Table
-from onnxcshap.graph.formula import MEANINGS, TRUTH_VALUED
-from onnxcshap.graph.index import Array
+from onnxcshap.exporting.tabulation import Tabulated
+from onnxcshap.graph.formula import MEANINGS, TRUTH_VALUED, Op
 from onnxcshap.graph.node import ZERO, Node
 from onnxcshap.graph.primitives import rebuild, rewrite
-from onnxcshap.graph.routines import Routine
+from onnxcshap.graph.routines import Routine, routine_of
+from onnxcshap.plumbing.arrays import Array
 
 _HUGE = 1e15  # a larger constant is a mask's stand-in for infinity, and soon overflows
 _MONOTONE = {"add", "sub", "mul", "neg", "min", "max", "tanh", "atan", "floor", "ceil", "rint"}
@@ -51,7 +51,7 @@ def _of_numbers(values: Array) -> _Range | None:
     return _Range(low, high) if -_HUGE < low <= high < _HUGE else None
 
 
-def _at_corners(op: str, args: Sequence[_Range]) -> _Range:
+def _at_corners(op: Op, args: Sequence[_Range]) -> _Range:
     """For an operation that is monotone in each argument. NaN is 0·∞, ∞/∞ or ∞ − ∞ of bounds."""
     with np.errstate(all="ignore"):
         corners = [float(MEANINGS[op](*corner)) for corner in itertools.product(*args)]
@@ -80,11 +80,11 @@ def _of_finite(node: Node, args: Sequence[_Range]) -> _Range | None:
             return _at_corners("div", args)
         case "sin" | "cos" | "erf":
             return _Range(-1, 1)
-        case "reduce" if node.attr.combine == "add":
+        case "reduce" if node.reduction.combine == "add":
             return _Range(0) if args[0].low >= 0 else _Range()
-        case "linear" if _of_numbers(node.attr.weights):
+        case "linear" if _of_numbers(node.layer.weights):
             return _Range()
-        case "call" if node.attr.linear:
+        case "call" if routine_of(node).linear:
             return _Range()
     return _at_corners(node.op, args) if node.op in _MONOTONE else None
 
@@ -94,7 +94,7 @@ def _range(node: Node, args: Sequence[_Range | None]) -> _Range | None:
         return _Range(0, 1)
     if node.op in ("literal", "constant"):
         return _of_numbers(np.asarray(getattr(node.attr, "array", node.attr)))
-    if isinstance(node.attr, Table):
+    if isinstance(node.attr, Tabulated):
         return _of_numbers(node.attr.entries)
     values = args[1:] if node.op == "where" else args
     return None if None in values else _of_finite(node, [arg for arg in values if arg])
@@ -123,12 +123,12 @@ def blend(outputs: Sequence[Node], finite: Collection[Node]) -> list[Node]:
     ranges: dict[Node, _Range | None] = {}
 
     def change(node: Node, args: list[Node]) -> Node:
-        known = [ranges[arg] for arg in node.args]
-        ranges[node] = _Range() if node in finite else _range(node, known)
-        if node.op != "where" or args[0].op not in TRUTH_VALUED or not known[2]:
+        arg_ranges = [ranges[arg] for arg in node.args]
+        ranges[node] = _Range() if node in finite else _range(node, arg_ranges)
+        if node.op != "where" or args[0].op not in TRUTH_VALUED or not arg_ranges[2]:
             return rebuild(node, args)
         condition, chosen, otherwise = args
-        if known[1]:
+        if arg_ranges[1]:
             return _in_one_step(*args) or condition * chosen + (1 - condition) * otherwise
         terms = [ranges[arg] for arg in node.args[1].args]
         if node.args[1].op == chosen.op == "div" and terms[0] and terms[1]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 _HASHED = 1021
 

@@ -9,27 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.bound_model import BoundModel, choice
-from onnxcshap.errors import InputError
+from onnxcshap.engine.diagnosis import not_finite_error
+from onnxcshap.engine.forward import Forward
+from onnxcshap.errors import InputError, choice
 from onnxcshap.exporting.assembly import assemble
 from onnxcshap.exporting.passes import join_passes
 from onnxcshap.exporting.printer import FLOAT
 from onnxcshap.exporting.report import Export, background_notice
 from onnxcshap.exporting.saving import data_path, save
 from onnxcshap.exporting.signature import signature_of
-from onnxcshap.files import StrPath, check_not_source, check_writable
 from onnxcshap.frontend.model import Model, ModelSource, load_model
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import ancestors
 from onnxcshap.graph.primitives import inline_steps
-from onnxcshap.methods.accuracy import not_finite_error
-from onnxcshap.methods.forward import Forward, output_alone
-from onnxcshap.methods.machine import Machine
-from onnxcshap.methods.registry import SPLITS, Settings
-from onnxcshap.network import Network
-from onnxcshap.runtime.device import open_device
-from onnxcshap.samples import declared_example
-from onnxcshap.structure.merging import merge_layers
+from onnxcshap.inputs.intake import Intake
+from onnxcshap.inputs.samples import declared_example
+from onnxcshap.multipliers.passes import merged, output_alone
+from onnxcshap.multipliers.registry import GivenRules, Settings, own_rules
+from onnxcshap.options import SPLITS
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.files import StrPath, check_not_source, check_writable
+from onnxcshap.runtime.machine import Machine, open_device
+from onnxcshap.structure.network import Network
 
 _FEW_VALUES = 2**25  # of all nodes at all references: NumPy is done before kernels are compiled
 _SEARCH_MEMORY = 2**29
@@ -52,24 +52,22 @@ def _check_sizes_known(model: Model, given: Collection[str]) -> None:
             )
 
 
-def _network(bound: BoundModel, inputs: Any) -> Network:
-    examples = bound.background.examples if bound.background else {}
-    known = bound.known
+def _network(intake: Intake, inputs: Any) -> Network:
+    examples, hints = dict(intake.sizes), intake.hints
     if inputs is not None:
-        samples, known = bound.samples(inputs, "input")
-        examples = examples | samples.examples
-    _check_sizes_known(bound.model, examples)
-    return bound.network(bound.examples(None) | examples, known)
+        samples = intake.samples(inputs)
+        examples, hints = examples | samples.examples, samples.hints
+    _check_sizes_known(intake.model, examples)
+    return intake.analysed(intake.examples({}) | examples, intake.layout, hints)
 
 
 def _suspects(network: Network, references: Sequence[Array]) -> Iterable[int]:
     """The references to search. On a large job, a compiled pass first clears the finite ones."""
     nodes, count = ancestors([network.output]), len(references[0])
-    has_tokens = any(node.op == "step" and node.attr.rule == "lookup" for node in nodes)
-    if has_tokens or count * sum(node.size for node in nodes) <= _FEW_VALUES:
+    if network.has_tokens or count * sum(node.size for node in nodes) <= _FEW_VALUES:
         return range(count)
     machine = Machine(open_device("cpu", None), FLOAT, _SEARCH_MEMORY)
-    saved = output_alone(merge_layers([network.output], FLOAT)[0])
+    saved = output_alone(merged(network, FLOAT))
     outputs = Forward(list(network.explained.values()), saved, machine).outputs(references)
     return map(int, np.flatnonzero(~np.isfinite(outputs).all(1)))
 
@@ -95,6 +93,7 @@ def export(
     output: str | None = None,
     fixed: str | Sequence[str] = (),
     memory_limit: int = 2**31,
+    rules: GivenRules | None = None,
 ) -> Export:
     """Writes a DeepCSHAP explainer as one standard ONNX model. See docs/export.md.
 
@@ -105,26 +104,28 @@ def export(
         background: the references, as for `Explainer`. None is one reference of zeros.
         path: the file to write. Past 2 GB, its constants go to the same name with ".data" added.
         inputs: samples, only to give the dynamic sizes that the background does not.
-        split, layout, output, fixed: as for `Explainer`.
+        split, layout, output, fixed, rules: as for `Explainer`.
         memory_limit: bytes for activations when the file runs.
     """
-    settings = Settings("deepcshap", choice("split", split, SPLITS), float(np.finfo(FLOAT).eps))
+    epsilon = float(np.finfo(FLOAT).eps)
+    settings = Settings("deepcshap", choice("split", split, SPLITS), epsilon, own_rules(rules))
     if memory_limit < 1:
         raise InputError("the memory limit must be positive")
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"the path to write must be a path, not {type(path).__name__}")
     check_destination(path, model=model if isinstance(model, str | os.PathLike) else None)
 
-    bound = BoundModel(model, background, layout, output, fixed)
-    network = _network(bound, inputs)
-    references = bound.references(network)
-    whole = bound.model if output is None else load_model(model)
-    passes = join_passes(whole, bound.model.outputs[0].name, network, settings)
+    intake = Intake(model, layout, output, fixed)
+    starts = intake.background(background)
+    network = _network(intake, inputs)
+    count, references = starts.count(network), starts.rows(network)
+    whole = intake.model if output is None else load_model(model)
+    passes = join_passes(whole, intake.model.outputs[0].name, network, settings)
     if not network.fixed:  # or else the references' passes depend on the sample
         _check_references(network, references)
     signature = signature_of(whole, network, passes.outputs)
     graph, arrays = assemble(network, passes, signature, references, memory_limit)
-    samples = len(references[0]) if bound.background else 0
+    samples = count if intake.sizes else 0
     files = save(graph, arrays, f"A DeepCSHAP explainer. {background_notice(samples)}", Path(path))
     return Export(
         files,

@@ -14,7 +14,7 @@ from onnxcshap.frontend.tensor import Tensor, flat_node
 from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import inline_steps, take
-from onnxcshap.network import Network, lower_example
+from onnxcshap.structure.network import Network, lower_example
 from onnxcshap.structure.selections import find_selections
 
 
@@ -43,9 +43,8 @@ def other_outputs(model: Model, network: Network, names: Sequence[str]) -> dict[
     """Those of these outputs that are tensors which the primitives can compute."""
 
     def lowered(wanted: Sequence[str]) -> dict[str, Tensor]:
-        inputs = {**network.explained, **network.fixed}
         with contextlib.suppress(ModelError):
-            return lower_example(model, network.examples, inputs, wanted) if wanted else {}
+            return lower_example(model, network.examples, network.inputs, wanted) if wanted else {}
         return {}
 
     found = lowered(names) or {n: t for name in names for n, t in lowered([name]).items()}

@@ -12,11 +12,10 @@ from onnxcshap.exporting.tabulation import tabulate
 from onnxcshap.frontend.model import Model
 from onnxcshap.graph.node import Axes, Node, variable
 from onnxcshap.graph.primitives import sized, substitute
-from onnxcshap.methods.multipliers import multiplier_graph
-from onnxcshap.methods.registry import Settings
-from onnxcshap.network import Network
-from onnxcshap.runtime.layer_forms import reform_layers
-from onnxcshap.structure.merging import merge_layers
+from onnxcshap.multipliers.passes import merged, multiplier_graph
+from onnxcshap.multipliers.registry import Settings
+from onnxcshap.runtime.forms.basic import reform_layers
+from onnxcshap.structure.network import Network
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Passes:
 def join_passes(model: Model, name: str, network: Network, settings: Settings) -> Passes:
     """`name` is the explained tensor, and `model` has the outputs to return."""
     inputs = list(network.explained.values())
-    (output,) = merge_layers([network.output], FLOAT)
+    output = merged(network, FLOAT)
     graph = multiplier_graph(output, inputs, settings)
     references = [variable("reference", node.size, Axes.REFERENCE) for node in inputs]
     at_r = substitute(

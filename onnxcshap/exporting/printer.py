@@ -12,12 +12,13 @@ from onnxcshap.exporting import loops
 from onnxcshap.exporting.tables import gather
 from onnxcshap.exporting.tracing import Traced, Tracer
 from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.formula import Op
 from onnxcshap.graph.index import PAD, Index, positions
 from onnxcshap.graph.layer import Layer
-from onnxcshap.graph.node import Node, ancestors
-from onnxcshap.graph.primitives import Reduction, Scan
-from onnxcshap.graph.routines import Fourier, Routine
-from onnxcshap.runtime.layer_forms import as_elementwise, as_patches, as_scatter, is_depthwise
+from onnxcshap.graph.node import Node, Reduction, ancestors
+from onnxcshap.graph.primitives import Scan, scan_of
+from onnxcshap.graph.routines import Fourier, Routine, routine_of
+from onnxcshap.runtime.forms.basic import as_elementwise, as_patches, as_scatter, is_depthwise
 
 FLOAT = np.dtype(np.float32)
 
@@ -56,7 +57,7 @@ def layer_form(x: Node, layer: Layer) -> Node:
     return (as_scatter if scatters and stencil.taps > 1 else as_patches)(x, layer)
 
 
-def _elementwise(xp: Tracer, op: str, args: Sequence[Traced]) -> Traced:
+def _elementwise(xp: Tracer, op: Op, args: Sequence[Traced]) -> Traced:
     """Truth values stay boolean until arithmetic needs them as numbers."""
     if op == "where":
         return xp.where(args[0], args[1].astype(FLOAT), args[2].astype(FLOAT))
@@ -121,8 +122,8 @@ def _scan(xp: Tracer, scan: Scan, args: Sequence[Traced]) -> list[Traced]:
     sizes = [*scan.sizes[:count], *scan.row_sizes]
 
     def turn(*params: Traced) -> list[Traced]:
-        known = dict(zip(scan.body.params, params, strict=False))
-        values = zip(Printer(xp, known)(scan.body.outputs), sizes, strict=True)
+        given = dict(zip(scan.body.params, params, strict=False))
+        values = zip(Printer(xp, given)(scan.body.outputs), sizes, strict=True)
         return [xp.broadcast_to(value, (batch, size)) for value, size in values]
 
     # ONNX counts the turns by the sequences, so there must be one.
@@ -138,8 +139,8 @@ def _is_stored(node: Node) -> bool:
 class Printer:
     """Prints nodes into the builder's present graph, starting from values that are known."""
 
-    def __init__(self, xp: Tracer, known: Mapping[Node, Any]) -> None:
-        self.xp, self.values = xp, dict(known)
+    def __init__(self, xp: Tracer, given: Mapping[Node, Any]) -> None:
+        self.xp, self.values = xp, dict(given)
 
     def __call__(self, outputs: Sequence[Node]) -> list[Traced]:
         """The outputs' values, as numbers."""
@@ -157,7 +158,7 @@ class Printer:
             return xp.asarray(evaluate([node], {})[0], FLOAT)
         args = [self.values[arg] for arg in node.args]
         if node.op == "result":
-            return args[0][node.attr]  # type: ignore[no-any-return]
+            return args[0][node.position]  # type: ignore[no-any-return]
         if node.op == "max" and node.args[1].is_literal(0):
             return xp.asarray(args[0], FLOAT).then("Relu")
         if node.is_elementwise:
@@ -165,15 +166,15 @@ class Printer:
         args = [arg.astype(FLOAT) for arg in args]
         match node.op:
             case "take":
-                return gather(args[0], node.attr)
+                return gather(args[0], node.index)
             case "pack":
-                return _pack(xp, args, node.attr, node.size)
+                return _pack(xp, args, node.places, node.size)
             case "reduce":
-                return _reduce(args[0], node.attr)
+                return _reduce(args[0], node.reduction)
             case "linear":
-                return _pointwise(args[0], node.attr)
+                return _pointwise(args[0], node.layer)
             case "call":
-                return _call(xp, node.attr, args, node.origin)
+                return _call(xp, routine_of(node), args, node.origin)
             case "scan":
-                return _scan(xp, node.attr, args)
+                return _scan(xp, scan_of(node), args)
         raise UnsupportedError(f"{node.origin}: the primitive {node.op!r} has no ONNX form")

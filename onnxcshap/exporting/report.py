@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnxcshap.display.labels import counted, printable
 from onnxcshap.exporting.signature import Slot
-from onnxcshap.labels import counted, printable
 
 
 def background_notice(samples: int) -> str:

@@ -12,9 +12,9 @@ import onnx
 import onnx_graphsurgeon as gs
 from onnx import helper
 
-from onnxcshap.files import atomic_write
 from onnxcshap.frontend.model import quietly
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.files import atomic_write
 
 OPSET, IR_VERSION = 18, 8
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnxcshap.exporting.outputs import Output
 from onnxcshap.frontend.model import Model, Port
-from onnxcshap.network import Network
+from onnxcshap.structure.network import Network
 
 # What every runtime can take and give. Anything else travels as float32.
 _COMMON_TYPES = {"bool", "float16", "float32", "float64"} | {

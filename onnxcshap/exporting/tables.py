@@ -7,7 +7,8 @@ import itertools
 import numpy as np
 
 from onnxcshap.exporting.tracing import Traced
-from onnxcshap.graph.index import Array, Index
+from onnxcshap.graph.index import Index
+from onnxcshap.plumbing.arrays import Array
 
 _LONG_RUN = 16  # Gather copies run by run, so shorter ones go faster as a strided view
 _MAX_AXES = 5

@@ -13,10 +13,10 @@ import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import TRUTH_VALUED
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import ZERO, Node, ancestors, consumers
 from onnxcshap.graph.primitives import rebuild, rewrite
 from onnxcshap.graph.routines import Routine
+from onnxcshap.plumbing.arrays import Array
 
 _MAX_BITS = 8
 _LONG_FORMULA = 24  # nodes
@@ -27,7 +27,7 @@ _Bits = Mapping[Node, frozenset[Node]]
 
 
 @dataclass(frozen=True, eq=False)
-class Table(Routine):
+class Tabulated(Routine):
     """The entry that each element names."""
 
     entries: Array
@@ -90,7 +90,7 @@ def tabulate(outputs: Sequence[Node]) -> list[Node]:
             code = ZERO
             for digit in digits:
                 code = code * 2 + new[digit]
-            new[node] = Table(entries[0], node.size)(code)
+            new[node] = Tabulated(entries[0], node.size)(code)
         return new[node]
 
     return rewrite(outputs, change)

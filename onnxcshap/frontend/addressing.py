@@ -12,10 +12,11 @@ from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.tensor import Constant, Tensor, flat_node, from_node
 from onnxcshap.frontend.windows import sum_over
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import PAD, Array, positions
+from onnxcshap.graph.index import PAD, positions
 from onnxcshap.graph.node import variable
 from onnxcshap.graph.primitives import take
 from onnxcshap.graph.transpose import transpose
+from onnxcshap.plumbing.arrays import Array
 
 _MAX_OPTIONS = 2**25  # in the table of a one-hot mask that still knows its contest
 

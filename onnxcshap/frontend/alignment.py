@@ -12,10 +12,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate
-from onnxcshap.graph.index import Array, Index, inverse, positions, same_table
+from onnxcshap.graph.formula import Op
+from onnxcshap.graph.index import Index, inverse, positions, same_table
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import constant, take
 from onnxcshap.graph.restriction import restricted
+from onnxcshap.plumbing.arrays import Array
 
 _Operand = tuple[Node, Array]  # a node, and the element of it at each position
 
@@ -60,7 +62,7 @@ def _first_of_two(elements: Array) -> Array:
 
 def _is_mask(node: Node) -> bool:
     """Whether a constant keeps one part of a pair, as (1, 0) does."""
-    return node.op == "constant" and node.size == 2 and 0 in node.attr.array
+    return node.op == "constant" and node.size == 2 and 0 in node.stored.array
 
 
 def _arranged(places: Array, group: Sequence[_Operand]) -> Iterator[tuple[Array, list[_Operand]]]:
@@ -91,7 +93,7 @@ def _arranged(places: Array, group: Sequence[_Operand]) -> Iterator[tuple[Array,
 
 
 def _already_aligned(
-    op: str, operands: Sequence[tuple[Sequence[Node], Array]], shape: tuple[int, ...]
+    op: Op, operands: Sequence[tuple[Sequence[Node], Array]], shape: tuple[int, ...]
 ) -> tuple[list[Node], Array] | None:
     """The common case, at a fraction of the cost: whole nodes that lie alike, and constants."""
     if any(len(sources) > 1 or _is_mask(sources[0]) for sources, _ in operands):
@@ -108,7 +110,7 @@ def _already_aligned(
         return None
 
     def spread(node: Node, ids: Array) -> Node:
-        numbers = node.attr.array if node.op == "constant" else evaluate([node], {})[0][0]
+        numbers = node.stored.array if node.op == "constant" else evaluate([node], {})[0][0]
         return constant(np.broadcast_to(numbers[ids], shape).transpose(order))
 
     args = [spread(node, ids) if node.size and not node.axes else node for node, ids in single]
@@ -116,7 +118,7 @@ def _already_aligned(
 
 
 def aligned_operation(
-    op: str, operands: Sequence[tuple[Sequence[Node], Array]], shape: tuple[int, ...]
+    op: Op, operands: Sequence[tuple[Sequence[Node], Array]], shape: tuple[int, ...]
 ) -> tuple[list[Node], Array]:
     """The sources and addresses of an operation's result."""
     if found := _already_aligned(op, operands, shape):

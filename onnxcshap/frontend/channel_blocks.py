@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 NCHWC = "com.microsoft.nchwc"
 _BLOCK_SIZES = (8, 16)

@@ -12,17 +12,18 @@ import numpy as np
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, concatenate, located
 from onnxcshap.frontend.windows import Windows, sum_over
-from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import PAD, Array, Index, inverse, positions
-from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import Reduction, pack
+from onnxcshap.graph.formula import Op, where
+from onnxcshap.graph.index import PAD, Index, inverse, positions
+from onnxcshap.graph.node import Node, Reduction
+from onnxcshap.graph.primitives import pack
 from onnxcshap.graph.restriction import restricted
+from onnxcshap.plumbing.arrays import Array
 
 _MAX_PARTS = 2
 
 
 def _formula_at(tensor: Tensor, elements: Array) -> Node:
-    """These elements, with their formula in view: a key and the parts that it is of then match."""
+    """These elements as a formula, not a view, so that a key can be traced to its two parts."""
     pieces = tensor.view(lambda a: a.ravel()[elements]).addressed().pieces()
     return pack([(restricted(node, Index(ids)), at) for node, at, ids in pieces], elements.size)
 
@@ -129,7 +130,7 @@ class Choice(Tensor):
     def is_mask(self) -> bool:
         return bool(((self.options == 0) | (self.options == 1)).all())
 
-    def _masking(self, op: str, operands: Sequence[Tensor | float]) -> Tensor | None:
+    def _masking(self, op: Op, operands: Sequence[Tensor | float]) -> Tensor | None:
         """The operation, if it keeps some data where this mask is 1 and gives 0 elsewhere."""
         data = [operand for operand in operands if isinstance(operand, Addressed)]
         last = operands[-1]
@@ -137,7 +138,7 @@ class Choice(Tensor):
         masks = op == "mul" or (op == "where" and operands[0] is self and zeroes)
         return Masked(self, data[0], op, operands) if masks and data and self.is_mask else None
 
-    def special_elementwise(self, op: str, operands: Sequence[Tensor | float]) -> Tensor | None:
+    def special_elementwise(self, op: Op, operands: Sequence[Tensor | float]) -> Tensor | None:
         def options(operand: Tensor | float) -> Tensor | float | None:
             if isinstance(operand, Choice):
                 same = operand.contest is self.contest and np.array_equal(
@@ -187,7 +188,7 @@ class Masked(Tensor):
 
     mask: Choice
     data: Tensor
-    op: str
+    op: Op
     operands: Sequence[Tensor | float]
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.registry import Lowering, OnnxNode
 from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, full, stack
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 # Linear, with real coefficients, in all their complex inputs together.
 _LINEAR = {

@@ -9,10 +9,10 @@ import numpy as np
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.tensor import Constant, Tensor, flat_node, from_node
 from onnxcshap.frontend.windows import sum_over
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.graph.primitives import linear
 from onnxcshap.graph.routines import MatMul
+from onnxcshap.plumbing.arrays import Array
 
 
 def real_numbers(tensor: Tensor) -> Array:

@@ -12,7 +12,7 @@ from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.loops import PerTurn
 from onnxcshap.frontend.registry import OnnxNode
 from onnxcshap.frontend.tensor import Constant, Tensor
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 
 def can_fold(domain: str, op_type: str, inputs: Sequence[Tensor | None]) -> bool:

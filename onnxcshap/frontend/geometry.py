@@ -11,8 +11,8 @@ import numpy as np
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.registry import OnnxNode
 from onnxcshap.frontend.windows import window_table
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Stencil
+from onnxcshap.plumbing.arrays import Array
 
 
 def _settings(node: OnnxNode, rank: int, kernel: Sequence[int]) -> tuple[Array, ...]:

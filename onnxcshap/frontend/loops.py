@@ -10,9 +10,9 @@ import numpy as np
 from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, flat_node, from_node, stack
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node, ancestors, dependents, variable
 from onnxcshap.graph.primitives import Function, Scan, substitute
+from onnxcshap.plumbing.arrays import Array
 
 
 class NeedsUnrolling(UnsupportedError):

@@ -11,10 +11,10 @@ import numpy as np
 
 from onnxcshap.frontend.standard import plus, standard
 from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, flat_node, from_node, is_integer
-from onnxcshap.graph.formula import maximum, minimum, where
-from onnxcshap.graph.index import Array
+from onnxcshap.graph.formula import Op, maximum, minimum, where
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import Function, Step
+from onnxcshap.graph.primitives import Function, Step, StepKind
+from onnxcshap.plumbing.arrays import Array
 
 _DYNAMIC_STEPS = 255
 
@@ -82,7 +82,7 @@ class _Scaled(Tensor):
         whole = product.apply("rint") if is_integer(self.dtype) else product
         return whole.retyped(self.dtype).addressed()
 
-    def special_elementwise(self, op: str, operands: Sequence[Tensor | float]) -> Tensor | None:
+    def special_elementwise(self, op: Op, operands: Sequence[Tensor | float]) -> Tensor | None:
         return scaled_product(lambda a, b: a * b, *operands) if op == "mul" else None
 
 
@@ -115,7 +115,7 @@ def _rounding_error(x: Tensor, step: Tensor) -> Tensor:
     def error(value: Node, size: Node) -> list[Node]:
         return [where(size > 0, (value / size).apply("rint") * size - value, 0)]
 
-    game = Step("two-player", Function.traced(error, [1, 1]), (x.size,))
+    game = Step(StepKind.TWO_PLAYER, Function.traced(error, [1, 1]), (x.size,))
     return from_node(game(flat_node(x), flat_node(step.broadcast_to(x.shape)))[0], x.shape, x.dtype)
 
 

@@ -20,10 +20,11 @@ from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.alignment import aligned_operation
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.graph.evaluate import evaluate
-from onnxcshap.graph.formula import MEANINGS, TRUTH_VALUED, Formula, rounded
-from onnxcshap.graph.index import Array, positions
+from onnxcshap.graph.formula import MEANINGS, TRUTH_VALUED, Formula, Op, rounded
+from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import constant, pack, sized, take
+from onnxcshap.plumbing.arrays import Array
 
 _MAX_PIECES = 8  # a tensor from more nodes than this is copied into one
 
@@ -95,7 +96,7 @@ class Tensor(Formula):
         return self.view(lambda a: a[key])
 
     @classmethod
-    def elementwise(cls, op: str, operands: Sequence[Tensor | float]) -> Any:
+    def elementwise(cls, op: Op, operands: Sequence[Tensor | float]) -> Any:
         tensors = [a for a in operands if isinstance(a, Tensor)]
         shape = check_size(np.broadcast_shapes(*[tensor.shape for tensor in tensors]))
         dtype = _result_type(op, operands)
@@ -112,7 +113,7 @@ class Tensor(Formula):
         ]
         return Addressed(*aligned_operation(op, [(a.sources, a.ids) for a in spread], shape), dtype)
 
-    def special_elementwise(self, op: str, operands: Sequence[Tensor | float]) -> Tensor | None:
+    def special_elementwise(self, op: Op, operands: Sequence[Tensor | float]) -> Tensor | None:
         """Lets a kind of tensor take over an operation that it is part of."""
         return None
 
@@ -121,7 +122,7 @@ class Tensor(Formula):
         return None
 
 
-def _result_type(op: str, operands: Sequence[Tensor | float]) -> np.dtype[Any]:
+def _result_type(op: Op, operands: Sequence[Tensor | float]) -> np.dtype[Any]:
     if op in TRUTH_VALUED:
         return np.dtype(bool)
     numbers = operands[1:] if op == "where" else operands
@@ -129,7 +130,7 @@ def _result_type(op: str, operands: Sequence[Tensor | float]) -> np.dtype[Any]:
     return next((t for t in typed if t != np.bool_), typed[0] if typed else np.dtype(np.float64))
 
 
-def _fold(op: str, operands: Sequence[Any], dtype: np.dtype[Any]) -> Constant:
+def _fold(op: Op, operands: Sequence[Any], dtype: np.dtype[Any]) -> Constant:
     """Smooth float32 arithmetic keeps its digits for float64 runs. What jumps, as the rounding of
     a size does, sees the numbers that the model sees."""
     widens = dtype == np.float32 and op not in ("floor", "ceil", "trunc", "rint", "fmod")
@@ -263,9 +264,9 @@ def folded(tensor: Addressed) -> Tensor:
 
 def combine(rearrange: Callable[..., Array], *tensors: Tensor) -> Tensor:
     """Applies any NumPy function that only moves the elements of several arrays into one."""
-    known = [tensor.digits for tensor in tensors if isinstance(tensor, Constant)]
-    if len(known) == len(tensors):
-        return Constant(rearrange(*known), tensors[0].dtype)
+    constants = [tensor.digits for tensor in tensors if isinstance(tensor, Constant)]
+    if len(constants) == len(tensors):
+        return Constant(rearrange(*constants), tensors[0].dtype)
     starts: dict[Node, int] = {}
     arrays, end = [], 0
     for tensor in tensors:

@@ -20,7 +20,7 @@ from onnxcshap.frontend.model import Model, quietly
 from onnxcshap.frontend.registry import LOWERINGS, OnnxNode, Subgraph
 from onnxcshap.frontend.tensor import Constant, Tensor
 from onnxcshap.graph.node import originating_in
-from onnxcshap.plugins import load_plugins
+from onnxcshap.plumbing.plugins import load_plugins
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,10 @@ class _Walk:
     """One graph's walk. A tensor behind a refused node has the value None."""
 
     def __init__(
-        self, opsets: Mapping[str, int], known: Mapping[str, Tensor], runs: Counter[int]
+        self, opsets: Mapping[str, int], given: Mapping[str, Tensor], runs: Counter[int]
     ) -> None:
         self.opsets, self.runs = opsets, runs
-        self.values: dict[str, Tensor | None] = dict(known)
+        self.values: dict[str, Tensor | None] = dict(given)
         self.refusals: list[Refusal] = []
 
     def run(self, graph: gs.Graph, outputs: Sequence[gs.Tensor]) -> list[Tensor]:
@@ -137,7 +137,7 @@ class _Walk:
 
     def _visit(self, node: gs.Node, wanted: tuple[bool, ...]) -> Sequence[Tensor | None]:
         domain = _domain(node)
-        lowering = LOWERINGS.get((domain, node.op))
+        lowering, misfits = LOWERINGS.get((domain, node.op)), list[object]()
         try:
             read = [self._value(tensor) for tensor in tensors_read(node)]
             if lowering is None and not can_fold(domain, node.op, read):
@@ -146,6 +146,7 @@ class _Walk:
                 return []
             attrs = {name: self._attribute(value) for name, value in node.attrs.items()}
             inputs = [self._value(tensor) if tensor.name else None for tensor in node.inputs]
+            misfits = [*attrs.values(), *[each for each in inputs if not isinstance(each, Tensor)]]
             described = OnnxNode(node.op, self.opsets.get(domain, 1), attrs, wanted)
             with originating_in(label(node)):
                 lower_node = partial(lowering or fold, described)
@@ -157,14 +158,12 @@ class _Walk:
             self.refusals += error.refusals
         except UnsupportedError as error:
             self.refusals.append(Refusal(label(node), str(error)))
-        except (
-            ValueError,
-            IndexError,
-            KeyError,
-            TypeError,
-            AttributeError,
-            ArithmeticError,
-        ) as error:
+        except AttributeError as error:
+            if not any(error.obj is given for given in misfits):
+                raise  # our own fault, or a plug-in's
+            cause = "is missing" if error.obj is None else "is of the wrong kind"
+            raise ModelError(f"{label(node)} cannot run: an input or attribute {cause}") from error
+        except (ValueError, IndexError, KeyError, TypeError, ArithmeticError) as error:
             raise ModelError(f"{label(node)} cannot run: {error}") from error
         return []
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.tensor import Constant, Tensor, from_node, located
-from onnxcshap.graph.index import PAD, Array
+from onnxcshap.graph.index import PAD
 from onnxcshap.graph.primitives import reduce
+from onnxcshap.plumbing.arrays import Array
 
 
 def window_table(

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.graph.formula import MEANINGS
-from onnxcshap.graph.index import Array, Index
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors
-from onnxcshap.graph.primitives import Function, Scan
+from onnxcshap.graph.primitives import Function, Scan, scan_of, step_of
+from onnxcshap.graph.routines import routine_of
+from onnxcshap.plumbing.arrays import Array
 
 
 def _gather(source: Array, index: Index, fill: float = 0) -> Array:
@@ -25,7 +27,7 @@ def _gather(source: Array, index: Index, fill: float = 0) -> Array:
 def _packed(node: Node, pieces: Sequence[Array], dtype: Any) -> Array:
     batch = max(len(piece) for piece in pieces)
     packed = np.zeros((batch, node.size), dtype)
-    for piece, index in zip(pieces, node.attr, strict=True):
+    for piece, index in zip(pieces, node.places, strict=True):
         width, rows = index.in_rows(node.size)
         values = np.broadcast_to(piece, (len(piece), index.size)).reshape(len(piece), -1, width)
         kept = rows >= 0 if index.padded else slice(None)
@@ -59,27 +61,27 @@ def evaluate_node(node: Node, args: Sequence[Any], dtype: Any = np.float64) -> A
         return np.asarray(MEANINGS[node.op](*args), dtype)
     match node.op:
         case "literal":
-            return np.full((1, 1), node.attr, dtype)
+            return np.full((1, 1), node.number, dtype)
         case "constant":
-            return node.attr.array.astype(dtype)[None]
+            return node.stored.array.astype(dtype)[None]
         case "take":
-            return _gather(args[0], node.attr)
+            return _gather(args[0], node.index)
         case "pack":
             return _packed(node, args, dtype)
         case "reduce":
-            adding = node.attr.combine == "add"
-            rows = _gather(args[0], node.attr.index, 0 if adding else -np.inf)
+            adding = node.reduction.combine == "add"
+            rows = _gather(args[0], node.reduction.index, 0 if adding else -np.inf)
             return (np.sum if adding else np.max)(rows.reshape(len(rows), -1, node.size), axis=1)
         case "linear":
-            return node.attr(args[0])
+            return node.layer(args[0])
         case "call":
-            return node.attr.run(np, *args)
+            return routine_of(node).run(np, *args)
         case "step":
-            return _call(node.attr.body, args, dtype)
+            return _call(step_of(node).body, args, dtype)
         case "scan":
-            return _scan(node.attr, args, dtype)
+            return _scan(scan_of(node), args, dtype)
         case "result":
-            value = args[0][node.attr]
+            value = args[0][node.position]
             return np.broadcast_to(value, (len(value), node.size))
     raise KeyError(f"no value was given for {node}")
 
@@ -110,8 +112,7 @@ def evaluate_all(
 
 def one_period(constant: Node, dtype: Any = np.float64) -> Array:
     """A constant as (1, length), up to where its table shows that it repeats."""
-    index = constant.attr
-    if constant.op == "take" and index.step == 1 and not index.starts.any():
+    if constant.op == "take" and (index := constant.index).step == 1 and not index.starts.any():
         return evaluate(constant.args, {}, dtype)[0][:, : index.run]
     return evaluate([constant], {}, dtype)[0]
 

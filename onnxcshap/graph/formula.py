@@ -7,18 +7,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 
 def _erf(a: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, otypes=[np.asarray(a).dtype])(a))
 
 
-MEANINGS: dict[str, Callable[..., Any]] = {
+Elementwise = Literal[
+    "add", "sub", "mul", "div", "neg", "abs", "max", "min", "pow", "fmod", "sqrt", "exp", "expm1",
+    "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh",
+    "acosh", "atanh", "erf", "floor", "ceil", "trunc", "rint", "less", "less_equal", "equal",
+    "and", "or", "not", "where",
+]  # fmt: skip
+# graph/primitives.py says what the others mean.
+Op = Elementwise | Literal[
+    "input", "literal", "constant", "take", "pack", "reduce", "linear", "guide", "call", "select",
+    "step", "scan", "result",
+    "fma", "copysign", "power_of_two", "exponent",  # only inside the CPU's kernels
+]  # fmt: skip
+
+MEANINGS: dict[Op, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -73,10 +86,10 @@ class Formula:
     __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators
 
     @classmethod
-    def elementwise(cls, op: str, operands: Sequence[Any]) -> Self:
+    def elementwise(cls, op: Op, operands: Sequence[Any]) -> Self:
         raise NotImplementedError
 
-    def apply(self, op: str, *others: Self | float) -> Self:
+    def apply(self, op: Op, *others: Self | float) -> Self:
         return self.elementwise(op, (self, *others))
 
     def __add__(self, other: Self | float) -> Self:

@@ -8,7 +8,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from onnxcshap.graph.index import PAD, Array, Index, positions
+from onnxcshap.graph.index import PAD, Index, positions
+from onnxcshap.plumbing.arrays import Array
 
 _PATCH_NUMBERS = 2**17  # gathered at a time, so that they stay in cache
 _FEWEST_PATCHES = 256  # that share one pass over the weights
@@ -29,8 +30,8 @@ class Stencil:
     def of(cls, table: Array, inputs: int) -> Stencil:
         """From a table of shape (outputs, taps). No tap may read one position twice."""
         new = cls(Index(table.T), table.shape[1], inputs)
-        known = _stencils.setdefault(hash(new), new)
-        return known if known == new else new
+        shared = _stencils.setdefault(hash(new), new)
+        return shared if shared == new else new
 
     @classmethod
     def pointwise(cls, count: int) -> Stencil:

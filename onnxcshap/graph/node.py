@@ -5,16 +5,19 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntFlag
 from operator import attrgetter
-from typing import Any
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from onnxcshap.graph.formula import MEANINGS, Formula
+from onnxcshap.graph.formula import MEANINGS, Formula, Op
+from onnxcshap.graph.index import Index
+from onnxcshap.graph.layer import Layer
+from onnxcshap.plumbing.arrays import Array
 
 
 class Axes(IntFlag):
@@ -31,6 +34,28 @@ class Variable:
     name: str
     axes: int
 
+
+@dataclass(frozen=True)
+class Numbers:
+    data: bytes = field(repr=False)
+    dtype: np.dtype[Any]
+
+    @property
+    def array(self) -> Array:
+        return np.frombuffer(self.data, self.dtype)
+
+
+Combine = Literal["add", "max"]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    combine: Combine
+    index: Index
+    rows: int
+
+
+T = TypeVar("T")
 
 _origin: ContextVar[str] = ContextVar("origin", default="")
 _serials = itertools.count()
@@ -52,19 +77,34 @@ class originating_in:
         _origin.reset(self.token)
 
 
+@dataclass
+class _Attribute(Generic[T]):
+    kind: type[T]
+
+    def __get__(self, node: Node, owner: type) -> T:
+        return node.attr_as(self.kind)
+
+
 class Node(Formula):
     """One operation. Equal operations on the same arguments are the same object."""
 
     __slots__ = ("__weakref__", "args", "attr", "axes", "op", "origin", "serial", "size")
-    op: str
+    op: Op
     args: tuple[Node, ...]
-    attr: Any
+    attr: Hashable  # of a type that depends on `op`; the names below give it as that type
     size: int
     axes: int
     origin: str
     serial: int
+    number = _Attribute(float)  # of a literal
+    stored = _Attribute(Numbers)  # of a constant
+    index = _Attribute(Index)  # of a take
+    places = _Attribute[tuple[Index, ...]](tuple)  # of a pack: where each piece goes
+    reduction = _Attribute(Reduction)  # of a reduce or a select
+    layer = _Attribute(Layer)  # of a linear node
+    position = _Attribute(int)  # of a result, among those of its step or scan
 
-    def __new__(cls, op: str, args: Sequence[Node], size: int, attr: Hashable = None) -> Node:
+    def __new__(cls, op: Op, args: Sequence[Node], size: int, attr: Hashable = None) -> Node:
         key = (op, tuple([arg.serial for arg in args]), size, attr)
         node = _interned.get(key)
         if node is None:
@@ -84,20 +124,24 @@ class Node(Formula):
     def is_elementwise(self) -> bool:
         return self.op in MEANINGS
 
+    def attr_as(self, kind: type[T]) -> T:
+        assert isinstance(self.attr, kind)
+        return self.attr
+
     def is_literal(self, value: float) -> bool:
         return self.op == "literal" and self.attr == value
 
     @classmethod
-    def elementwise(cls, op: str, operands: Sequence[Node | float]) -> Node:
+    def elementwise(cls, op: Op, operands: Sequence[Node | float]) -> Node:
         args = [a if isinstance(a, Node) else literal(a) for a in operands]
         size = max([arg.size for arg in args])
         if size == 0:
             with np.errstate(all="ignore"):
-                return literal(MEANINGS[op](*[np.float64(arg.attr) for arg in args]))
+                return literal(MEANINGS[op](*[np.float64(arg.number) for arg in args]))
         return _simplified(op, args) or Node(op, args, size)
 
 
-def _simplified(op: str, args: Sequence[Node]) -> Node | None:
+def _simplified(op: Op, args: Sequence[Node]) -> Node | None:
     """Drops products with a literal 0 or 1, with which exporters pack complex values."""
     first, last = args[0], args[-1]
     if op == "where":
@@ -170,6 +214,13 @@ def dependents(nodes: Iterable[Node], sources: Collection[Node]) -> set[Node]:
         if not found.isdisjoint(node.args):
             found.add(node)
     return found
+
+
+class NotConstant(Container[Node]):
+    """As the set of varying nodes, where every input counts as varying."""
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and bool(node.axes)
 
 
 def total(terms: Iterable[Node]) -> Node:

@@ -7,6 +7,7 @@ reduce    the sum or maximum over the rows of x[index]
 linear    a convolution or a dense layer
 guide     a difference unchanged, whose transpose lets only positive cotangents through
 call      a routine of the array library
+select    the value at the greatest key of each window, until structure/ makes it a step
 step      a function that a rule explains as a whole
 scan      a loop with a fixed trip count
 result    one of the values of a step or a scan
@@ -15,28 +16,32 @@ result    one of the values of a step or a scan
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import lru_cache
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from onnxcshap.graph.index import PAD, Array, Index, positions
+from onnxcshap.graph.index import PAD, Index, positions
 from onnxcshap.graph.layer import Layer
-from onnxcshap.graph.node import ZERO, Node, ancestors, literal, originating_in, variable
+from onnxcshap.graph.node import (
+    ZERO,
+    Combine,
+    Node,
+    Numbers,
+    Reduction,
+    ancestors,
+    literal,
+    originating_in,
+    variable,
+)
+from onnxcshap.plumbing.arrays import Array
+
+T = TypeVar("T")
 
 _SHORT_RUN = 16  # below this, a constant is cheaper written out than read through a table
 _LONG_SUM = 128  # above this, a reduction goes in two rounds, the first on whole vectors
-
-
-@dataclass(frozen=True)
-class Numbers:
-    data: bytes = field(repr=False)
-    dtype: np.dtype[Any]
-
-    @property
-    def array(self) -> Array:
-        return np.frombuffer(self.data, self.dtype)
 
 
 def _period(values: Array) -> int:
@@ -84,13 +89,15 @@ def take(source: Node, index: Index | Array) -> Node:
     if index.starts.max() < 0:
         return ZERO
     if source.op == "literal":
-        return constant(np.where(index.dense() < 0, 0, source.attr)) if index.padded else source
+        return constant(np.where(index.dense() < 0, 0, source.number)) if index.padded else source
     if source.op == "constant":
-        return constant(np.append(source.attr.array, source.attr.dtype.type(0))[index.dense()])
+        return constant(
+            np.append(source.stored.array, source.stored.array.dtype.type(0))[index.dense()]
+        )
     if source.op == "take":
-        return take(source.args[0], index.through(source.attr))
+        return take(source.args[0], index.through(source.index))
     if source.op == "pack":
-        for piece, place in zip(source.args, source.attr, strict=True):
+        for piece, place in zip(source.args, source.places, strict=True):
             if place == index and not place.padded:
                 return piece
     return Node("take", (source,), index.size, index)
@@ -106,7 +113,9 @@ def pack(pieces: Sequence[tuple[Node, Index | Array]], size: int) -> Node:
     if whole or (len(sources) == 1 and any(node.op == "take" for node, _ in kept)):
         table = np.full(size + 1, PAD, np.int32)  # the extra entry takes the padding's writes
         for node, index in kept:
-            table[index.dense()] = node.attr.dense() if node.op == "take" else positions(index.size)
+            table[index.dense()] = (
+                node.index.dense() if node.op == "take" else positions(index.size)
+            )
         return take(sources.pop(), table[:-1])
     nodes, indexes = zip(*kept, strict=True)
     return Node("pack", nodes, size, indexes)
@@ -123,14 +132,7 @@ def split(node: Node, count: int) -> list[Node]:
     return [take(node, row) for row in positions(node.size).reshape(count, -1)]
 
 
-@dataclass(frozen=True)
-class Reduction:
-    combine: str  # "add" or "max"
-    index: Index
-    rows: int
-
-
-def reduce(combine: str, source: Node, table: Array) -> Node:
+def reduce(combine: Combine, source: Node, table: Array) -> Node:
     """Combines the rows of source[table], a table of shape (rows, size). Padding is left out."""
     rows, size = table.shape
     if rows == 1:
@@ -138,8 +140,8 @@ def reduce(combine: str, source: Node, table: Array) -> Node:
     if source is ZERO:
         return source
     source = sized(source, int(table.max()) + 1)
-    if source.op == "take" and not (source.attr.padded and combine == "max"):
-        table = np.where(table < 0, PAD, source.attr.dense()[table])
+    if source.op == "take" and not (source.index.padded and combine == "max"):
+        table = np.where(table < 0, PAD, source.index.dense()[table])
         source = source.args[0]
     along_memory = rows >= 2 * _SHORT_RUN and table[1, 0] - table[0, 0] == 1
     if along_memory or (rows > _LONG_SUM and size < _SHORT_RUN):
@@ -188,17 +190,41 @@ class Function:
         return substitute(self.outputs, dict(zip(self.params, args, strict=True)))
 
 
+class StepKind(StrEnum):
+    """The names of the built-in rules. A user's step may have any other name."""
+
+    RELU = "relu"
+    ACTIVATION = "activation"
+    TWO_PLAYER = "two-player"
+    PRODUCT = "product"
+    SELECTION = "selection"
+    LOG_SOFTMAX = "log-softmax"
+    LOOKUP = "lookup"
+    GUIDE = "guide"
+    REVEAL_CANCEL = "reveal-cancel"
+    EPSILON = "epsilon"
+    ALPHA_BETA = "alpha-beta"
+    Z_PLUS = "z-plus"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """A function, and the name of the rule that gives its multipliers."""
 
-    rule: str
+    rule: StepKind | str
     body: Function
     sizes: tuple[int, ...]
-    detail: Any = None
+    detail: object = None  # whatever else its rule needs
 
     def __repr__(self) -> str:
-        return self.rule
+        return str(self.rule)
+
+    def detail_as(self, kind: type[T]) -> T:
+        assert isinstance(self.detail, kind)
+        return self.detail
 
     def __call__(self, *args: Node) -> list[Node]:
         return _results(Node("step", args, 0, self), self.sizes)
@@ -231,6 +257,12 @@ class Scan:
     def with_outputs(self, outputs: Sequence[Node]) -> Scan:
         return replace(self, body=Function(self.body.params, tuple(outputs)))
 
+    def with_histories(self, outputs: Sequence[Node]) -> Scan:
+        """Also gives the carries that each turn began with, which the backward pass reads."""
+        carries = self.body.params[: self.carries]
+        row_sizes = (*self.row_sizes, *[carry.size for carry in carries])
+        return replace(self.with_outputs([*outputs, *carries]), row_sizes=row_sizes)
+
     def __call__(self, *args: Node) -> list[Node]:
         written_out = [
             sized(arg, param.size * (1 if i < self.carries else self.length))
@@ -239,13 +271,25 @@ class Scan:
         return _results(Node("scan", written_out, 0, self), self.sizes)
 
 
+def step_of(node: Node) -> Step:
+    return node.attr_as(Step)
+
+
+def scan_of(node: Node) -> Scan:
+    return node.attr_as(Scan)
+
+
+def is_step(node: Node, *kinds: StepKind) -> bool:
+    return isinstance(node.attr, Step) and step_of(node).rule in kinds
+
+
 def _results(node: Node, sizes: Sequence[int]) -> list[Node]:
     return [Node("result", (node,), size, i) for i, size in enumerate(sizes)]
 
 
 def results(node: Node) -> list[Node]:
     """The values of a step or a scan."""
-    return _results(node, node.attr.sizes)
+    return _results(node, (step_of if node.op == "step" else scan_of)(node).sizes)
 
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
@@ -255,9 +299,9 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     if node.is_elementwise:
         return Node.elementwise(node.op, args)
     if node.op == "take":
-        return take(args[0], node.attr)
+        return take(args[0], node.index)
     if node.op == "pack":
-        return pack(list(zip(args, node.attr, strict=True)), node.size)
+        return pack(list(zip(args, node.places, strict=True)), node.size)
     if node.op in ("reduce", "call") and ZERO in args and getattr(node.attr, "linear", True):
         return ZERO
     if node.op != "step":
@@ -294,7 +338,9 @@ def inside_scans(
     def change(node: Node, args: list[Node]) -> Node:
         if node.op == "scan":
             args = list(rebuild(node, args).args)
-            return Node("scan", args, 0, node.attr.with_outputs(run(node.attr.body.outputs)))
+            return Node(
+                "scan", args, 0, scan_of(node).with_outputs(run(scan_of(node).body.outputs))
+            )
         return rebuild(node, args)
 
     return rewrite(outputs, change)
@@ -306,10 +352,10 @@ def inline_steps(outputs: Sequence[Node]) -> list[Node]:
 
     def change(node: Node, args: list[Node]) -> Node:
         if node.op == "step":
-            inlined[node] = node.attr.body(*args)
+            inlined[node] = step_of(node).body(*args)
             return node
         if node.op == "result" and node.args[0] in inlined:
-            return inlined[node.args[0]][int(node.attr)]
+            return inlined[node.args[0]][node.position]
         return rebuild(node, args)
 
     return inside_scans(rewrite(outputs, change), inline_steps)

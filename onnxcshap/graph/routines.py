@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node
+from onnxcshap.plumbing.arrays import Array
 
 
 def unflatten(array: Any, *shape: int) -> Any:
@@ -48,6 +48,10 @@ class Routine:
         if self.linear and any(arg.is_literal(0) for arg in args):
             return next(arg for arg in args if arg.is_literal(0))
         return Node("call", args, self.size, self)
+
+
+def routine_of(node: Node) -> Routine:
+    return node.attr_as(Routine)
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,7 @@ class CumulativeSum(_AlongRows):
 
 
 @dataclass(frozen=True)
-class Lookup(Routine):
+class Embedding(Routine):
     """The rows of a table (the second argument) that tokens name; NaN for a token outside it."""
 
     tokens: int
@@ -139,6 +143,6 @@ class Lookup(Routine):
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         tokens, table = arrays[0], arrays[1].reshape(-1, self.width)
-        known = (tokens >= -len(table)) & (tokens < len(table))
-        rows: Array = table[xp.where(known, tokens, 0).astype(np.int64)]
-        return flatten(xp.where(known[..., None], rows, np.nan), 2)
+        in_table = (tokens >= -len(table)) & (tokens < len(table))
+        rows: Array = table[xp.where(in_table, tokens, 0).astype(np.int64)]
+        return flatten(xp.where(in_table[..., None], rows, np.nan), 2)

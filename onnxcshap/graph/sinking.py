@@ -29,7 +29,7 @@ def _sinkable(outputs: Sequence[Node]) -> set[Node]:
             and node not in kept
             and all(u.op == "take" or u in windows for u in users[node])
         ):
-            found = {index for user in users[node] for index in windows.get(user, [user.attr])}
+            found = {index for user in users[node] for index in windows.get(user) or [user.index]}
             if len(found) <= _MAX_COPIES and sum(index.size for index in found) <= node.size:
                 windows[node] = found
     return {*windows, *filter(_is_trivial, nodes)}
@@ -55,7 +55,7 @@ def sink_takes(outputs: Sequence[Node]) -> list[Node]:
 
     def change(node: Node, args: list[Node]) -> Node:
         sinks = node.op == "take" and node.args[0] in sinkable
-        new[node] = sunk(node.args[0], node.attr) if sinks else rebuild(node, args)
+        new[node] = sunk(node.args[0], node.index) if sinks else rebuild(node, args)
         return new[node]
 
     return rewrite(outputs, change)

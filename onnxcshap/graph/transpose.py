@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import PAD, Array, Index, positions
+from onnxcshap.graph.index import PAD, Index, positions
 from onnxcshap.graph.node import ZERO, Node, ancestors, dependents, originating_in, total, variable
 from onnxcshap.graph.primitives import (
     Function,
@@ -18,9 +18,15 @@ from onnxcshap.graph.primitives import (
     pack,
     reduce,
     results,
+    scan_of,
     sized,
     take,
 )
+from onnxcshap.graph.routines import routine_of
+from onnxcshap.plumbing.arrays import Array
+
+VIEWS = ("take", "pack")
+LINEAR_MAPS = (*VIEWS, "linear", "reduce")
 
 # A cotangent, and the positions of the argument that it belongs to (None for all, in order).
 _Share = tuple[Node, Index | None]
@@ -36,6 +42,15 @@ def is_linear_in(node: Node, varying: Container[Node]) -> bool:
     if node.op == "where":
         return not moves[0]
     return node.op in ("add", "sub", "neg")
+
+
+def is_affine(node: Node, varying: Container[Node]) -> bool:
+    """The same for any node: whether it only moves, scales, shifts or adds what varies."""
+    if node.op == "call":
+        return routine_of(node).linear and sum(arg in varying for arg in node.args) == 1
+    if node.op == "reduce":
+        return node.reduction.combine == "add"
+    return node.op in LINEAR_MAPS or is_linear_in(node, varying)
 
 
 def _scatter_add(source: Node, reads: Array, targets: Array, size: int) -> Node:
@@ -88,19 +103,19 @@ def _shares(node: Node, g: Node, linear_nodes: Container[Node]) -> Iterator[tupl
             case "where":
                 yield arg, (where(args[0], g, 0) if i == 1 else where(args[0], 0, g), None)
             case "take":
-                yield arg, (g, node.attr)
+                yield arg, (g, node.index)
             case "pack":
-                yield arg, (take(g, node.attr[i]), None)
+                yield arg, (take(g, node.places[i]), None)
             case "reduce":
-                reads = np.tile(positions(node.size), node.attr.rows)
-                yield arg, (_scatter_add(g, reads, node.attr.index.dense(), arg.size), None)
+                reads = np.tile(positions(node.size), node.reduction.rows)
+                yield arg, (_scatter_add(g, reads, node.reduction.index.dense(), arg.size), None)
             case "linear":
-                yield arg, (linear(g, node.attr.transposed), None)
+                yield arg, (linear(g, node.layer.transposed), None)
             case "guide":
-                passes = (g > 0) & (take(g, node.attr) > 0) if node.attr else g > 0
+                passes = (g > 0) & (take(g, node.index) > 0) if node.attr else g > 0
                 yield arg, (where(passes, g, 0), None)
             case "call":
-                yield arg, (node.attr.transpose(sized(g, node.size), args, i), None)
+                yield arg, (routine_of(node).transpose(sized(g, node.size), args, i), None)
             case _:
                 raise TypeError(f"a rule gave a map that is not linear: {node.op}")
 
@@ -109,7 +124,7 @@ def _scan_shares(
     node: Node, cotangents: Sequence[Node], linear_nodes: Container[Node]
 ) -> Iterator[tuple[Node, _Share]]:
     """A linear scan's transpose is the scan of its body's transpose, run the other way."""
-    scan: Scan = node.attr
+    scan = scan_of(node)
     params, carries = scan.body.params, scan.carries
     moving = [i for i, arg in enumerate(node.args) if i < carries or arg in linear_nodes]
     held = [i for i in range(len(params)) if i not in moving]

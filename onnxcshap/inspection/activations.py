@@ -9,8 +9,9 @@ import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import MEANINGS
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node
+from onnxcshap.graph.primitives import step_of
+from onnxcshap.plumbing.arrays import Array
 
 _TOLERANCE = 2e-3  # models add small epsilons, and approximate GELU
 _ELEMENTS = 32  # at which a threshold or a slope that differs by channel is tried
@@ -107,7 +108,7 @@ def _results(step: Node, parts: list[Array]) -> list[Array]:
         for arg in step.args[len(parts) :]
     ]
     held = [row[:, np.linspace(0, row.size - 1, _ELEMENTS).astype(int)] for row in held]
-    body = step.attr.body
+    body = step_of(step).body
     values = evaluate(body.outputs, dict(zip(body.params, [*parts, *held], strict=True)))
     return list(np.broadcast_arrays(*values, parts[0])[:-1])
 
@@ -125,11 +126,11 @@ def complex_activation(step: Node) -> tuple[str, bool]:
     with np.errstate(all="ignore"):
         names = [_lookup(_COMPLEX_TO_REAL, _POINTS, values) for values in results]
         others = [values for values, name in zip(results, names, strict=True) if not name]
-        known = [name for name in names if name]
+        found = [name for name in names if name]
         if len(others) == 2:
             a, b = others
             name = _of_complex(_POINTS, a + 1j * b) or _of_complex(_POINTS, b + 1j * a)
-            known.insert(0, name or "complex activation")
+            found.insert(0, name or "complex activation")
         elif others:
-            known.insert(0, "complex activation")
-    return " and ".join(dict.fromkeys(known)), len(others) > 1
+            found.insert(0, "complex activation")
+    return " and ".join(dict.fromkeys(found)), len(others) > 1

@@ -11,8 +11,10 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnxcshap.graph.node import Node, ancestors, dependents
+from onnxcshap.graph.primitives import StepKind, is_step, step_of
 from onnxcshap.inspection.activations import complex_activation, real_activation
 from onnxcshap.inspection.origins import Origins
+from onnxcshap.structure.selections import Selection
 
 # Operators that lower to many nodes, and show as one layer.
 WHOLE_OPERATORS = {
@@ -58,9 +60,9 @@ class Block:
 def _kind(node: Node, feeds: Sequence[frozenset[Block]]) -> str | None:
     """What a node does, given the blocks behind each argument; None if it only passes them on."""
     if node.op == "step":
-        if node.attr.rule in ("activation", "relu"):
-            return "pair" if node.attr.detail == 2 else "activation"
-        return str(node.attr.rule) if node.attr.rule in _GAMES else "step"
+        if is_step(node, StepKind.ACTIVATION, StepKind.RELU):
+            return "pair" if step_of(node).detail == 2 else "activation"
+        return str(step_of(node).rule) if step_of(node).rule in _GAMES else "step"
     if node.op in ("linear", "reduce", "call", "scan"):
         return {"linear": "layer", "reduce": "sum"}.get(node.op, node.op)
     still = [arg for arg, blocks in zip(node.args, feeds, strict=True) if not blocks]
@@ -74,15 +76,15 @@ def _kind(node: Node, feeds: Sequence[frozenset[Block]]) -> str | None:
 def _likeness(node: Node, kind: str) -> Hashable:
     """What the real nodes of one complex layer have in common, apart from their kind."""
     if kind == "layer":
-        return node.attr.weights.shape, node.attr.stencil
+        return node.layer.weights.shape, node.layer.stencil
     if kind in ("activation", "pair"):
         return (real_activation if kind == "activation" else complex_activation)(node)
     if kind == "selection":
-        return node.attr.detail.table.shape, len(node.args)
+        return step_of(node).detail_as(Selection).table.shape, len(node.args)
     if kind == "product":
-        return str(node.attr.body.outputs[0].op)
+        return str(step_of(node).body.outputs[0].op)
     if kind == "step":
-        return str(node.attr.rule)
+        return str(step_of(node).rule)
     return type(node.attr).__name__ if kind == "call" else None
 
 
@@ -141,7 +143,7 @@ def find_blocks(output: Node, inputs: Mapping[Node, Block], origins: Origins) ->
 def _spreads(block: Block) -> bool:
     """Whether some value is repeated to meet a larger one, as a statistic is."""
     args = (arg for node in block.nodes for arg in node.args)
-    return any(arg.op == "take" and not arg.attr.injective for arg in args)
+    return any(arg.op == "take" and not arg.index.injective for arg in args)
 
 
 def _normalisation_up_to(last: Block) -> list[Block]:

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxcshap.display.labels import counted
 from onnxcshap.graph.node import Node, ancestors, consumers
-from onnxcshap.graph.primitives import results
+from onnxcshap.graph.primitives import StepKind, is_step, results, scan_of, step_of
 from onnxcshap.graph.routines import Fourier
 from onnxcshap.inspection.activations import complex_activation, real_activation, split_name
 from onnxcshap.inspection.blocks import WHOLE_OPERATORS, Block
 from onnxcshap.inspection.origins import Origins
 from onnxcshap.inspection.weights import is_complex_layer, is_fourier_basis
-from onnxcshap.labels import counted
 from onnxcshap.structure.merging import merge_layers
+from onnxcshap.structure.selections import Selection
 
 _ROUTINES = {"Fourier": "DFT", "CumulativeSum": "cumulative sum"}
-_STEPS = {"lookup": "embedding"}
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ def rules_of(nodes: Collection[Node]) -> list[str]:
     found = []
     for node in nodes:
         if node.op == "scan":
-            found += rules_of(ancestors(node.attr.body.outputs))
+            found += rules_of(ancestors(scan_of(node).body.outputs))
         elif node.op == "step":
-            found.append(node.attr.rule)
+            found.append(str(step_of(node).rule))
     return list(dict.fromkeys(found))
 
 
@@ -50,7 +50,7 @@ def _operators(block: Block) -> int:
 
 def _distinct_weights(block: Block) -> int:
     """A sign does not count: exporters fold the minus of a complex product into the weights."""
-    return len({np.abs(node.attr.weights).tobytes() for node in block.nodes})
+    return len({np.abs(node.layer.weights).tobytes() for node in block.nodes})
 
 
 class Namer:
@@ -60,9 +60,9 @@ class Namer:
         self.origins, self.complex = origins, set(complex_inputs)
         self.users = consumers(ancestors([output]))
         self.merged_as_complex = {
-            node.origin: node.attr.weights.shape
+            node.origin: node.layer.weights.shape
             for node in ancestors(merge_layers([output], np.float32))
-            if node.op == "linear" and is_complex_layer(node.attr.weights)
+            if node.op == "linear" and is_complex_layer(node.layer.weights)
         }
 
     def __call__(self, block: Block) -> Name:
@@ -82,7 +82,7 @@ class Namer:
             for user in self.users[node] or [node]:
                 if user.is_elementwise and user is not node and user in transform.nodes:
                     pending.append(user)  # the scale of an inverse
-                elif user.op != "take" or (user.attr.dense() % 2).any():
+                elif user.op != "take" or (user.index.dense() % 2).any():
                     return True
         return False
 
@@ -115,15 +115,17 @@ class Namer:
                 routine = type(first.attr).__name__
                 return Name(_ROUTINES.get(routine, routine), inherited or routine == "Fourier")
             case "scan":
-                return Name(f"loop, {counted(first.attr.length, 'step')}", inherited)
+                return Name(f"loop, {counted(scan_of(first).length, 'step')}", inherited)
             case "mask":
                 return Name("product with a fixed input", inherited)
             case "two-player":
-                quotient = first.attr.body.outputs[0].op == "div"
+                quotient = step_of(first).body.outputs[0].op == "div"
                 return Name("quotient" if quotient else "function of two values", inherited)
             case "step":
                 is_complex = inherited and len(_values(block)) >= len(first.args)
-                return Name(_STEPS.get(first.attr.rule, first.attr.rule), is_complex)
+                return Name(
+                    "embedding" if is_step(first, StepKind.LOOKUP) else str(first.attr), is_complex
+                )
         return Name(block.kind, inherited)
 
     def _real_activation(self, step: Node) -> str:
@@ -144,8 +146,8 @@ class Namer:
     def _complex_form(self, block: Block) -> tuple[str, int, int, int]:
         """A layer's adjective, its copies, and a group's channels in and out, complex or real."""
         first, count, distinct = block.nodes[0], len(block.nodes), _distinct_weights(block)
-        _, _, fan_in, fan_out = first.attr.weights.shape
-        if is_complex_layer(first.attr.weights):
+        _, _, fan_in, fan_out = first.layer.weights.shape
+        if is_complex_layer(first.layer.weights):
             return "complex ", count, fan_in // 2, fan_out // 2
         merged = self.merged_as_complex.get(first.origin)
         shared = self._reads_complex(block) and count == 2 * distinct
@@ -165,9 +167,9 @@ class Namer:
 
     def _layer(self, block: Block) -> Name:
         first, operator = block.nodes[0], self.origins.operator(block.nodes[0].origin)
-        if all(is_fourier_basis(node.attr.weights) for node in block.nodes):
+        if all(is_fourier_basis(node.layer.weights) for node in block.nodes):
             return Name("DFT", True, detail="as a matrix")
-        groups, taps = first.attr.weights.shape[:2]
+        groups, taps = first.layer.weights.shape[:2]
         adjective, copies, fan_in, fan_out = self._complex_form(block)
         what = "conv" if "Conv" in operator or taps > 1 else "dense"
         what = "transposed conv" if operator == "ConvTranspose" else what
@@ -182,7 +184,8 @@ class Namer:
 
     def _pool(self, block: Block) -> Name:
         first = block.nodes[0]
-        pool, players = first.attr.detail, len(first.attr.detail.table)
+        pool = step_of(first).detail_as(Selection)
+        players = len(pool.table)
         origin = self.origins.pool_behind(first.origin, players)
         window = self.origins.window(origin) or f"of {players}"
         if len(first.args) == 1:
@@ -195,7 +198,7 @@ class Namer:
 
     def _product(self, block: Block) -> Name:
         count, reads_complex = len(block.nodes), self._reads_complex(block)
-        if block.nodes[0].attr.body.outputs[0].op == "call":
+        if step_of(block.nodes[0]).body.outputs[0].op == "call":
             both = self.complex.issuperset(block.sources)
             if both and count == 1:
                 return Name("complex matrix product", False, detail="one part")
@@ -208,7 +211,7 @@ class Namer:
         first, text = block.nodes[0], WHOLE_OPERATORS[block.kind]
         count = _operators(block)
         text = f"{text} {self.origins.window(first.origin)}".strip()
-        scans = [node.attr for node in block.nodes if node.op == "scan"]
+        scans = [scan_of(node) for node in block.nodes if node.op == "scan"]
         if block.kind in ("DFT", "STFT"):
             text = "inverse " * self.origins.is_inverse(first.origin) + text
             return Name(text, self._imaginary_part_is_read(block), count)

@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from onnxcshap.display.labels import counted, printable
 from onnxcshap.frontend.walker import Refusal
-from onnxcshap.labels import counted, printable
 
 
 @dataclass(frozen=True)

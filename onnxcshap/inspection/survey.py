@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any
 
-from onnxcshap.bound_model import BoundModel
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
+from onnxcshap.inputs.intake import Intake
+from onnxcshap.inputs.samples import completed_examples
 from onnxcshap.inspection.blocks import Block, find_blocks
 from onnxcshap.inspection.naming import Namer, rules_of
 from onnxcshap.inspection.origins import Origins
 from onnxcshap.inspection.report import Inspection, LayerInfo, TensorInfo
-from onnxcshap.methods.registry import RULES
-from onnxcshap.network import Network
-from onnxcshap.samples import Example, Samples, completed_examples
+from onnxcshap.multipliers.registry import RULES, GivenRules, own_rules
 from onnxcshap.structure.layout import Layout
+from onnxcshap.structure.network import Example, Network
 
 
-class _Surveyed(BoundModel):
+class _Surveyed(Intake):
     """Remembers the samples' sizes, which are shown even if the model is then refused."""
 
-    given: Mapping[str, Example] = MappingProxyType({})
-
-    def examples(self, samples: Samples | None) -> dict[str, Example]:
-        self.given = samples.examples if samples else {}
-        return super().examples(samples)
+    def examples(self, given: Mapping[str, Example] | None = None) -> dict[str, Example]:
+        self.sizes = given or {}
+        return super().examples(given)
 
 
 def inspect(
@@ -36,25 +33,25 @@ def inspect(
     layout: str | None = None,
     output: str | None = None,
     fixed: str | Sequence[str] = (),
+    rules: GivenRules | None = None,
 ) -> Inspection:
     """Finds a model's complex layers and the rule that each gets. It compiles no kernel.
 
     Args:
         model: a path, or an `onnx.ModelProto`.
         inputs: samples, as `Explainer` takes them. They only give the dynamic sizes.
-        layout, output, fixed: as for `Explainer`.
+        layout, output, fixed, rules: as for `Explainer`.
     """
-    bound = _Surveyed(model, None, layout, output, fixed)
-    loaded = bound.model
+    intake = _Surveyed(model, layout, output, fixed)
+    loaded = intake.model
     try:
-        samples, known = (None, ()) if inputs is None else bound.samples(inputs, "input")
-        network = bound.network(bound.examples(samples), known)
+        network = intake.network(None if inputs is None else intake.samples(inputs))
     except UnsupportedNodes as error:
-        described = _inputs(loaded, bound.given, bound.fixed, None)
+        described = _inputs(loaded, intake.sizes, intake.fixed, None)
         return Inspection(tuple(described), unsupported=error.refusals)
-    shown = tuple(_inputs(loaded, bound.given, list(network.fixed), network.layouts))
+    shown = tuple(_inputs(loaded, intake.sizes, list(network.fixed), network.layouts))
     layers = tuple(_layers(loaded, network))
-    ruled = {"linear", *[step for _, step in RULES]}
+    ruled = {"linear", *[step for _, step in (*RULES, *own_rules(rules))]}
     if refusals := tuple(
         Refusal(layer.node, f"no rule {rule!r}")
         for layer in layers

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.ties import ties
 
 _ROUNDING = 1e-5
 _COLUMNS_TRIED = 8
@@ -29,19 +30,11 @@ def _pairs_off(vectors: Array) -> bool:
     return bool(twins.any(1).all())
 
 
-def _spans_complex_lines(filters: Array, real: slice, imaginary: slice) -> bool:
-    """Whether each filter has another that is a multiple of it by a number that is not real.
-
-    A batch norm's 2×2 whitening, folded into a complex layer, keeps that.
-    """
-    lengths = np.sqrt(_squares(filters))
-    alive = np.flatnonzero(lengths > 0)
-    tried = filters[alive[:_COLUMNS_TRIED]] / lengths[alive[:_COLUMNS_TRIED], None, None]
-    turned = np.empty_like(tried)
-    turned[:, real], turned[:, imaginary] = -tried[:, imaginary], tried[:, real]
-    products = _products(tried, filters) + 1j * _products(turned, filters)
-    cosines = products[:, alive] / lengths[alive]
-    return bool(((abs(cosines) > 1 - _ROUNDING) & (abs(cosines.imag) > 1e-2)).any(1).all())
+def _is_tied(filters: Array, real: slice, imaginary: slice) -> bool:
+    """Whether each filter has another as its other part, perhaps with a whitening folded in."""
+    p, q = (filters[:, part].reshape(len(filters), -1) for part in (real, imaginary))
+    alive = np.flatnonzero(p.any(1))[:_COLUMNS_TRIED]
+    return all(any(tie.is_complex for tie in ties(p, q, row)) for row in alive)
 
 
 def is_complex_layer(weights: Array) -> bool:
@@ -53,7 +46,7 @@ def is_complex_layer(weights: Array) -> bool:
     if _pairs_off(filters) and _pairs_off(np.ascontiguousarray(filters.swapaxes(0, 1))):
         return True
     packings = np.s_[: fan_in // 2, fan_in // 2 :], np.s_[::2, 1::2]
-    return taps * fan_in > 2 and any(_spans_complex_lines(filters, *parts) for parts in packings)
+    return taps * fan_in > 2 and any(_is_tied(filters, *parts) for parts in packings)
 
 
 def is_fourier_basis(weights: Array) -> bool:

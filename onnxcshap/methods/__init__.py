@@ -1,1 +1,1 @@
-"""From rules to the backward multiplier graph."""
+"""The attribution methods: which rules, which points, and how to average."""

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from onnxcshap.engine.game import Plan
 from onnxcshap.errors import InputError
-from onnxcshap.graph.index import Array
-from onnxcshap.methods.features import Features, extents, spatial_axes
-from onnxcshap.methods.game import Plan
+from onnxcshap.inputs.features import Features, extents, spatial_axes
+from onnxcshap.plumbing.arrays import Array
 
 EXACT_PLAYERS = 20
 _PASSES = 2**16  # that a sampled plan spends on a sample by default

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from onnxcshap.engine.backward import Engine
+from onnxcshap.engine.batch import Advance, Attribution, Batch
+from onnxcshap.engine.job import Job
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model
 from onnxcshap.frontend.walker import needed_nodes
-from onnxcshap.graph.index import Array
-from onnxcshap.methods.engine import Engine
-from onnxcshap.methods.features import Features, spatial_axes
-from onnxcshap.methods.multipliers import MultiplierGraph
-from onnxcshap.methods.runner import Advance, Job, References, Shares
-from onnxcshap.targets import Targets
+from onnxcshap.inputs.features import Features, spatial_axes
+from onnxcshap.multipliers.passes import alone, multiplier_graph
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.inner_layer import at_layer
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv", "ConvInteger")
 
 
-def last_convolutions(model: Model) -> list[str]:
+def _last_convolutions(model: Model) -> list[str]:
     """The results of those that no other follows. A complex one is up to four."""
     graph = model.graph
     found = [node for node in needed_nodes(graph, graph.outputs) if node.op in _CONVOLUTIONS]
@@ -37,9 +37,14 @@ def last_convolutions(model: Model) -> list[str]:
 class GradCam(Engine):
     """A layer's values times their channel's mean gradient, part by part: Re(conj(α)·A)."""
 
-    def __init__(self, job: Job, graph: MultiplierGraph) -> None:
+    def __init__(self, job: Job) -> None:
+        """With no layer named, the map of the last convolution is laid over the input."""
+        valued = job
+        if not job.options.layer:
+            network = at_layer(job.model, job.network, _last_convolutions(job.model), is_real=True)
+            job = replace(job, network=network)
         self.channels: list[Array] = []  # slots, as (channels and parts, *positions)
-        for name, slots in job.features.slots.items():
+        for name, slots in Features(job.network).slots.items():
             name = name or next(iter(job.network.explained))
             leading = 2 if job.network.examples[name].batch else 3
             if slots.ndim <= leading:
@@ -48,16 +53,23 @@ class GradCam(Engine):
                     f"features of shape {slots.shape[1:]}"
                 )
             self.channels.append(slots.reshape(-1, *slots.shape[leading:]))
-        super().__init__(job, graph)
+        self._overlays = [Overlay(c, valued.features) for c in self.channels if valued is not job]
+        inputs = list(job.network.explained.values())
+        super().__init__(job, multiplier_graph(job.output, inputs, job.settings, alone))
+        self.valued = valued
 
-    def _shares(
-        self, rows: Sequence[Array], x: Any, known: References, targets: Targets, advance: Advance
-    ) -> Shares:
-        gradients = super()._shares(rows, x, known, targets, advance).contributions
+    def attribute(self, batch: Batch, advance: Advance) -> Attribution:
+        gradients = super().attribute(batch, advance).contributions
         for slots in self.channels:
             table = slots.reshape(len(slots), -1)
             gradients[..., table] = gradients[..., table].mean(-1, keepdims=True)
-        return Shares(gradients * np.concatenate(rows[: len(self.background)], 1)[:, None])
+        heat = gradients * batch.samples.slots[:, None]
+        if not self._overlays:
+            return batch.attribution(heat)
+        totals = np.zeros((*heat.shape[:2], len(self.valued.features.of_slot)), heat.dtype)
+        for overlay in self._overlays:
+            overlay.add(totals, heat)
+        return batch.attribution(totals)
 
 
 def _overlaps(cells: int, features: int) -> Array:

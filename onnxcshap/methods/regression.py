@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from onnxcshap.engine.game import Plan
 from onnxcshap.errors import InputError
-from onnxcshap.graph.index import Array
 from onnxcshap.methods.coalitions import subsets
-from onnxcshap.methods.game import Plan
+from onnxcshap.plumbing.arrays import Array
 
 _PASSES = 2**15  # for a sample, beyond which a coalition meets only some of the references
 _LARGEST_DESIGN = 2**28  # numbers

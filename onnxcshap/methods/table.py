@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from onnxcshap.engine.backward import Engine
+from onnxcshap.engine.game import Game
+from onnxcshap.engine.job import Job
+from onnxcshap.engine.runner import Runner
 from onnxcshap.errors import InputError
 from onnxcshap.graph.node import Node
+from onnxcshap.graph.primitives import StepKind
 from onnxcshap.methods import coalitions
-from onnxcshap.methods.affine import activations_with_their_terms, layers_as_steps
-from onnxcshap.methods.engine import Engine
-from onnxcshap.methods.game import Game
 from onnxcshap.methods.gradcam import GradCam
-from onnxcshap.methods.guides import with_guides
-from onnxcshap.methods.multipliers import alone, multiplier_graph, times_difference, times_input
-from onnxcshap.methods.options import OPTIONS, check_option
 from onnxcshap.methods.paths import PathEngine, quadrature, random_points
 from onnxcshap.methods.regression import KernelShap, Lime
-from onnxcshap.methods.runner import Job, Runner
+from onnxcshap.multipliers.affine import activations_with_their_terms, layers_as_steps
+from onnxcshap.multipliers.guides import with_guides
+from onnxcshap.multipliers.passes import alone, multiplier_graph, times_difference, times_input
+from onnxcshap.options import OPTIONS, check_option
+from onnxcshap.structure.inner_layer import at_layer
 from onnxcshap.structure.merging import merge_layers
 
 
@@ -60,12 +63,22 @@ class Method:
             raise InputError("polar splits a sum of parts, so it cannot go with reduce='abs'")
         return {**options, **self.implied}
 
+    def compile(self, job: Job) -> Runner:
+        options, job = job.options, replace(job, rules=self.rules or "deepcshap")  # to diagnose
+        if options.layer:
+            job = replace(job, network=at_layer(job.model, job.network, options.layer))
+        if options.polar and not job.network.layouts:
+            raise InputError("polar needs complex features, and those explained here are real")
+        if options.groups is not None:
+            job.features  # noqa: B018  (refuses groups that do not fit, before any work)
+        return self.build(job)
+
 
 def _guided(job: Job, whole_values: bool) -> Node:
     return merge_layers([with_guides(job.network, whole_values)], job.machine.dtype)[0]
 
 
-def _layered(job: Job, rule: str) -> Node:
+def _layered(job: Job, rule: StepKind) -> Node:
     return layers_as_steps([job.output], job.network.explained.values(), rule, job.options)[0]
 
 
@@ -76,47 +89,42 @@ def _revealed(job: Job) -> Node:
 def _backward(
     contribution: Callable[[Node, Node, Node], Node],
     graph: Callable[[Job], Node] = attrgetter("output"),
-    engine: type[Engine] = Engine,
 ) -> Callable[[Job], Runner]:
     """A method that is one backward pass through this form of the graph."""
 
     def build(job: Job) -> Runner:
         inputs = list(job.network.explained.values())
-        return engine(job, multiplier_graph(graph(job), inputs, job.settings, contribution))
+        return Engine(job, multiplier_graph(graph(job), inputs, job.settings, contribution))
 
     return build
 
 
-def _references(job: Job) -> int:
-    return len(job.background[0])
-
-
 def _integrated_gradients(job: Job) -> Runner:
-    return PathEngine(job, quadrature(_references(job), job.options["steps"]))
+    return PathEngine(job, quadrature(job.references, job.options.steps))
 
 
 def _expected_gradients(job: Job) -> Runner:
-    samples, seed = job.options["samples"], job.options["seed"]
-    return PathEngine(job, random_points(_references(job), samples, seed))
+    assert job.options.samples
+    return PathEngine(job, random_points(job.references, job.options.samples, job.options.seed))
 
 
 def _occlusion(job: Job) -> Runner:
     players = job.features.groups
-    return Game(job, coalitions.Occlusion(np.arange(players)[:, None], players, _references(job)))
+    return Game(job, coalitions.Occlusion(np.arange(players)[:, None], players, job.references))
 
 
 def _patch_occlusion(job: Job) -> Runner:
-    patch, stride = job.options["patch"], job.options["stride"]
-    return Game(job, coalitions.PatchOcclusion(job.features, patch, stride, _references(job)))
+    patch, stride = job.options.patch, job.options.stride
+    return Game(job, coalitions.PatchOcclusion(job.features, patch, stride, job.references))
 
 
 def _draws(job: Job) -> tuple[int, int, int | None, int]:
-    return job.features.groups, _references(job), job.options["samples"], job.options["seed"]
+    return job.features.groups, job.references, job.options.samples, job.options.seed
 
 
 def _shapley(job: Job) -> Runner:
-    if job.options["samples"] is None and job.features.groups <= coalitions.EXACT_PLAYERS:
-        return Game(job, coalitions.AllCoalitions(job.features.groups, _references(job)))
+    if job.options.samples is None and job.features.groups <= coalitions.EXACT_PLAYERS:
+        return Game(job, coalitions.AllCoalitions(job.features.groups, job.references))
     return Game(job, coalitions.Permutations(*_draws(job)))
 
 
@@ -125,10 +133,10 @@ def _kernel_shap(job: Job) -> Runner:
 
 
 def _lime(job: Job) -> Runner:
-    return Game(job, Lime(*_draws(job), job.options["kernel_width"]))
+    return Game(job, Lime(*_draws(job), job.options.kernel_width))
 
 
-def _relevance(rule: str) -> Callable[[Job], Runner]:
+def _relevance(rule: StepKind) -> Callable[[Job], Runner]:
     return _backward(times_input, partial(_layered, rule=rule))
 
 
@@ -166,10 +174,10 @@ METHODS = {
         Method(
             "reveal-cancel", _backward(times_difference, _revealed), "deeplift", _POLAR, sums=True
         ),
-        Method("lrp-epsilon", _relevance("epsilon"), "lrp", {"epsilon": 1e-6}),
-        Method("lrp-alpha-beta", _relevance("alpha-beta"), "lrp", {"alpha": 2, "beta": 1}),
-        Method("deep-taylor", _relevance("z-plus"), "lrp", implied={"alpha": 1, "beta": 0}),
-        Method("gradcam", _backward(alone, engine=GradCam), "gradient"),
+        Method("lrp-epsilon", _relevance(StepKind.EPSILON), "lrp", {"epsilon": 1e-6}),
+        Method("lrp-alpha-beta", _relevance(StepKind.ALPHA_BETA), "lrp", {"alpha": 2, "beta": 1}),
+        Method("deep-taylor", _relevance(StepKind.Z_PLUS), "lrp", implied={"alpha": 1, "beta": 0}),
+        Method("gradcam", GradCam, "gradient"),
         Method("occlusion", _occlusion, None, _BASELINE),
         Method(
             "occlusion-patch",

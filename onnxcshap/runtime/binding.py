@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.runtime.device import Launch, Operand, Stretch, StripSizes
-from onnxcshap.runtime.kernels import Kernel
-from onnxcshap.runtime.memory import (
+from onnxcshap.runtime.planning.kernels import Kernel
+from onnxcshap.runtime.planning.memory import (
     STRIP,
     STRIP_INPUT,
     STRIP_OUTPUT,
@@ -19,9 +19,9 @@ from onnxcshap.runtime.memory import (
     Counts,
     Place,
 )
-from onnxcshap.runtime.plan import Call, Loop, Operation, Strips
+from onnxcshap.runtime.planning.plan import Call, Loop, Operation, Strips
+from onnxcshap.runtime.planning.stages import in_stages
 from onnxcshap.runtime.resources import Resources
-from onnxcshap.runtime.stages import in_stages
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,12 @@ class _Binder:
 
     def _library(self, call: Call, turn: int) -> Stretch:
         def view(slots: Sequence[Any], place: Place, size: int) -> Any:
-            buffer, shape = place.buffer, self.counts.along(place.buffer.axes)
+            buffer, counts = place.buffer, self.counts.along(place.buffer.axes)
             array = slots[buffer.slot] if buffer.data is None else self.resources.constants[buffer]
-            rows = array[self.offsets.get(buffer, 0) :][: shape.total * buffer.size]
-            return rows.reshape(*shape, -1)[..., place.offset + turn * place.step :][..., :size]
+            rows = array[self.offsets.get(buffer, 0) :][: counts.total * buffer.size]
+            return rows.reshape(*counts.shape, -1)[..., place.offset + turn * place.step :][
+                ..., :size
+            ]
 
         def run(slots: Sequence[Any], shared: bool) -> None:
             args = [view(slots, *pair) for pair in zip(call.places, call.sizes[:-1], strict=False)]

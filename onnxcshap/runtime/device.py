@@ -1,8 +1,7 @@
-"""What a back end provides, and how one is chosen."""
+"""What a back end provides."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -10,12 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from onnxcshap.errors import DeviceError, InputError
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.routines import Routine
-from onnxcshap.runtime.kernels import Code
-from onnxcshap.runtime.memory import Counts
+from onnxcshap.runtime.planning.kernels import Code
+from onnxcshap.runtime.planning.memory import Counts
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -126,20 +124,3 @@ class Device:
     def active(self) -> AbstractContextManager[None]:
         """Wraps all work on the device."""
         return nullcontext()
-
-
-def open_device(name: str, threads: int | None, tf32: bool = False) -> Device:
-    """The device of this name. "auto" is CUDA if it works, and else the CPU."""
-    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise InputError(f"unknown device {name!r}; use 'auto', 'cpu', 'cuda' or 'cuda:N'")
-    if name != "cpu":
-        from onnxcshap.runtime.cuda.device import open_cuda
-
-        try:
-            return open_cuda(int(name.partition(":")[2] or 0), tf32)
-        except DeviceError:
-            if name != "auto":
-                raise
-    from onnxcshap.runtime.cpu.device import Cpu
-
-    return Cpu(threads)

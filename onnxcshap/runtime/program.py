@@ -8,20 +8,20 @@ from typing import Any
 
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Axes, Node
-from onnxcshap.runtime.bands import in_bands
 from onnxcshap.runtime.binding import bind
 from onnxcshap.runtime.device import Stretch, Workload
-from onnxcshap.runtime.layer_forms import reform_layers
-from onnxcshap.runtime.memory import (
+from onnxcshap.runtime.forms.basic import reform_layers
+from onnxcshap.runtime.planning.bands import in_bands
+from onnxcshap.runtime.planning.memory import (
     ARENA,
     Counts,
     Place,
     arena_offsets,
 )
-from onnxcshap.runtime.plan import plan
+from onnxcshap.runtime.planning.plan import plan
+from onnxcshap.runtime.planning.strips import in_strips
 from onnxcshap.runtime.resources import Resources
 from onnxcshap.runtime.scratch import Scratch
-from onnxcshap.runtime.strips import in_strips
 
 _BINDINGS_KEPT = 12
 

@@ -10,11 +10,11 @@ import numpy as np
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.layer import Layer
 from onnxcshap.runtime.device import Device
-from onnxcshap.runtime.kernels import Kernel
-from onnxcshap.runtime.memory import (
+from onnxcshap.runtime.planning.kernels import Kernel
+from onnxcshap.runtime.planning.memory import (
     Buffer,
 )
-from onnxcshap.runtime.plan import Call, Loop, Operation, Strips
+from onnxcshap.runtime.planning.plan import Call, Loop, Operation, Strips
 
 _WELL_USED = 48  # positions at which one example uses a weight
 _FEW_WEIGHTS = 2**14

@@ -5,21 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from onnxcshap.plumbing.spans import even_slices
 from onnxcshap.runtime.budget import Budget
 from onnxcshap.runtime.device import Device
-from onnxcshap.runtime.memory import Counts
+from onnxcshap.runtime.planning.memory import Counts
 
 _REUSE = 512
 # Bytes of weights from which threads share a tile, and so one pass over them, unless each would
 # use a weight often enough by itself. Sharing is slow where cores have no cache in common.
 _SHARED_WEIGHTS, _OFTEN_ENOUGH = 2**23, 80
-
-
-def even_slices(count: int, most: int, multiple: int = 1) -> list[slice]:
-    """Near-equal slices no longer than `most`, their number a `multiple` where it can be."""
-    pieces = -(-count // max(most, 1))
-    pieces = min(count, -(-pieces // multiple) * multiple)
-    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
 
 
 @dataclass(frozen=True)

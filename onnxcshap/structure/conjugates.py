@@ -8,7 +8,8 @@ import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.transpose import is_linear_in
+from onnxcshap.graph.routines import routine_of
+from onnxcshap.graph.transpose import LINEAR_MAPS, is_linear_in
 from onnxcshap.structure.layout import Layout, Shapes
 
 _TOLERANCE = 1e-9
@@ -21,9 +22,9 @@ def _quadratic(nodes: Sequence[Node], inputs: Collection[Node]) -> list[Node]:
         moving = [arg for arg in node.args if arg.axes]
         if not moving or any(degrees.get(arg, 3) > 2 for arg in moving):
             continue
-        if node.op == "mul" or (node.op == "call" and node.attr.linear):
+        if node.op == "mul" or (node.op == "call" and routine_of(node).linear):
             degrees[node] = sum(degrees[arg] for arg in moving)
-        elif node.op in ("take", "pack", "reduce", "linear") or is_linear_in(node, degrees):
+        elif node.op in LINEAR_MAPS or is_linear_in(node, degrees):
             degrees[node] = max(degrees[arg] for arg in moving)
     return [node for node, degree in degrees.items() if degree == 2]
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from onnxcshap.errors import InputError
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node, ancestors
 from onnxcshap.graph.routines import Fourier
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.conjugates import multiplies_by_conjugate
 from onnxcshap.structure.forms import moving_args
 from onnxcshap.structure.layout import Layout, Shapes, listed, named_layouts, possible_layouts
@@ -49,8 +49,8 @@ def _real_signals(regions: Regions) -> set[Node]:
 
     def is_real(pairs: Node) -> bool:
         if pairs.op == "pack":
-            return not any((place.dense() % 2).any() for place in pairs.attr)
-        return pairs.op == "take" and bool((pairs.attr.dense()[1::2] < 0).all())
+            return not any((place.dense() % 2).any() for place in pairs.places)
+        return pairs.op == "take" and bool((pairs.index.dense()[1::2] < 0).all())
 
     def mixes(node: Node) -> bool:
         return len(moving_args(node, regions.varying)) > 1 or node.op in ("linear", "call")
@@ -81,11 +81,11 @@ def _feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
     past_mixing: set[Node] = set()
     squares: list[complex] = [0]
     for node in regions.nodes:
-        if node not in regions.varying or node in skeleton.known or node.op in ("step", "scan"):
+        if node not in regions.varying or node in skeleton.answered or node.op in ("step", "scan"):
             continue
         mixed_before = not past_mixing.isdisjoint(skeleton.needs(node))
         ends = mixed_before and not (node.is_elementwise or node.op == "take")
-        answer = skeleton.known[node] = (
+        answer = skeleton.answered[node] = (
             None if ends or mixed_before and node in regions.bent else skeleton.answer(node)
         )
         if answer is None:
@@ -107,10 +107,10 @@ def _orients_first_pairs(regions: Regions, given: Mapping[Node, Array], level: f
 
 
 def input_layouts(
-    outputs: Sequence[Node], inputs: Mapping[str, Node], shapes: Shapes, known: Sequence[Layout]
+    outputs: Sequence[Node], inputs: Mapping[str, Node], shapes: Shapes, hints: Sequence[Layout]
 ) -> list[Layout]:
     """The layout of each complex input; none for a network that reads its inputs as real."""
-    found = list(dict.fromkeys([*known, *named_layouts(shapes)]))
+    found = list(dict.fromkeys([*hints, *named_layouts(shapes)]))
     regions = Regions(outputs, inputs.values(), None)
     real_signals = _real_signals(regions)
 

@@ -5,13 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Mapping, Sequence
 
 from onnxcshap.graph.formula import TRUTH_VALUED
-from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.node import Node, NotConstant, ancestors
 from onnxcshap.graph.transpose import is_linear_in
-
-
-class _NotConstant(Container[Node]):
-    def __contains__(self, node: object) -> bool:
-        return isinstance(node, Node) and bool(node.axes)
 
 
 def moving_args(node: Node, varying: Container[Node]) -> list[Node]:
@@ -37,7 +32,7 @@ def magnitude_parts(node: Node, varying: Container[Node]) -> tuple[Node, Node] |
 
 def magnitude_behind(key: Node) -> tuple[Node, Node] | None:
     """(a, b), if the key is a chain of functions of a² + b²."""
-    moving = _NotConstant()
+    moving = NotConstant()
     while key.is_elementwise and len(args := moving_args(key, moving)) == 1:
         key = args[0]
     return magnitude_parts(key, moving)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.errors import InputError
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 Shapes = Mapping[str, tuple[int, ...]]
 

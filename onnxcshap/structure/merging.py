@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.graph.evaluate import one_period
-from onnxcshap.graph.index import Array, positions
+from onnxcshap.graph.index import positions
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.graph.node import Node, ancestors, consumers, originating_in
 from onnxcshap.graph.primitives import inside_scans, linear, pack, rebuild, rewrite, take
+from onnxcshap.plumbing.arrays import Array
 
 _NARROW = 8  # a grouped layer with fewer channels in a group runs better as elementwise work
 
@@ -30,7 +31,7 @@ class _Term:
 
 
 @dataclass(frozen=True)
-class _Affine:
+class _ByChannel:
     """A value that is, channel by channel, a sum of terms over one stencil, plus a bias."""
 
     stencil: Stencil
@@ -38,7 +39,7 @@ class _Affine:
     terms: tuple[_Term, ...]
     bias: Array  # (groups, channels)
 
-    def scaled(self, factor: Array | float) -> _Affine:
+    def scaled(self, factor: Array | float) -> _ByChannel:
         terms = tuple(replace(term, scale=term.scale * factor) for term in self.terms)
         return replace(self, terms=terms, bias=self.bias * factor)
 
@@ -59,31 +60,31 @@ class _Affine:
         return rows[0] if (rows == rows[0]).all() and np.isfinite(rows[0]).all() else None
 
 
-def _of_layer(node: Node) -> _Affine:
-    groups, _, _, channels = node.attr.weights.shape
+def _of_layer(node: Node) -> _ByChannel:
+    groups, _, _, channels = node.layer.weights.shape
     term = _Term(node, np.arange(channels), np.ones((groups, channels)))
-    stencil = node.attr.stencil
-    return _Affine(stencil, positions(stencil.outputs), (term,), np.zeros((groups, channels)))
+    stencil = node.layer.stencil
+    return _ByChannel(stencil, positions(stencil.outputs), (term,), np.zeros((groups, channels)))
 
 
-def _of_take(node: Node, whole: _Affine) -> _Affine | None:
+def _of_take(node: Node, whole: _ByChannel) -> _ByChannel | None:
     """The same channels at each of some positions. Positions left out are never computed."""
     groups, channels = whole.bias.shape
-    if node.attr.padded or not node.attr.injective:
+    if node.index.padded or not node.index.injective:
         return None
-    rows, columns = np.divmod(node.attr.dense(), channels)
+    rows, columns = np.divmod(node.index.dense(), channels)
     width = int(np.argmax(rows != rows[0])) or node.size
     if node.size % (groups * width):
         return None
     places, chosen = rows[:: groups * width] // groups, columns[:width]
     expected = (places[:, None] * groups + positions(groups))[..., None] * channels + chosen
-    if (expected.ravel() != node.attr.dense()).any():
+    if (expected.ravel() != node.index.dense()).any():
         return None
     terms = tuple(_Term(t.node, t.columns[chosen], t.scale[:, chosen]) for t in whole.terms)
-    return _Affine(whole.stencil, whole.places[places], terms, whole.bias[:, chosen])
+    return _ByChannel(whole.stencil, whole.places[places], terms, whole.bias[:, chosen])
 
 
-def _of_sum(a: _Affine, b: _Affine) -> _Affine | None:
+def _of_sum(a: _ByChannel, b: _ByChannel) -> _ByChannel | None:
     same_places = a.stencil == b.stencil and np.array_equal(a.places, b.places)
     if not same_places or a.bias.shape != b.bias.shape:
         return None
@@ -94,10 +95,10 @@ def _of_sum(a: _Affine, b: _Affine) -> _Affine | None:
     return replace(a, terms=tuple(terms.values()), bias=a.bias + b.bias)
 
 
-def _affine(node: Node, known: Mapping[Node, _Affine]) -> _Affine | None:
+def _affine(node: Node, forms_of: Mapping[Node, _ByChannel]) -> _ByChannel | None:
     if node.op == "linear":
         return _of_layer(node)
-    forms = [known.get(arg) for arg in node.args]
+    forms = [forms_of.get(arg) for arg in node.args]
     if node.op not in ("take", "neg", "add", "sub", "mul", "div") or not any(forms):
         return None
     first, last = forms[0], forms[-1]
@@ -117,12 +118,12 @@ def _affine(node: Node, known: Mapping[Node, _Affine]) -> _Affine | None:
     return replace(form, bias=form.bias + number)
 
 
-def _exits(outputs: Sequence[Node]) -> dict[Node, _Affine]:
+def _exits(outputs: Sequence[Node]) -> dict[Node, _ByChannel]:
     """The affine values that something else reads. None derives from another: that would double
     the work of the layer behind both."""
     nodes = ancestors(outputs)
     users = consumers(nodes)
-    forms: dict[Node, _Affine] = {}
+    forms: dict[Node, _ByChannel] = {}
     for node in nodes:
         if node.axes and (form := _affine(node, forms)):
             forms[node] = form
@@ -145,7 +146,7 @@ def _exits(outputs: Sequence[Node]) -> dict[Node, _Affine]:
 class _Merger:
     """The values that one merged layer will give."""
 
-    exits: dict[Node, _Affine]
+    exits: dict[Node, _ByChannel]
 
     @property
     def layers(self) -> list[Node]:
@@ -154,21 +155,21 @@ class _Merger:
 
     @property
     def fan_in(self) -> dict[Node, int]:
-        return {node.args[0]: node.attr.weights.shape[2] for node in self.layers}
+        return {node.args[0]: node.layer.weights.shape[2] for node in self.layers}
 
     @cached_property
-    def forms(self) -> dict[Hashable, _Affine]:
+    def forms(self) -> dict[Hashable, _ByChannel]:
         return {form.channels: form for form in self.exits.values()}
 
     def pays(self) -> bool:
-        groups, taps, _, channels = self.layers[0].attr.weights.shape
+        groups, taps, _, channels = self.layers[0].layer.weights.shape
         columns = sum(form.bias.size for form in self.forms.values())
-        before = sum(node.attr.weights.size for node in self.layers)
+        before = sum(node.layer.weights.size for node in self.layers)
         narrow = groups > 1 and channels < _NARROW
         return not narrow and taps * sum(self.fan_in.values()) * columns <= before
 
     def layer(self, places: Array, dtype: Any) -> Layer:
-        groups, taps = self.layers[0].attr.weights.shape[:2]
+        groups, taps = self.layers[0].layer.weights.shape[:2]
         forms = list(self.forms.values())
         rows = dict(zip(self.fan_in, _spans(list(self.fan_in.values())), strict=True))
         columns = _spans([form.bias.shape[1] for form in forms])
@@ -176,7 +177,7 @@ class _Merger:
         merged = np.zeros((groups, columns[-1].stop, sum(self.fan_in.values()), taps), dtype)
         for form, span in zip(forms, columns, strict=True):
             for term in form.terms:
-                filters = term.node.attr.weights.transpose(0, 3, 2, 1)[:, term.columns]
+                filters = term.node.layer.weights.transpose(0, 3, 2, 1)[:, term.columns]
                 filters = filters.astype(dtype, copy=False)
                 filters *= term.scale.astype(dtype)[..., None, None]
                 merged[:, span, rows[term.node.args[0]]] += filters
@@ -208,7 +209,7 @@ def _spans(widths: Sequence[int]) -> list[slice]:
 
 def merge_layers(outputs: Sequence[Node], dtype: Any) -> list[Node]:
     outputs = inside_scans(outputs, partial(merge_layers, dtype=dtype))
-    groups: dict[object, dict[Node, _Affine]] = defaultdict(dict)
+    groups: dict[object, dict[Node, _ByChannel]] = defaultdict(dict)
     for node, form in _exits(outputs).items():
         sources = frozenset(term.node.args[0] for term in form.terms)
         groups[form.stencil, len(form.bias), sources][node] = form

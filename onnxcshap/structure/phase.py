@@ -16,10 +16,12 @@ from functools import reduce
 import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate, evaluate_node
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.routines import Fourier
+from onnxcshap.graph.primitives import StepKind, is_step, step_of
+from onnxcshap.graph.routines import Fourier, routine_of
 from onnxcshap.graph.transpose import is_linear_in
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.selections import Selection
 from onnxcshap.structure.slopes import Slopes
 
 # An array (2 · probes, size): the answers to the probes, then to the turned probes.
@@ -101,7 +103,7 @@ class Skeleton:
     ) -> None:
         self.varying, self.roots_of = varying, roots_of
         self.probes, self.reseed, self.dtype = probes, reseed, dtype
-        self.known: dict[Node, Answer] = {n: seed.astype(dtype) for n, seed in seeds.items()}
+        self.answered: dict[Node, Answer] = {n: seed.astype(dtype) for n, seed in seeds.items()}
         self.fresh: dict[object, Array] = {}
         self.weights: dict[Node, Array] = {}
         self.slopes = Slopes()
@@ -118,18 +120,18 @@ class Skeleton:
         readers: Counter[Node] = Counter()
         pending, order, kept = list(wanted), set(), set(wanted)
         while pending:
-            if (node := pending.pop()) not in order and node not in self.known:
+            if (node := pending.pop()) not in order and node not in self.answered:
                 order.add(node)
                 readers.update(needs := self.needs(node))
                 pending += needs
         for node in sorted(order, key=lambda n: n.serial):
-            self.known[node] = self.answer(node)
+            self.answered[node] = self.answer(node)
             kept.update(self.roots_of(node))  # later questions start from these
             for arg in self.needs(node):
                 readers[arg] -= 1
                 if not readers[arg] and arg in order and arg not in kept:
-                    del self.known[arg]
-        return [self.known[node] for node in wanted]
+                    del self.answered[arg]
+        return [self.answered[node] for node in wanted]
 
     def _fresh(self, key: object, size: int, part: int) -> Array:
         if key not in self.fresh:
@@ -151,16 +153,16 @@ class Skeleton:
         if roots := self.roots_of(node):
             renewed = self.reseed and len(roots) == 2
             given = [
-                self._fresh(roots, node.size, k) if renewed else self.known[root]
+                self._fresh(roots, node.size, k) if renewed else self.answered[root]
                 for k, root in enumerate(roots)
             ]
             return self._linearised(node, roots, given)
         if self.reseed and _is_pooled_pair(node):
-            return self._fresh(node.args[0], node.size, node.attr)
+            return self._fresh(node.args[0], node.size, node.position)
         if self.reseed and _is_spectrum(node):
             parts = [self._fresh(node, node.size // 2, part) for part in (0, 1)]
             return np.stack(parts, -1).reshape(-1, node.size)
-        if all(self.known[arg] is None for arg in self.needs(node)):
+        if all(self.answered[arg] is None for arg in self.needs(node)):
             return None
         with np.errstate(all="ignore"):
             return self._pooled(node) if node.op == "result" else self._linear(node)
@@ -169,20 +171,24 @@ class Skeleton:
         step = node.args[0]
         if step.op != "step":
             return None
-        if step.attr.rule != "selection":
-            return self._through_formula(step, node.attr)
-        part = self.known.get(step.args[node.attr])
-        return None if part is None else np.asarray(part[:, step.attr.detail.table.max(0)])
+        if not is_step(step, StepKind.SELECTION):
+            return self._through_formula(step, node.position)
+        part = self.answered.get(step.args[node.position])
+        return (
+            None
+            if part is None
+            else np.asarray(part[:, step_of(step).detail_as(Selection).table.max(0)])
+        )
 
     def _through_formula(self, step: Node, result: int) -> Answer:
         """A user's elementwise step passes answers on as an activation does."""
-        body = step.attr.body
+        body = step_of(step).body
         given = dict(zip(body.params, step.args, strict=True))
         roots = [param for param, arg in given.items() if arg in self.varying]
         if len(roots) > 2 or any(param.size != 1 for param in given):
             return None
         formula = body(*[p if p in roots else arg for p, arg in given.items()])[result]
-        return self._linearised(formula, roots, [self.known[given[root]] for root in roots])
+        return self._linearised(formula, roots, [self.answered[given[root]] for root in roots])
 
     def _linearised(self, formula: Node, roots: Sequence[Node], given: Sequence[Answer]) -> Answer:
         if all(answer is None for answer in given):
@@ -193,17 +199,19 @@ class Skeleton:
         return _total([_scaled(a, s) for a, s in pairs if a is not None and s.any()])
 
     def _linear(self, node: Node) -> Answer:
-        given = [self.known[arg] if arg in self.varying else None for arg in node.args]
+        given = [self.answered[arg] if arg in self.varying else None for arg in node.args]
         if node.op in ("add", "sub") and any(answer is None for answer in given):  # a bias
             return given[0] if given[1] is None else given[1] if node.op == "add" else -given[1]
         if node.op in ("mul", "div", "call"):
-            if node.op == "call" and not node.attr.linear:
+            if node.op == "call" and not routine_of(node).linear:
                 return None
             terms = []
             for i, answer in enumerate(given):
                 # A divisor, or a factor spread over many elements, is a real scale.
                 scale = (
-                    len(given) > 1 and node.args[i].op == "take" and not node.args[i].attr.injective
+                    len(given) > 1
+                    and node.args[i].op == "take"
+                    and not node.args[i].index.injective
                 )
                 if (
                     answer is not None
@@ -225,7 +233,7 @@ class Skeleton:
 
 def _is_pooled_pair(node: Node) -> bool:
     step = node.args[0] if node.op == "result" else node
-    return step.op == "step" and step.attr.rule == "selection" and len(step.args) == 2
+    return is_step(step, StepKind.SELECTION) and len(step.args) == 2
 
 
 def _is_spectrum(node: Node) -> bool:

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Mapping, Sequence
 from functools import partial
 
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node, ancestors, consumers, dependents
+from onnxcshap.graph.primitives import StepKind, is_step
 from onnxcshap.graph.transpose import is_linear_in
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.forms import Meeting, moving_args
 from onnxcshap.structure.phase import Orientation, Skeleton
 
@@ -31,12 +32,12 @@ def _place(node: Node) -> tuple[int, int]:
     while node.is_elementwise and sum(bool(arg.axes) for arg in set(node.args)) == 1:
         node = next(arg for arg in node.args if arg.axes)
     if node.op == "take":
-        return node.args[0].serial, int(node.attr.starts[0])
+        return node.args[0].serial, int(node.index.starts[0])
     return node.serial, 0
 
 
 def _is_spread(node: Node) -> bool:
-    return node.op == "take" and not node.attr.injective
+    return node.op == "take" and not node.index.injective
 
 
 def _bent_roots(roots: Mapping[Node, Roots], bent: Container[Node], node: Node) -> Roots:
@@ -65,7 +66,7 @@ class Regions:
         for node in self.nodes:
             if node in self.varying:
                 self.roots[node] = self._classify(node) if node.is_elementwise else (node,)
-                if node.op == "step" and node.attr.rule == "selection" and len(node.args) == 2:
+                if is_step(node, StepKind.SELECTION) and len(node.args) == 2:
                     self.pairs[frozenset(node.args)] = self._real_first(*node.args)
 
     def _classify(self, node: Node) -> Roots:

@@ -10,12 +10,12 @@ import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate_node
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import PAD, Array, Index, positions
+from onnxcshap.graph.index import PAD, Index, positions
 from onnxcshap.graph.node import Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import (
     Function,
-    Reduction,
     Step,
+    StepKind,
     constant,
     inside_scans,
     pack,
@@ -24,6 +24,7 @@ from onnxcshap.graph.primitives import (
     take,
 )
 from onnxcshap.graph.restriction import restricted
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.forms import is_function_of, magnitude_behind
 from onnxcshap.structure.tournaments import find_tournaments
 
@@ -74,7 +75,7 @@ class Selection:
 
     def __call__(self, *parts: Node) -> list[Node]:
         body = Function.traced(self._winners, [max(part.size for part in parts)] * len(parts))
-        return Step("selection", body, (self.table.shape[1],) * len(parts), self)(*parts)
+        return Step(StepKind.SELECTION, body, (self.table.shape[1],) * len(parts), self)(*parts)
 
 
 def _over_whole(key: Node, values: Sequence[Node]) -> list[Node] | None:
@@ -82,7 +83,7 @@ def _over_whole(key: Node, values: Sequence[Node]) -> list[Node] | None:
     each of its pieces has had its magnitude taken apart."""
     params = variable("real", 1), variable("imaginary", 1)
     pairs, formulas = [], set()
-    for piece, place in zip(key.args, key.attr, strict=True):
+    for piece, place in zip(key.args, key.places, strict=True):
         pair = magnitude_behind(piece)
         shares = [piece, *[_share(value, place) for value in values]]
         if not pair or not all(is_function_of(share, pair) for share in shares):
@@ -90,14 +91,15 @@ def _over_whole(key: Node, values: Sequence[Node]) -> list[Node] | None:
         pairs.append(pair)
         formulas.add(tuple(substitute(shares, dict(zip(pair, params, strict=True)))))
     parts = [
-        pack(list(zip(part, key.attr, strict=True)), key.size) for part in zip(*pairs, strict=True)
+        pack(list(zip(part, key.places, strict=True)), key.size)
+        for part in zip(*pairs, strict=True)
     ]
     return Function(params, formulas.pop())(*parts) if len(formulas) == 1 else None
 
 
 def _share(value: Node, place: Index) -> Node:
     """value[place], with its formula in view even if it is a part of one piece of a pack."""
-    for piece, filled in zip(value.args, value.attr, strict=True) if value.op == "pack" else ():
+    for piece, filled in zip(value.args, value.places, strict=True) if value.op == "pack" else ():
         element_at = np.full(value.size, PAD, np.int32)
         element_at[filled.dense()] = positions(filled.size)
         if (elements := element_at[place.dense()]).min() >= 0:
@@ -138,7 +140,7 @@ def find_selections(outputs: Sequence[Node]) -> list[Node]:
     outputs = find_tournaments(inside_scans(outputs, find_selections))
     while selects := [node for node in ancestors(outputs) if node.op == "select"]:
         key: Node = selects[0].args[0]
-        windows: Reduction = selects[0].attr
+        windows = selects[0].reduction
         group = [node for node in selects if node.args[0] is key and node.attr == windows]
         values = [node.args[1] for node in group]
         if key.op == "pack" and set(values) != {key}:

@@ -9,8 +9,8 @@ from functools import lru_cache
 import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate_node, one_period
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.plumbing.arrays import Array
 
 _SAMPLINGS_KEPT = 32  # the nodes of a few activations may take turns in the graph's order
 _REAL_POINTS = np.array([[-9, -1, 9, 1]], np.float32).T

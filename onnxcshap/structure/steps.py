@@ -7,8 +7,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onnxcshap.graph.node import Node, ancestors, consumers, originating_in
-from onnxcshap.graph.primitives import Function, Scan, Step, rebuild, results
-from onnxcshap.graph.transpose import is_linear_in
+from onnxcshap.graph.primitives import (
+    Function,
+    Step,
+    StepKind,
+    is_step,
+    rebuild,
+    results,
+    scan_of,
+    step_of,
+)
+from onnxcshap.graph.routines import Embedding, routine_of
+from onnxcshap.graph.transpose import is_affine, is_linear_in
 from onnxcshap.structure.forms import moving_args
 from onnxcshap.structure.regions import Regions, Roots
 from onnxcshap.structure.selections import Selection
@@ -71,7 +81,7 @@ class _Rewriter:
         body = Function.between(inputs, exits)
         last = body.outputs[0]
         is_relu = len(exits) == 1 and last.op == "max" and last.args[0] is body.params[0]
-        rule = "relu" if is_relu and last.args[1].is_literal(0) else "activation"
+        rule = StepKind.RELU if is_relu and last.args[1].is_literal(0) else StepKind.ACTIVATION
         first = next(node for node in self._formula(exits, roots) if node in self.regions.bent)
         args = [self.rewritten(node) for node in inputs]
         with originating_in(first.origin):
@@ -80,48 +90,45 @@ class _Rewriter:
 
     def _selection(self, node: Node, args: list[Node]) -> list[Node]:
         in_order = self.regions.pairs.get(frozenset(node.args)) in (None, node.args)
-        if in_order or node.attr.rule != "selection":
+        if in_order or not is_step(node, StepKind.SELECTION):
             return results(rebuild(node, args))
-        selection: Selection = node.attr.detail
+        selection = step_of(node).detail_as(Selection)
         key = Function(selection.key.params[::-1], selection.key.outputs)
         return replace(selection, key=key)(*args[::-1])[::-1]
 
     def _scan(self, node: Node, args: list[Node]) -> list[Node]:
-        """The scan with steps in its body, and with each step's carries as its last results."""
-        scan: Scan = node.attr
+        """The scan, with steps in its body."""
+        scan = scan_of(node)
         params, carries = scan.body.params, scan.body.params[: scan.carries]
         moving = [p for p, arg in zip(params, node.args, strict=True) if arg in self.varying]
         outputs = find_steps(Regions(scan.body.outputs, {*carries, *moving}, {}), scan.body.outputs)
-        row_sizes = (*scan.row_sizes, *[carry.size for carry in carries])
-        return replace(scan.with_outputs([*outputs, *carries]), row_sizes=row_sizes)(*args)
+        return scan.with_histories(outputs)(*args)
 
     def _game(self, node: Node, args: list[Node]) -> Node:
         """An operation that is not linear in the different values that it takes."""
         if node.is_elementwise:
             inputs = self._activation_inputs([node], tuple(moving_args(node, self.varying)))
             body, args = Function.between(inputs, [node]), [self.new[arg] for arg in inputs]
-            rule = "product" if node.op == "mul" else "two-player"
+            rule = StepKind.PRODUCT if node.op == "mul" else StepKind.TWO_PLAYER
         else:
-            body = Function.traced(lambda *params: [node.attr(*params)], [a.size for a in args])
-            rule = "product" if node.attr.linear else type(node.attr).__name__.lower()
+            body = Function.traced(
+                lambda *params: [routine_of(node)(*params)], [a.size for a in args]
+            )
+            rule = StepKind.LOOKUP if isinstance(node.attr, Embedding) else StepKind.PRODUCT
         return Step(rule, body, (node.size,))(*args)[0]
-
-    def _is_linear(self, node: Node) -> bool:
-        if node.op == "call":
-            return bool(node.attr.linear) and sum(arg in self.varying for arg in node.args) == 1
-        return not node.is_elementwise or is_linear_in(node, self.varying)
 
     def visit(self, node: Node) -> None:
         if self._leaves_activation(node):
             self._activation(self.regions.roots[node])
             return
         if node.op == "result" and node.args[0] in self.values:
-            self.new[node] = self.values[node.args[0]][node.attr]
+            self.new[node] = self.values[node.args[0]][node.position]
             return
         args = [self.new[arg] for arg in node.args]
+        is_game = (node.is_elementwise or node.op == "call") and not is_affine(node, self.varying)
         if node in self.varying and node.op in ("step", "scan"):
             self.values[node] = (self._scan if node.op == "scan" else self._selection)(node, args)
-        elif node in self.varying and not self._is_linear(node):
+        elif node in self.varying and is_game:
             self.new[node] = self._game(node, args)
         else:
             self.new[node] = rebuild(node, args)

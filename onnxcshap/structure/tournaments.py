@@ -6,15 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxcshap.graph.index import Index, positions
-from onnxcshap.graph.node import Node, literal, variable
-from onnxcshap.graph.primitives import (
-    Function,
-    Reduction,
-    concatenate,
-    rebuild,
-    rewrite,
-    substitute,
-)
+from onnxcshap.graph.node import Node, Reduction, literal, variable
+from onnxcshap.graph.primitives import Function, concatenate, rebuild, rewrite, substitute
 from onnxcshap.structure.forms import is_function_of, magnitude_behind
 
 Parts = tuple[Node, ...]
@@ -24,14 +17,14 @@ _PARAMS = variable("real", 1), variable("imaginary", 1)
 
 
 @dataclass(frozen=True)
-class _Side:
+class _Contender:
     """A complex value in a comparison, and its key as a formula of the parameters."""
 
     parts: Parts
     key: Node
 
     @classmethod
-    def of(cls, key: Node) -> _Side | None:
+    def of(cls, key: Node) -> _Contender | None:
         parts = magnitude_behind(key)
         if not parts or not is_function_of(key, parts):
             return None
@@ -45,14 +38,16 @@ class _Tournaments:
     """A choice may be a `Where` or a sum of masked terms, so it is known by its two outcomes."""
 
     def __init__(self) -> None:
-        self.entrants: dict[_Side, list[Parts]] = {}  # behind each winner; ties go to the first
+        self.entrants: dict[
+            _Contender, list[Parts]
+        ] = {}  # behind each winner; ties go to the first
         self.outcomes: dict[Node, tuple[Node, Outcomes]] = {}  # and the comparison that decides
         self.winners: dict[tuple[Node, Outcomes], Node] = {}
         self.best_keys: dict[frozenset[Node], Node] = {}  # of each two keys that were compared
 
     def _round(self, comparison: Node) -> None:
         low_key, high_key = comparison.args
-        low, high = _Side.of(low_key), _Side.of(high_key)
+        low, high = _Contender.of(low_key), _Contender.of(high_key)
         if not low or not high or low.key is not high.key:
             return
         sides = (low, high) if comparison.op == "less" else (high, low)
@@ -62,7 +57,7 @@ class _Tournaments:
         winner = tuple(
             Node("select", (low.key_of(whole), part), comparison.size, windows) for part in whole
         )
-        self.entrants[_Side(winner, low.key)] = entrants
+        self.entrants[_Contender(winner, low.key)] = entrants
         self.outcomes[comparison] = comparison, (literal(1), literal(0))
         for part, chosen, other in zip(winner, high.parts, low.parts, strict=True):
             self.winners[comparison, (chosen, other)] = part

@@ -19,7 +19,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxcshap.explainer import Explainer
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.taylor.expansion import interactions
 
 _EXPAND_AT_INPUT = (

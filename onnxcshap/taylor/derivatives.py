@@ -5,29 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from onnxcshap.engine.job import Job
 from onnxcshap.graph.node import ZERO, Node, ancestors, dependents, variable
 from onnxcshap.graph.primitives import (
     Function,
-    Scan,
     Step,
+    StepKind,
     concatenate,
     rebuild,
     rewrite,
+    scan_of,
     sized,
 )
+from onnxcshap.graph.routines import routine_of
 from onnxcshap.graph.transpose import is_linear_in, transpose
-from onnxcshap.methods.linearise import linearise
-from onnxcshap.methods.runner import Job
-from onnxcshap.network import Network
+from onnxcshap.multipliers.linearise import linearise
+from onnxcshap.structure.network import Network
 
 
 def _with_histories(node: Node, args: list[Node], moving: Sequence[bool]) -> Node:
-    """The walker takes a scan's last results to be the carries that each turn began with."""
-    scan: Scan = node.attr
+    scan = scan_of(node)
     params, carries = scan.body.params, scan.body.params[: scan.carries]
     inputs = {*carries, *[param for param, moves in zip(params, moving, strict=True) if moves]}
-    scan = scan.with_outputs([*_in_steps(scan.body.outputs, inputs), *carries])
-    scan = replace(scan, row_sizes=(*scan.row_sizes, *[carry.size for carry in carries]))
+    scan = scan.with_histories(_in_steps(scan.body.outputs, inputs))
     return Node("scan", rebuild(node, args).args, 0, scan)
 
 
@@ -40,13 +40,15 @@ def _in_steps(outputs: Sequence[Node], inputs: set[Node]) -> list[Node]:
         if node.op == "scan" and any(moving):
             return _with_histories(node, args, moving)
         if node.op == "call" and sum(moving) > 1:
-            body = Function.traced(lambda *params: [node.attr(*params)], [a.size for a in args])
-            return Step("product", body, (node.size,))(*args)[0]
+            body = Function.traced(
+                lambda *params: [routine_of(node)(*params)], [a.size for a in args]
+            )
+            return Step(StepKind.PRODUCT, body, (node.size,))(*args)[0]
         if node.is_elementwise and any(moving) and not is_linear_in(node, varying):
             body = Function.traced(
                 lambda *params: [node.elementwise(node.op, params)], [1] * len(args)
             )
-            return Step("activation", body, (node.size,))(*args)[0]
+            return Step(StepKind.ACTIVATION, body, (node.size,))(*args)[0]
         return rebuild(node, args)
 
     return rewrite(outputs, change)

@@ -8,24 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.bound_model import BoundModel
+from onnxcshap.engine.backward import Engine
+from onnxcshap.engine.batch import Batch, unreported
+from onnxcshap.engine.cost import ONE_DAY, cheaper_options, check_cost, check_time_limit
+from onnxcshap.engine.diagnosis import diagnose
+from onnxcshap.engine.forward import Forward
+from onnxcshap.engine.game import Game
+from onnxcshap.engine.job import Job
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import ModelSource
-from onnxcshap.graph.index import Array
-from onnxcshap.methods.accuracy import diagnose
+from onnxcshap.inputs.backgrounds import Background
+from onnxcshap.inputs.intake import Intake
+from onnxcshap.inputs.samples import Points
 from onnxcshap.methods.coalitions import EXACT_PLAYERS, AllCoalitions, without_and_with
-from onnxcshap.methods.compiled import with_baseline
-from onnxcshap.methods.cost import ONE_DAY, cheaper_options, check_cost, check_time_limit
-from onnxcshap.methods.engine import Engine
-from onnxcshap.methods.forward import Forward, output_alone
-from onnxcshap.methods.game import Game
-from onnxcshap.methods.machine import open_machine
-from onnxcshap.methods.multipliers import alone, multiplier_graph
-from onnxcshap.methods.options import check_option
-from onnxcshap.methods.registry import SPLITS, Settings
-from onnxcshap.methods.runner import Job, unreported
-from onnxcshap.progress import Progress
-from onnxcshap.runtime.tiling import even_slices
+from onnxcshap.multipliers.passes import alone, multiplier_graph, output_alone
+from onnxcshap.options import Options, check_option
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.progress import Progress
+from onnxcshap.plumbing.spans import even_slices
+from onnxcshap.runtime.machine import open_machine
 from onnxcshap.targets import Targets, TargetsLike, resolve_targets
 from onnxcshap.taylor.derivatives import gradient_network
 from onnxcshap.taylor.result import Interactions
@@ -44,21 +45,21 @@ def _dividends(worths: Array) -> Array:
 
 
 class _Expander:
-    """Works on one sample at a time. `row` has its explained inputs, and then its fixed ones."""
+    """Works on one sample at a time."""
 
-    def __init__(self, job: Job, is_exact: bool) -> None:
+    def __init__(self, job: Job, background: Background, is_exact: bool) -> None:
         self.job, self.features, self.is_exact = job, job.features, is_exact
-        self.references = np.concatenate(job.background, 1).astype(np.float64)
-        players, count = job.features.groups, len(self.references)
-        self.game = Game(job, AllCoalitions(players * is_exact, count))
+        self.starts = background.rows(job.network)
+        self.references = np.concatenate(self.starts, 1).astype(np.float64)
+        self.game = Game(job, AllCoalitions(job.features.groups * is_exact, job.references))
         slopes = gradient_network(job)
         if is_exact:
-            inputs = [*slopes.explained.values(), *slopes.fixed.values()]
-            self.gradient = Forward(inputs, output_alone(slopes.output), job.machine)
+            self.gradient = Forward(
+                list(slopes.inputs.values()), output_alone(slopes.output), job.machine
+            )
         else:
             graph = multiplier_graph(slopes.output, self.game.explained, job.settings, alone)
-            zero = [np.zeros((1, node.size)) for node in self.game.explained]
-            self.curvature = Engine(replace(job, network=slopes, background=zero), graph)
+            self.curvature = Engine(replace(job, network=slopes, references=1), graph)
             self.gradient = self.curvature.forward
 
     def passes(self, targets: int) -> float:
@@ -77,39 +78,35 @@ class _Expander:
 
     def _second_order(self, reference: Array, change: Array, fixed: Sequence[Array]) -> Array:
         """Δᵢ·∇²f·Δⱼ for all players i and j, from one backward pass for each i."""
-        players, rows = self.features.groups, [*self.game.by_input(reference[None]), *fixed]
+        players, at = (
+            self.features.groups,
+            Points(self.job.network.by_input(reference[None]), fixed),
+        )
         products = np.empty((players, players))
         for some in even_slices(players, _DIRECTIONS_AT_ONCE):
             own = np.arange(players)[some, None] == self.features.group_of_slot
             directions = Targets(np.zeros((1, len(own)), int), own * change)
-            ((_, found),) = self.curvature.explain(rows, directions, unreported)
+            ((_, found),) = self.curvature.explain(at, Background(), directions, unreported)
             products[some] = self.features.sums(found.contributions[0] * change, of_groups=True)
         return np.asarray((products + products.T) / 2)
 
-    def fields(
-        self, row: Sequence[Array], targets: Targets | None, progress: Progress
-    ) -> dict[str, Array]:
+    def fields(self, batch: Batch, progress: Progress) -> dict[str, Array]:
         """The sample's entry in each field of the result, with the targets last."""
-        outputs = self.game.typed(self.game.forward.outputs(row))
-        targets = targets or Targets(self.game.predictions(outputs)[:, None])
-        sums = self.game.references(row[len(self.job.background) :]).sums
-        return self._terms(row, targets, progress) | {
-            "outputs": targets.pick(outputs)[0],
-            "base_values": targets.pick(sums / len(self.references))[0],
-            "targets": targets.indices[0],
+        return self._terms(batch, progress) | {
+            "outputs": batch.targets.pick(batch.outputs)[0],
+            "base_values": batch.targets.pick(batch.references.outputs)[0],
+            "targets": batch.targets.indices[0],
         }
 
-    def _terms(
-        self, row: Sequence[Array], targets: Targets, progress: Progress
-    ) -> dict[str, Array]:
-        explained, fixed = row[: len(self.job.background)], row[len(self.job.background) :]
-        changes, players = np.concatenate(explained, 1) - self.references, self.features.groups
+    def _terms(self, batch: Batch, progress: Progress) -> dict[str, Array]:
+        targets, fixed = batch.targets, batch.samples.fixed
+        changes, players = batch.samples.slots - self.references, self.features.groups
         dtype, columns = complex if self.game.is_complex else float, targets.indices.shape[1]
         first = np.zeros((players, columns), dtype)
         pairs = np.zeros((players, players, columns), dtype)
         seeds = list(self._seeds(targets))
         for column, part, seed in seeds:
-            slopes = self.gradient.outputs([*self.job.background, *fixed, seed])
+            slopes = self.gradient.outputs([*self.starts, *fixed, seed])
             first[:, column] += part * self.features.sums(
                 (slopes * changes).mean(0), of_groups=True
             )
@@ -122,7 +119,7 @@ class _Expander:
         own, bits = np.arange(players), 1 << np.arange(players * self.is_exact)
         terms = {"first_order": first}
         if self.is_exact:
-            dividends = _dividends(self.game.worths(row, targets, progress.advance)[:, 0])
+            dividends = _dividends(self.game.worths(batch, progress.advance)[:, 0])
             terms |= {"independent": dividends[bits] - first, "dividends": dividends}
             pairs = dividends[bits[:, None] | bits]
         else:
@@ -171,35 +168,35 @@ def interactions(
     They are `exact` for up to 20 players, and else of second order. The other arguments are
     those of `Explainer` and of its call.
     """
-    options = {"groups": groups, "baseline": check_option("baseline", baseline)}
+    options = Options(groups=groups, baseline=check_option("baseline", baseline))
     machine, hours = (
         open_machine(device, dtype, memory_limit, threads),
         check_time_limit(time_limit),
     )
-    bound = BoundModel(model, background, layout, output, fixed)
-    samples, known = bound.samples(inputs, "input")
-    samples.rows(bound.input_names, bound.input_names, "input")
-    network = bound.network(samples.examples, known)
-    rows = samples.rows([*network.explained, *network.fixed], list(network.fixed), "input")
-    count, is_complex = len(rows[0]), network.output_layout is not None
-    chosen = resolve_targets(targets, count, network.output_shape, is_complex)
+    intake = Intake(model, layout, output, fixed)
+    starts = intake.background(background)
+    starts = starts.averaged() if options.baseline == "mean" else starts
+    network, samples = intake.points(inputs)
+    count = len(samples)
+    chosen = resolve_targets(targets, count, network.output_shape, network.is_complex)
     columns = chosen.indices.shape[1] if chosen else 1
-    settings = Settings("gradient", SPLITS[0], float(np.finfo(machine.dtype).eps))
-    job = with_baseline(Job(network, bound.references(network), settings, machine, options))
-    references = len(job.background[0])
-    counter, found = Progress(count * references, progress), []
+    job = Job(intake.model, network, machine, starts.count(network), options)
+    counter, found = Progress(count * job.references, progress), list[dict[str, Array]]()
     with machine.device.active(), np.errstate(all="ignore"):
-        expander = _Expander(job, _checked_size(job.features.groups, exact, count * columns))
+        expander = _Expander(
+            job, starts, _checked_size(job.features.groups, exact, count * columns)
+        )
         forward = expander.game.forward if expander.is_exact else expander.gradient
-        cheaper = cheaper_options(options, references, has_players=True)
+        cheaper = cheaper_options(["baseline"], job.references, has_players=True)
         check_cost("interactions", forward, count * expander.passes(columns), hours, cheaper)
         for i in range(count):
             one = slice(i, i + 1)
-            row = [values[one] for values in rows]
-            terms = expander.fields(row, chosen and chosen.of_samples(one), counter)
-            if not all(np.isfinite(array).all() for array in terms.values()):
-                raise diagnose(expander.game, i, [values[0] for values in row], sums=False)
-            found.append(terms)
+            for batch in expander.game.batches(
+                samples[one], starts, chosen and chosen.of_samples(one)
+            ):
+                found.append(expander.fields(batch, counter))
+            if not all(np.isfinite(array).all() for array in found[-1].values()):
+                raise diagnose(expander.game, samples, starts, i, sums=False)
     counter.finish()
     return Interactions(
         **{name: np.stack([terms[name] for terms in found]) for name in found[0]},

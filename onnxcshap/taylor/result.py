@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnxcshap.data.numpy_files import Array, Arrays
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import save_fields
-from onnxcshap.files import StrPath
 from onnxcshap.methods.coalitions import without_and_with
+from onnxcshap.plumbing.arrays import Array, Arrays
+from onnxcshap.plumbing.files import StrPath
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -121,8 +121,8 @@ class Interactions:
 
     def plot(self, path: StrPath | None = None, *, target_name: str | None = None) -> Figure:
         """Draw the pairwise matrices, and save that if `path` is given."""
-        from onnxcshap.plots.pairwise import draw
-        from onnxcshap.plots.sheet import save  # matplotlib is slow to import
+        from onnxcshap.display.plots.sheet import save  # matplotlib is slow to import
+        from onnxcshap.taylor.picture import draw
 
         figure = draw(self, target_name)
         if path is not None:

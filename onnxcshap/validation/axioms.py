@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from onnxcshap.display.labels import counted
 from onnxcshap.errors import LocalAccuracyError
 from onnxcshap.explanation import Explanation
-from onnxcshap.graph.index import Array
-from onnxcshap.labels import counted
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
 from onnxcshap.validation.precision import Limits, distances

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from onnxcshap.display.labels import counted
 from onnxcshap.graph.node import Node, ancestors, consumers
-from onnxcshap.graph.primitives import concatenate, inline_steps, rebuild, rewrite
+from onnxcshap.graph.primitives import concatenate, inline_steps, rebuild, rewrite, scan_of
 from onnxcshap.inspection.blocks import Block, find_blocks
 from onnxcshap.inspection.origins import Origins
-from onnxcshap.labels import counted
 from onnxcshap.structure.regions import Regions
 from onnxcshap.structure.steps import find_steps
+from onnxcshap.structure.ties import Tie
 from onnxcshap.validation.complex_products import find_products
 from onnxcshap.validation.findings import Finding, Status
-from onnxcshap.validation.local_weights import LocalWeights, local_weights
+from onnxcshap.validation.local_weights import LocalWeights, local_weights, tie_of
 from onnxcshap.validation.subject import Subject
-from onnxcshap.validation.ties import Tie, tie_of
 
 _ROWS_TRIED = 4  # of each result
 _ADVICE = "(a + ib)(c + id) is (ac − bd) + i(ad + bc); correct the layer's code and export again"
@@ -120,7 +120,7 @@ def _count(census: Census, outputs: Sequence[Node], origins: Origins) -> None:
             census.complex.append(sums)
         else:
             census.wrong.append((sums, product.tie))
-    for scan in dict.fromkeys(node.attr for node in nodes if node.op == "scan"):
+    for scan in dict.fromkeys(scan_of(node) for node in nodes if node.op == "scan"):
         _count(census, scan.body.outputs, origins)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.node import Node, ancestors, consumers
 from onnxcshap.graph.routines import MatMul
-from onnxcshap.validation.ties import Tie
+from onnxcshap.structure.ties import Tie
 
 _SUMS = ("add", "sub", "neg")
 _MOST_TERMS = 16

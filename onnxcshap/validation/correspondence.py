@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxcshap.graph.index import Array, positions
+from onnxcshap.graph.index import positions
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.layout import Layout, Shapes, possible_layouts
 from onnxcshap.validation.runners import Tensors
 
@@ -80,8 +81,8 @@ def correspondences(
     if _size(ours) != _size(theirs):
         return []
 
-    def readings(shapes: Shapes, known: Sequence[Layout]) -> list[Sequence[Layout]]:
-        return [known] if known else [[], *[[layout] for layout in possible_layouts(shapes)]]
+    def readings(shapes: Shapes, layouts: Sequence[Layout]) -> list[Sequence[Layout]]:
+        return [layouts] if layouts else [[], *[[layout] for layout in possible_layouts(shapes)]]
 
     def tables() -> Iterator[Array]:
         if ours == theirs and not (our_layouts and their_layouts):

@@ -11,9 +11,10 @@ import numpy as np
 
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explanation import Explanation
-from onnxcshap.graph.index import Array
-from onnxcshap.samples import Example, declared_examples, fit
+from onnxcshap.inputs.samples import declared_examples, fit
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.layout import Layout, Shapes, possible_layouts
+from onnxcshap.structure.network import Example
 from onnxcshap.targets import PerSample
 from onnxcshap.validation.correspondence import Correspondence, correspondences, flat, numbered
 from onnxcshap.validation.findings import CannotRun, Finding, Status

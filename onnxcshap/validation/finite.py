@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from onnxcshap.display.labels import counted
 from onnxcshap.frontend.walker import label
-from onnxcshap.labels import counted
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject, is_finite

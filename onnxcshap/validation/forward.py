@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxcshap.labels import counted
+from onnxcshap.display.labels import counted
 from onnxcshap.validation.findings import CannotRun, Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
 from onnxcshap.validation.precision import Limits, distance, distances, typical_norm

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnxcshap.frontend.walker import label
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import ancestors
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.layout import Layout, possible_layouts
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.runners import Tensors
@@ -46,8 +46,8 @@ def _ignored_parts(subject: Subject, layout: Layout) -> Iterator[str]:
 
 def _packings(subject: Subject, name: str, is_complex: bool) -> Sequence[Layout]:
     """A part that is dropped hides the layout, so then all that could be are tried."""
-    if known := [layout for layout in subject.network.layouts if name in layout.names]:
-        return [layout for layout in known if layout.kind != "inputs"]
+    if own := [layout for layout in subject.network.layouts if name in layout.names]:
+        return [layout for layout in own if layout.kind != "inputs"]
     if subject.reading.layout or subject.network.layouts:
         return []
     possible = possible_layouts({name: subject.examples[name].shape})

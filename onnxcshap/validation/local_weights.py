@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate, evaluate_node
-from onnxcshap.graph.index import Array, positions
-from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.index import positions
+from onnxcshap.graph.node import Node, NotConstant, ancestors
+from onnxcshap.graph.transpose import is_affine
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.ties import Tie, ties
 
 _VIEWS = ("take", "pack", "neg")
 _WEIGHTS_READ = 2**16  # of one layer; past this, only some channels and taps are
@@ -20,7 +24,7 @@ _MOST_ROWS = 512  # of one value
 
 
 @dataclass(frozen=True)
-class Side:
+class Elements:
     """The rows or the columns of a matrix: each is an element of one of these nodes."""
 
     nodes: Sequence[Node]
@@ -31,8 +35,8 @@ class Side:
 class LocalWeights:
     matrix: Array
     wired: Array  # where there is a weight, even one of zero
-    results: Side
-    sources: Side
+    results: Elements
+    sources: Elements
 
     @property
     def transposed(self) -> LocalWeights:
@@ -40,10 +44,7 @@ class LocalWeights:
 
 
 def _passes_on(node: Node) -> bool:
-    """Whether a node only moves, scales or adds values."""
-    if node.op == "mul":
-        return not all(arg.axes for arg in node.args)
-    return node.op in (*_VIEWS, "add", "sub") or (node.op == "div" and not node.args[1].axes)
+    return is_affine(node, NotConstant()) and node.op not in ("linear", "reduce", "call", "where")
 
 
 def _behind_views(node: Node) -> set[Node]:
@@ -53,8 +54,8 @@ def _behind_views(node: Node) -> set[Node]:
 
 def _marks(layer: Node) -> tuple[Array, Array]:
     """Some outputs at one position, with their partners in any regular packing, and some taps."""
-    table = layer.attr.stencil.table
-    groups, _, fan_in, fan_out = layer.attr.weights.shape
+    table = layer.layer.stencil.table
+    groups, _, fan_in, fan_out = layer.layer.weights.shape
     reads = (table >= 0).sum(1)
     position, width = int(reads.argmax()), groups * fan_out
     taps = np.flatnonzero(table[position] >= 0)[: max(1, 128 // fan_in)]
@@ -88,18 +89,18 @@ class _Expansion:
         rows, elements, factors = self.take_terms(node)
         first, last = node.args[0], node.args[-1]
         if node.op == "linear":
-            groups, _, fan_in, fan_out = node.attr.weights.shape
+            groups, _, fan_in, fan_out = node.layer.weights.shape
             position, group, channel = np.unravel_index(
                 elements, (node.size // groups // fan_out, groups, fan_out)
             )
-            places = node.attr.stencil.table[position][:, self.taps, None]
+            places = node.layer.stencil.table[position][:, self.taps, None]
             reads = (places * groups + group[:, None, None]) * fan_in + np.arange(fan_in)
-            weights = node.attr.weights[group[:, None], self.taps, :, channel[:, None]]
+            weights = node.layer.weights[group[:, None], self.taps, :, channel[:, None]]
             self.add(first, rows[:, None, None], reads, weights * factors[:, None, None])
         elif node.op == "take":
             self.add(first, rows, self.dense(node.attr)[elements], factors)
         elif node.op == "pack":
-            for piece, index in zip(node.args, node.attr, strict=True):
+            for piece, index in zip(node.args, node.places, strict=True):
                 places = np.full(node.size + 1, -1)
                 places[self.dense(index)] = positions(index.size)
                 self.add(piece, rows, places[elements], factors)
@@ -135,8 +136,8 @@ def _before(layers: Collection[Node]) -> set[Node]:
     return set(ancestors([layer.args[0] for layer in layers], sources.__contains__)) - sources
 
 
-def _side(nodes: Sequence[Node], counts: Sequence[int]) -> Side:
-    return Side(nodes, np.repeat(np.arange(len(nodes)), counts))
+def _side(nodes: Sequence[Node], counts: Sequence[int]) -> Elements:
+    return Elements(nodes, np.repeat(np.arange(len(nodes)), counts))
 
 
 def local_weights(layers: Sequence[Node], users: Mapping[Node, list[Node]]) -> LocalWeights | None:
@@ -179,3 +180,32 @@ def local_weights(layers: Sequence[Node], users: Mapping[Node, list[Node]]) -> L
     return LocalWeights(
         np.hstack(matrices), np.hstack(wired), _side(exits, counts), _side(sources, widths)
     )
+
+
+def _pairings(weights: LocalWeights, row: int) -> Iterator[list[tuple[Array, Array]]]:
+    """Ways to part a row's columns into real and imaginary: two values, or else within one."""
+    columns = np.flatnonzero(weights.wired[row])
+    owners = weights.sources.owners[columns]
+    groups = [columns[owners == owner] for owner in np.unique(owners)]
+    yield [(a, b) for a, b in itertools.combinations(groups[:8], 2) if a.size == b.size]
+    yield [
+        (packed[:, 0].ravel(), packed[:, 1].ravel())
+        for group in groups[:2]
+        for stride in range(group.size // 2, 0, -1)
+        if group.size % (2 * stride) == 0
+        for packed in [group.reshape(-1, 2, stride)]
+    ]
+
+
+def tie_of(weights: LocalWeights, row: int) -> Tie | None:
+    """A complex tie of this row if it has one, and else any."""
+    for pairings in _pairings(weights, row):
+        found = None
+        for real, imaginary in pairings:
+            for tie in ties(weights.matrix[:, real], weights.matrix[:, imaginary], row):
+                if tie.is_complex:
+                    return tie
+                found = found or tie
+        if found:
+            return found
+    return None

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import onnx
 
+from onnxcshap.display.labels import counted
 from onnxcshap.frontend.walker import UnsupportedNodes
 from onnxcshap.inspection.origins import Origins
-from onnxcshap.labels import counted
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.subject import Subject
 
@@ -71,5 +71,7 @@ def check_rules(subject: Subject) -> Iterator[Finding]:
         nodes_named = nodes_named_in(subject, str(refusal))
         advice = "check the export's shapes, and that the data has the size that it expects"
         yield Finding(Status.FAIL, str(refusal), nodes_named, advice)
-    if subject.bound.layout_doubt:
-        yield Finding(Status.INFO, f"the input is read as real, since {subject.bound.layout_doubt}")
+    if subject.intake.layout_doubt:
+        yield Finding(
+            Status.INFO, f"the input is read as real, since {subject.intake.layout_doubt}"
+        )

@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject
 

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxcshap.graph.index import Array, positions
+from onnxcshap.display.labels import counted
+from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.primitives import StepKind, is_step, step_of
 from onnxcshap.inspection.origins import Origins
-from onnxcshap.labels import counted
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.selections import Selection
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.subject import Subject
 
@@ -25,13 +28,10 @@ def _elements_behind(value: Node) -> dict[Node, list[Array]]:
             continue
         seen.add(key)
         if node.op == "take":
-            pending.append((node.args[0], np.where(elements < 0, -1, node.attr.dense()[elements])))
+            pending.append((node.args[0], np.where(elements < 0, -1, node.index.dense()[elements])))
         elif node.is_elementwise:
             pending += [(arg, elements) for arg in node.args]
-        elif node.op == "result" and node.args[0].attr.__dict__.get("rule") in (
-            "activation",
-            "relu",
-        ):
+        elif node.op == "result" and is_step(node.args[0], StepKind.ACTIVATION, StepKind.RELU):
             pending += [(arg, elements) for arg in node.args[0].args]
         else:
             found[node].append(elements)
@@ -40,7 +40,7 @@ def _elements_behind(value: Node) -> dict[Node, list[Array]]:
 
 def _share_astray(step: Node) -> float:
     """The share of positions whose value is taken from an element that is another's key."""
-    key = step.attr.detail.key
+    key = step_of(step).detail_as(Selection).key
     in_key = set(ancestors(key.outputs))
     parts = dict(zip(key.params, step.args, strict=True))
     keys = [_elements_behind(arg) for param, arg in parts.items() if param in in_key]
@@ -56,12 +56,12 @@ def _share_astray(step: Node) -> float:
 
 def check_pools(subject: Subject) -> Iterator[Finding]:
     steps = [node for node in ancestors([subject.network.output]) if node.op == "step"]
-    pools = [step for step in steps if step.attr.rule == "selection"]
+    pools = [step for step in steps if is_step(step, StepKind.SELECTION)]
     origins, sound = Origins(subject.model.graph), True
     for pool in pools:
         if share := _share_astray(pool):
             sound = False
-            window = origins.pool_behind(pool.origin, len(pool.attr.detail.table))
+            window = origins.pool_behind(pool.origin, len(step_of(pool).detail_as(Selection).table))
             yield Finding(
                 Status.FAIL,
                 f"at {share:.0%} of its positions, the pool compares one element and takes another",

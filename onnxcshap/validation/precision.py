@@ -9,8 +9,8 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from onnxcshap.frontend.model import Model
-from onnxcshap.graph.index import Array
 from onnxcshap.inspection.origins import Origins
+from onnxcshap.plumbing.arrays import Array
 
 _WORST_TO_MEDIAN = 4
 _SAMPLES_LISTED = 8

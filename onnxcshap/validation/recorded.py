@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.errors import InputError
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.precision import Limits, distances
 from onnxcshap.validation.runners import Tensors

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 from xml.etree import ElementTree
 
-from onnxcshap.labels import printable
+from onnxcshap.display.labels import printable
 from onnxcshap.validation.findings import Finding, Status
 
 _NODES_SHOWN = 12

@@ -11,13 +11,13 @@ from typing import Any
 
 import onnx
 
-from onnxcshap.backgrounds import shared_background
-from onnxcshap.data.model_zoo import find_test_sets, read_recorded_outputs, read_test_sets
+from onnxcshap.display.labels import counted
 from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
 from onnxcshap.frontend.model import ModelSource
-from onnxcshap.labels import counted
-from onnxcshap.runtime.device import open_device
-from onnxcshap.samples import Samples, completed_examples, declared_examples, probe
+from onnxcshap.inputs.backgrounds import shared_background
+from onnxcshap.inputs.formats.model_zoo import find_test_sets, read_recorded_outputs, read_test_sets
+from onnxcshap.inputs.samples import Samples, completed_examples, declared_examples
+from onnxcshap.runtime.machine import open_device
 from onnxcshap.validation.axioms import check_axioms
 from onnxcshap.validation.batches import check_batches
 from onnxcshap.validation.complex_layers import check_complex_layers, take_census
@@ -155,7 +155,7 @@ def _give_data(
                 expected = read_recorded_outputs(folders, subject.output_names)
             origin = f" from {counted(len(folders), 'test_data_set_* folder')} beside the model"
     given = subject.fitted(
-        probe(subject.model, subject.examples) if inputs is None else inputs, "input"
+        subject.intake.probe(subject.examples) if inputs is None else inputs, "input"
     )
     subject.examples |= given.examples
     is_dynamic = declared_examples(subject.model, guess=False) is None

@@ -23,9 +23,9 @@ from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.tensor import Addressed, Tensor, flat_node
 from onnxcshap.frontend.walker import lower
 from onnxcshap.graph.evaluate import evaluate
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.node import Node, ancestors, variable
-from onnxcshap.samples import Example
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.network import Example
 from onnxcshap.structure.selections import find_selections
 from onnxcshap.validation.findings import CannotRun
 

@@ -15,11 +15,11 @@ import onnx
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explainer import Explainer
 from onnxcshap.frontend.model import ModelSource, load_model
-from onnxcshap.graph.index import Array
-from onnxcshap.network import Network
-from onnxcshap.samples import Samples, completed_examples
+from onnxcshap.inputs.samples import Samples, completed_examples
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.network import Network
 from onnxcshap.validation.findings import CannotRun
-from onnxcshap.validation.lenient_model import LenientModel
+from onnxcshap.validation.lenient_intake import LenientIntake
 from onnxcshap.validation.precision import Precision, precision_of
 from onnxcshap.validation.runners import Lowered, RuntimeRefusal, Session, Tensors, feed
 from onnxcshap.validation.wiring import Wiring
@@ -44,12 +44,12 @@ def is_finite(tensors: Tensors) -> bool:
     return all(np.isfinite(array).all() for array in tensors.values())
 
 
-def _disturbed(values: Array, known: Array, rng: np.random.Generator) -> Array:
+def _disturbed(values: Array, seen: Array, rng: np.random.Generator) -> Array:
     """Stays within the data's spread, since a quantised model is calibrated for no more."""
     noise = rng.standard_normal(values.shape) / 2
-    if len(known) == 1:
+    if len(seen) == 1:
         return np.asarray(values + noise * (values.std() or 1))
-    return np.asarray(np.clip(values + noise * known.std(0), known.min(), known.max()))
+    return np.asarray(np.clip(values + noise * seen.std(0), seen.min(), seen.max()))
 
 
 class Subject:
@@ -72,11 +72,12 @@ class Subject:
     def read_as(self, reading: Reading) -> None:
         """Before any check, and for the same output."""
         self.reading = reading
-        self.bound = LenientModel(self.model, reading.layout, reading.fixed)
+        self.intake = LenientIntake(self.model, reading.layout, reading.fixed)
 
     def fitted(self, data: Any, role: str) -> Samples:
         """The user's data in the model's own real arrays."""
-        samples, self.bound.known = self.bound.samples(data, role)
+        samples = self.intake.samples(data, role)
+        self.intake.hints = samples.hints
         return samples
 
     @cached_property
@@ -89,12 +90,12 @@ class Subject:
     @property
     def refusal(self) -> ModelError | None:
         """Why we cannot run the model, if we cannot."""
-        found = self._lowered, self.bound.network_or_refusal(self.examples)
+        found = self._lowered, self.intake.network_or_refusal(self.examples)
         return next((each for each in found if isinstance(each, ModelError)), None)
 
     @property
     def network(self) -> Network:
-        if isinstance(network := self.bound.network_or_refusal(self.examples), ModelError):
+        if isinstance(network := self.intake.network_or_refusal(self.examples), ModelError):
             raise CannotRun("onnxcshap cannot run the model")
         return network
 
@@ -185,13 +186,11 @@ class Subject:
         for sample in [*self.samples, *self.background][: 4 * count]:
             distinct[b"".join(sample[name].tobytes() for name in self.input_names)] = sample
         found = list(distinct.values())[:count]
-        known = stacked(found)
+        seen = stacked(found)
         for i in range(count - len(found)):
             found.append(
                 {
-                    name: _disturbed(a, known[name], rng)
-                    if self.varies(name)
-                    else np.roll(a, i + 1)
+                    name: _disturbed(a, seen[name], rng) if self.varies(name) else np.roll(a, i + 1)
                     for name, a in found[i % len(distinct)].items()
                 }
             )
@@ -216,12 +215,12 @@ class Subject:
 
     def explainer_for(self, references: Sequence[Tensors]) -> Explainer:
         explained = {n: a for n, a in stacked(references).items() if n in self.network.explained}
-        known = str(self.bound.known[0]) if self.bound.known else None
+        hinted = str(self.intake.hints[0]) if self.intake.hints else None
         return Explainer(
             self.model,
             explained,
             device=self.reading.device,
-            layout=self.bound.layout or known,
+            layout=self.intake.checked_layout or hinted,
             fixed=self.reading.fixed,
             threads=self.reading.threads,
         )

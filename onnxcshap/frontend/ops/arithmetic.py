@@ -15,15 +15,12 @@ from onnxcshap.frontend.quantization import to_levels
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, is_integer, stack
 from onnxcshap.frontend.windows import Windows
-from onnxcshap.graph.formula import maximum, minimum, sign, where
+from onnxcshap.graph.formula import MEANINGS, Op, maximum, minimum, sign, where
 
-_PRIMITIVES = {
-    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Neg", "Abs", "Sqrt", "Erf")},
-    **{name: name.lower() for name in ("Exp", "Log", "Floor", "Ceil", "And", "Or", "Not")},
-    **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Equal")},
-    **{name: name.lower() for name in ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")},
-    "Expm1": "expm1",
-    "Log1p": "log1p",
+_SAME_NAME = """Add Sub Mul Neg Abs Sqrt Erf Exp Log Floor Ceil And Or Not Sin Cos Tan Asin Acos
+Atan Equal Sinh Cosh Tanh Asinh Acosh Atanh Expm1 Log1p"""
+_PRIMITIVES: dict[str, Op] = {
+    **{name: own for name in _SAME_NAME.split() for own in MEANINGS if own == name.lower()},
     "Round": "rint",
     "Less": "less",
     "LessOrEqual": "less_equal",

@@ -18,7 +18,7 @@ from onnxcshap.frontend.ops.layers import per_channel
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.standard import plus, standard
 from onnxcshap.frontend.tensor import Constant, Tensor, concatenate, full
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 
 def _block(node: OnnxNode) -> int:

@@ -84,10 +84,10 @@ def _as_scan(body: Subgraph, length: int, initial: Sequence[Tensor]) -> list[Ten
     given: list[Tensor] = []
     counters = {}
     for i, (start, second) in enumerate(zip(initial, after_one, strict=True)):
-        known = isinstance(start, Constant) and isinstance(second, Constant)
-        if _is_same(start, second) and not (known and start.dtype.kind == "f"):
+        are_constant = isinstance(start, Constant) and isinstance(second, Constant)
+        if _is_same(start, second) and not (are_constant and start.dtype.kind == "f"):
             given.append(start)
-        elif known and start.dtype.kind in "iu" and start.shape == second.shape:
+        elif are_constant and start.dtype.kind in "iu" and start.shape == second.shape:
             steps = np.multiply.outer(np.arange(length + 1), second.value - start.value)
             counters[i] = (start.value + steps).astype(start.dtype)
             given.append(PerTurn(loop, counters[i][:-1]))

@@ -23,7 +23,7 @@ from onnxcshap.frontend.quantization import (
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.standard import MICROSOFT, plus, standard
 from onnxcshap.frontend.tensor import Constant, Tensor
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 _UNARY = ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool", "ReduceMean")
 

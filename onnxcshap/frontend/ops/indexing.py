@@ -13,7 +13,7 @@ from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, flat_node, from_node
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.routines import Lookup
+from onnxcshap.graph.routines import Embedding
 
 _MAX_ROWS = 2**24  # float32 holds no later token exactly
 
@@ -21,7 +21,7 @@ _MAX_ROWS = 2**24  # float32 holds no later token exactly
 def _embedded(table: Tensor, tokens: Tensor) -> Tensor:
     if table.shape[0] > _MAX_ROWS:
         raise ModelError(f"a table of {table.shape[0]:,} rows is past the limit of {_MAX_ROWS:,}")
-    lookup = Lookup(tokens.size, math.prod(table.shape[1:]))
+    lookup = Embedding(tokens.size, math.prod(table.shape[1:]))
     rows = lookup(flat_node(tokens), flat_node(table))
     return from_node(rows, [*tokens.shape, *table.shape[1:]], table.dtype)
 

@@ -17,7 +17,7 @@ from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, is_integer
 from onnxcshap.frontend.windows import sum_over
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, combine, concatenate, full, is_integer
 from onnxcshap.frontend.windows import Windows, sum_over
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 
 def _overwritten(data: Tensor, targets: Array, updates: Tensor) -> Tensor:

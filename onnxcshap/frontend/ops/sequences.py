@@ -12,7 +12,7 @@ from onnxcshap.frontend.loops import NeedsUnrolling
 from onnxcshap.frontend.ops.views import cut
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, concatenate, stack
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 
 class TensorSequence(Tensor):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Tensor, flat_node, from_node
 from onnxcshap.graph.formula import exp
-from onnxcshap.structure.softmax import log_softmax_step
+from onnxcshap.graph.softmax import log_softmax_step
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:

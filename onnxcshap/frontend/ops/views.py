@@ -14,7 +14,7 @@ from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.ops.refusals import SHAPED_BY_DATA
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, combine, concatenate, full
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 
 @op("Reshape")

@@ -13,7 +13,7 @@ DEPTH = 128
 
 
 @dataclass(frozen=True)
-class Block:
+class Accumulators:
     """`rows` by `vectors` sums. A vector holds neighbouring output channels; or, in a `narrow`
     block, the shares that neighbouring input channels have in one output channel."""
 
@@ -23,7 +23,7 @@ class Block:
     narrow: bool = False
 
     @classmethod
-    def wide(cls, columns: int, lanes: int, registers: int) -> Block:
+    def wide(cls, columns: int, lanes: int, registers: int) -> Accumulators:
         """As wide as the registers allow, with the least waste."""
         needed = -(-columns // lanes)
         widths = (4, 3, 2) if registers >= 32 else (2,)
@@ -31,7 +31,7 @@ class Block:
         return cls(min(10, (registers - vectors - 2) // vectors), vectors, lanes)
 
     @classmethod
-    def for_few(cls, columns: int, lanes: int, registers: int) -> Block:
+    def for_few(cls, columns: int, lanes: int, registers: int) -> Accumulators:
         wide = cls.wide(columns * lanes, lanes, registers)
         return cls(min(8, wide.rows), min(wide.vectors, lanes), lanes, narrow=True)
 

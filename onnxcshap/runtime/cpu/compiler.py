@@ -13,7 +13,7 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from onnxcshap.files import atomic_write
+from onnxcshap.plumbing.files import atomic_write
 
 _DIGEST_BYTES = 32
 

@@ -25,8 +25,8 @@ from onnxcshap.runtime.cpu.products import CompiledProduct
 from onnxcshap.runtime.cpu.ranking import LONGEST, CompiledRanking
 from onnxcshap.runtime.cpu.strips import STRIP_BYTES, own_memory, strip_launch
 from onnxcshap.runtime.device import Device, Launch, Stretch, StripSizes, T, U, Workload
-from onnxcshap.runtime.kernels import Code
-from onnxcshap.runtime.memory import STRIP, STRIP_OUTPUT
+from onnxcshap.runtime.planning.kernels import Code
+from onnxcshap.runtime.planning.memory import STRIP, STRIP_OUTPUT
 
 _WORK_OF_A_PIECE = 2**20  # enough that claiming it costs little
 _WORK_TO_WAKE_FOR = 2**24

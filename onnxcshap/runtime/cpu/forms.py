@@ -12,14 +12,14 @@ from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import linear
 from onnxcshap.runtime.cpu.layers import best_block
 from onnxcshap.runtime.device import Workload
-from onnxcshap.runtime.gauss import Gauss, three_groups
-from onnxcshap.runtime.layer_forms import (
+from onnxcshap.runtime.forms.basic import (
     as_elementwise,
     as_scatter,
     is_depthwise,
 )
-from onnxcshap.runtime.neighbours import in_rows, in_squares
-from onnxcshap.runtime.winograd import winograd_forms
+from onnxcshap.runtime.forms.gauss import Gauss, three_groups
+from onnxcshap.runtime.forms.neighbours import in_rows, in_squares
+from onnxcshap.runtime.forms.winograd import winograd_forms
 
 _PASS = 20  # writing a vector in one kernel and reading it in the next
 _GATHERED = 16  # reading a few elements from a scattered place

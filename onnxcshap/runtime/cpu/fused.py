@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.vectors import Vector
-from onnxcshap.runtime.kernels import HEADER, Code, Instruction, argument_position
+from onnxcshap.runtime.planning.kernels import HEADER, Code, Instruction, argument_position
 
 _LARGE_RECORD, _NEARBY = 2**19, 2**13  # bytes
 

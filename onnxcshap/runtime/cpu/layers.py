@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Layer
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.runtime.cpu.assembler import Assembler
-from onnxcshap.runtime.cpu.blocks import DEPTH, Block, add_row
+from onnxcshap.runtime.cpu.blocks import DEPTH, Accumulators, add_row
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.memory import aligned_zeros
 from onnxcshap.runtime.cpu.schedule import Blocking
@@ -29,7 +29,7 @@ _BLOCKS_IN_A_CHUNK = 16
 
 
 @cache
-def _source(dtype: np.dtype[Any], block: Block, unroll: int, ragged: bool) -> str:
+def _source(dtype: np.dtype[Any], block: Accumulators, unroll: int, ragged: bool) -> str:
     """A unit of work is one chunk of blocks in one panel of one group. `ragged` is whether the
     channels that lie along a vector can fall short of filling it."""
     asm = Assembler(dtype, block.lanes)
@@ -96,20 +96,20 @@ def _source(dtype: np.dtype[Any], block: Block, unroll: int, ragged: bool) -> st
     return asm.source()
 
 
-def best_block(layer: Layer, lanes: int, registers: int) -> tuple[float, Block]:
+def best_block(layer: Layer, lanes: int, registers: int) -> tuple[float, Accumulators]:
     """The layer's cost for one group and example, in vector multiply-adds, and its block."""
     _, _, fan_in, fan_out = layer.weights.shape
-    reads, narrow = layer.stencil.reads, Block.for_few(fan_out, lanes, registers)
+    reads, narrow = layer.stencil.reads, Accumulators.for_few(fan_out, lanes, registers)
     wide_cost = reads * fan_in * -(-fan_out // lanes)
     narrow_cost = (-(-fan_out // narrow.width) * narrow.width) * (
         reads * -(-fan_in // lanes) * _NARROW_PRODUCT + layer.stencil.outputs * _ADDING_LANES
     )
     if narrow_cost < wide_cost:
         return narrow_cost, narrow
-    return wide_cost, Block.wide(fan_out, lanes, registers)
+    return wide_cost, Accumulators.wide(fan_out, lanes, registers)
 
 
-def _in_panels(layer: Layer, block: Block, dtype: np.dtype[Any]) -> Array:
+def _in_panels(layer: Layer, block: Accumulators, dtype: np.dtype[Any]) -> Array:
     """The weights in the order that they are read: (groups, panels, taps, lines, the line)."""
     groups, taps, fan_in, fan_out = layer.weights.shape
     width, channels = block.width, block.lanes if block.narrow else 1

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.graph.index import Array
+from onnxcshap.plumbing.arrays import Array
 
 _LINE = 64
 

@@ -11,17 +11,17 @@ import numpy as np
 
 from onnxcshap.graph.routines import MatMul
 from onnxcshap.runtime.cpu.assembler import Assembler
-from onnxcshap.runtime.cpu.blocks import DEPTH, Block, add_row
+from onnxcshap.runtime.cpu.blocks import DEPTH, Accumulators, add_row
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.operands import FIELDS, operand_arguments, operand_pointers
 from onnxcshap.runtime.device import Launch, Operand
-from onnxcshap.runtime.memory import Counts
+from onnxcshap.runtime.planning.memory import Counts
 
 _BLOCKS_IN_A_UNIT = 64
 
 
 def _copy_panel(
-    asm: Assembler, block: Block, panel: str, right: str, stride: str, depth: str, left: str
+    asm: Assembler, block: Accumulators, panel: str, right: str, stride: str, depth: str, left: str
 ) -> None:
     """Lays `depth` rows of the right matrix end to end, with 0 past the `left` columns."""
     masks = block.masks(asm, left)
@@ -34,7 +34,7 @@ def _copy_panel(
 
 
 def _turn_panel(
-    asm: Assembler, block: Block, panel: str, right: str, stride: str, depth: str, left: str
+    asm: Assembler, block: Accumulators, panel: str, right: str, stride: str, depth: str, left: str
 ) -> None:
     """The same from a transposed matrix, a square at a time. Spare columns repeat the last."""
     last = asm.int("sub", left, 1)
@@ -55,7 +55,7 @@ def _turn_panel(
 
 
 @cache
-def _source(dtype: np.dtype[Any], block: Block, right_transposed: bool) -> str:
+def _source(dtype: np.dtype[Any], block: Accumulators, right_transposed: bool) -> str:
     """A unit of work is a band of rows in one panel of columns of one matrix."""
     asm = Assembler(dtype, block.lanes)
     line_type, band_rows = f"[{block.vectors} x {asm.vector}]", block.rows * _BLOCKS_IN_A_UNIT
@@ -102,7 +102,7 @@ def _source(dtype: np.dtype[Any], block: Block, right_transposed: bool) -> str:
 class CompiledProduct:
     def __init__(self, product: MatMul, dtype: np.dtype[Any], compiler: Compiler) -> None:
         lanes = compiler.vector_bytes // dtype.itemsize
-        block = Block.wide(product.columns, lanes, compiler.registers)
+        block = Accumulators.wide(product.columns, lanes, compiler.registers)
         self.product, self.block = product, replace(block, rows=min(block.rows, 8))
         self.function = compiler.address(_source(dtype, self.block, product.right_transposed))
 
@@ -111,7 +111,7 @@ class CompiledProduct:
         rows, inner, columns = product.rows, product.inner, product.columns
         arguments = operand_arguments(operands, [rows * inner, inner * columns, rows * columns])
         bands, panels = -(-rows // (block.rows * _BLOCKS_IN_A_UNIT)), -(-columns // block.width)
-        arguments += [*counts[1:], product.stack, bands, panels, rows, inner, columns]
+        arguments += [*counts.shape[1:], product.stack, bands, panels, rows, inner, columns]
         arguments += [1, rows] if product.left_transposed else [inner, 1]
         units, work = counts.total * product.stack * bands * panels, product.size * inner
         return Launch(self.function, np.array(arguments, np.int64), units, 1, work * counts.total)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxcshap.graph.formula import where
+from onnxcshap.graph.formula import Op, where
 from onnxcshap.graph.ranking import Ranked
 from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.operands import FIELDS, operand_arguments, operand_pointers
 from onnxcshap.runtime.cpu.vectors import Vector
 from onnxcshap.runtime.device import Launch, Operand
-from onnxcshap.runtime.memory import Counts
+from onnxcshap.runtime.planning.memory import Counts
 
 LONGEST = 2**24  # places are counted in the kernel's own number type
 
@@ -41,7 +41,7 @@ class _Running:
     def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any:
         return where(condition, chosen, otherwise)
 
-    def _before(self, op: str, value: Vector, initial: float) -> Vector:
+    def _before(self, op: Op, value: Vector, initial: float) -> Vector:
         asm, total = self.asm, f"%{self.asm.name()}"
         asm.lines[0] += f"\n{total} = alloca {asm.vector}"
         asm.lines[self.start] += f"store {asm.vector} {asm.number(initial)}, ptr {total}\n"
@@ -222,6 +222,6 @@ class CompiledRanking:
         steps[-2] *= (routine.length + 1) * (2 + routine.passed)
         vectors = -(-routine.lists // lanes)
         arguments = operand_arguments(operands, steps)
-        arguments += [*counts[1:], vectors, routine.lists, routine.length]
+        arguments += [*counts.shape[1:], vectors, routine.lists, routine.length]
         work = 64 * routine.size * counts.total
         return Launch(self.function, np.array(arguments, np.int64), counts.total * vectors, 1, work)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxcshap.graph.index import Array
 from onnxcshap.graph.layer import Stencil
+from onnxcshap.plumbing.arrays import Array
 
 _BLOCKS_IN_A_BAND = 640  # few enough that their inputs stay in cache
 _OFFSETS_AT_A_TIME = 2**17

@@ -12,7 +12,7 @@ from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.memory import aligned_zeros
 from onnxcshap.runtime.device import Launch, StripSizes
-from onnxcshap.runtime.memory import STRIP, STRIP_INPUT, STRIP_OUTPUT
+from onnxcshap.runtime.planning.memory import STRIP, STRIP_INPUT, STRIP_OUTPUT
 
 STRIP_BYTES = 3 * 2**18  # of a core's second-level cache
 

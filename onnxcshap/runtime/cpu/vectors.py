@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnxcshap.graph.formula import Formula, where
+from onnxcshap.graph.formula import Formula, Op, where
 from onnxcshap.runtime.cpu.approximations import FLOAT32
 from onnxcshap.runtime.cpu.assembler import Assembler
 
@@ -38,7 +38,7 @@ class Vector(Formula):
         )
 
     @classmethod
-    def elementwise(cls, op: str, operands: Sequence[Vector | float]) -> Any:
+    def elementwise(cls, op: Op, operands: Sequence[Vector | float]) -> Any:
         asm = next(a.asm for a in operands if isinstance(a, Vector))
         args = [a if isinstance(a, Vector) else Vector(asm, asm.number(a)) for a in operands]
         a, b = args[0], args[-1]
@@ -62,7 +62,7 @@ class Vector(Formula):
         return Vector(asm, _numeric(asm, op, [arg.numbers for arg in args]))
 
 
-def _numeric(asm: Assembler, op: str, args: Sequence[str]) -> str:
+def _numeric(asm: Assembler, op: Op, args: Sequence[str]) -> str:
     vector, integers = asm.vector, asm.integers
     if op in _ARITHMETIC:
         return asm.let(

@@ -12,12 +12,12 @@ from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.runtime.cuda.forms import best_form
 from onnxcshap.runtime.cuda.installation import working_cupy
-from onnxcshap.runtime.cuda.launching import Function, Launcher
+from onnxcshap.runtime.cuda.launching import CompiledKernel, Launcher
 from onnxcshap.runtime.cuda.layers import CompiledLayer
 from onnxcshap.runtime.cuda.source import FUSED_THREADS, NAME, OPTIONS, cuda_source
 from onnxcshap.runtime.cuda.tiles import Card
 from onnxcshap.runtime.device import Device, Launch, Stretch, Workload
-from onnxcshap.runtime.kernels import Code
+from onnxcshap.runtime.planning.kernels import Code
 
 _FIRST_WITH_TF32 = 80  # compute capability
 
@@ -39,10 +39,10 @@ class Cuda(Device):
     def layer_form(self, x: Node, layer: Layer, workload: Workload) -> Node:
         return best_form(x, layer, workload, self.card)
 
-    def _function(self, source: str, threads: int) -> Function:
-        return Function(self.xp.RawKernel(source, NAME, options=OPTIONS), threads)
+    def _function(self, source: str, threads: int) -> CompiledKernel:
+        return CompiledKernel(self.xp.RawKernel(source, NAME, options=OPTIONS), threads)
 
-    def compile(self, code: Code, dtype: np.dtype[Any]) -> Function:
+    def compile(self, code: Code, dtype: np.dtype[Any]) -> CompiledKernel:
         return self._function(cuda_source(code, dtype), FUSED_THREADS)
 
     def compile_layer(self, layer: Layer, dtype: np.dtype[Any]) -> CompiledLayer:

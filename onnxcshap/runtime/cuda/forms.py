@@ -11,16 +11,16 @@ from onnxcshap.graph.index import positions
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import linear, reduce
-from onnxcshap.runtime.cuda.tiles import DEPTH, Card, Product
+from onnxcshap.runtime.cuda.tiles import DEPTH, Card, MatrixSizes
 from onnxcshap.runtime.device import Workload
-from onnxcshap.runtime.layer_forms import (
+from onnxcshap.runtime.forms.basic import (
     as_elementwise,
     as_scatter,
     biased,
     is_depthwise,
 )
-from onnxcshap.runtime.neighbours import in_rows
-from onnxcshap.runtime.winograd import Winograd, winograd_forms
+from onnxcshap.runtime.forms.neighbours import in_rows
+from onnxcshap.runtime.forms.winograd import Winograd, winograd_forms
 
 _NARROW = 32  # fewer output channels leave a block more to load than to multiply
 _SHORTEST_SLICE = 512  # terms; so that the partial sums cost little when there are many examples
@@ -50,10 +50,10 @@ class _Forms:
     card: Card
 
     @property
-    def direct(self) -> Product:
-        return Product.of(self.layer.stencil, self.layer.weights.shape, self.workload.examples)
+    def direct(self) -> MatrixSizes:
+        return MatrixSizes.of(self.layer.stencil, self.layer.weights.shape, self.workload.examples)
 
-    def multiplying(self, product: Product) -> float:
+    def multiplying(self, product: MatrixSizes) -> float:
         groups, rows, depth, columns, _ = product
         results_and_weights = groups * columns * (rows + depth)
         card, dtype = self.card, self.workload.dtype
@@ -84,7 +84,7 @@ class _Forms:
         narrow = groups == 1 and 2 * fan_out <= _NARROW
         if narrow and (rows := in_rows(self.layer, _NARROW // fan_out)):
             wider = rows.layer
-            product = Product.of(wider.stencil, wider.weights.shape, self.workload.examples)
+            product = MatrixSizes.of(wider.stencil, wider.weights.shape, self.workload.examples)
             yield self.multiplying(product), lambda: rows.result(linear(self.x, wider))
 
     def filtered(self) -> _Options:
@@ -94,7 +94,7 @@ class _Forms:
         for form in () if self.card.tf32 else winograd_forms(layer):
             stencil, extra_bytes = form.stencil, form.extra_weights * workload.dtype.itemsize
             if 4 * extra_bytes <= (workload.spare_bytes or 0):  # which leaves some for other layers
-                product = Product.of(stencil, (form.points, fan_in, fan_out), workload.examples)
+                product = MatrixSizes.of(stencil, (form.points, fan_in, fan_out), workload.examples)
                 cost = self.multiplying(product) + _TRANSFORMS
                 cost += self.moving((layer.stencil.inputs + form.points * stencil.inputs) * fan_in)
                 cost += self.moving(form.points * stencil.outputs * fan_out + layer.size)

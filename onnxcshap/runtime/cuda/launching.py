@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxcshap.runtime.device import Launch
-from onnxcshap.runtime.memory import SLOTS
+from onnxcshap.runtime.planning.memory import SLOTS
 
 _FEWEST_CAPTURED = 3  # launches; a graph of fewer saves nothing
 _ADDRESSES_KEPT = 16
 
 
-class Function(NamedTuple):
+class CompiledKernel(NamedTuple):
     kernel: Any  # a RawKernel
     threads: int  # of a block
 

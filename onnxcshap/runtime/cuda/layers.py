@@ -10,7 +10,7 @@ import numpy as np
 from onnxcshap.graph.index import PAD
 from onnxcshap.graph.layer import Layer, Stencil
 from onnxcshap.runtime.cuda.layer_source import Arguments, layer_source
-from onnxcshap.runtime.cuda.tiles import DEPTH, QUAD, Card, Product
+from onnxcshap.runtime.cuda.tiles import DEPTH, QUAD, Card, MatrixSizes
 from onnxcshap.runtime.device import Launch, Operand
 
 _PARTS = 64  # the bits of a mask
@@ -61,7 +61,7 @@ class CompiledLayer:
     ) -> None:
         """`kernel` compiles a source, for so many threads in a block."""
         self.dtype, self.card, self.cupy, self.kernel = dtype, card, cupy, kernel
-        self.product = Product.of(layer.stencil, layer.weights.shape, 1)
+        self.product = MatrixSizes.of(layer.stencil, layer.weights.shape, 1)
         self.products = layer.products
         groups, taps, fan_in, fan_out = layer.weights.shape
         order, width = RowOrder(layer.stencil, fan_in), -(-fan_out // QUAD) * QUAD

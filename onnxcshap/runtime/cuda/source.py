@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.runtime.kernels import HEADER, Code, Instruction, argument_position
-from onnxcshap.runtime.memory import SLOTS
+from onnxcshap.runtime.planning.kernels import HEADER, Code, Instruction, argument_position
+from onnxcshap.runtime.planning.memory import SLOTS
 
 # Contracted multiply-adds would round a pool's key differently from one kernel to the next.
 OPTIONS = ("--fmad=false",)

@@ -43,7 +43,7 @@ _TENSOR = (Tile(128, 128, 2, 2, True), Tile(128, 64, 2, 2, True), Tile(64, 64, 2
 _TENSOR_COLUMNS = 32  # fewer would leave most of a tile empty
 
 
-class Product(NamedTuple):
+class MatrixSizes(NamedTuple):
     """`groups` products of a (rows, depth) and a (depth, columns) matrix."""
 
     groups: int
@@ -53,7 +53,7 @@ class Product(NamedTuple):
     aligned: bool  # whether the rows can be loaded as vectors
 
     @classmethod
-    def of(cls, stencil: Stencil, shape: Sequence[int], examples: int) -> Product:
+    def of(cls, stencil: Stencil, shape: Sequence[int], examples: int) -> MatrixSizes:
         """Of a layer whose weights have this shape."""
         groups, *_, fan_in, fan_out = shape
         depth = stencil.reads * fan_in / stencil.outputs
@@ -70,13 +70,13 @@ class Card:
     multiprocessors: int
     tf32: bool
 
-    def tiles(self, product: Product, dtype: np.dtype[Any]) -> tuple[Tile, ...]:
+    def tiles(self, product: MatrixSizes, dtype: np.dtype[Any]) -> tuple[Tile, ...]:
         """They all give the same result to the last bit, so the number of rows cannot change it."""
         if dtype.itemsize > 4 or not product.aligned:
             return _SMALL
         return _TENSOR if self.tf32 and product.columns >= _TENSOR_COLUMNS else _LARGE + _SMALL
 
-    def fastest(self, product: Product, dtype: np.dtype[Any]) -> tuple[float, Tile]:
+    def fastest(self, product: MatrixSizes, dtype: np.dtype[Any]) -> tuple[float, Tile]:
         """The cycles of a launch that finds its data in the cache, and its tile."""
 
         def cycles(tile: Tile) -> float:

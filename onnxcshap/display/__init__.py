@@ -1,0 +1,1 @@
+"""Plots, the HTML report, and the wording that they share with the terminal."""

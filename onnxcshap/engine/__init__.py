@@ -1,0 +1,1 @@
+"""Runs a graph over samples, references and targets, and checks the sums."""

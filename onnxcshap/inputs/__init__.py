@@ -1,0 +1,1 @@
+"""Fits users' samples and backgrounds to a model."""

@@ -1,0 +1,148 @@
+"""Backgrounds: where the references of a call come from. See docs/formats.md."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats.source import Source
+from onnxcshap.inputs.samples import Points, Samples
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.network import Network
+
+
+class Background:
+    """One reference of zeros, unless a subclass says otherwise."""
+
+    is_shared = True  # by all samples; or else each has references of its own
+
+    def count(self, network: Network) -> int:
+        """Of one sample's references. Raises if the network cannot take them."""
+        return 1
+
+    def rows(self, network: Network, samples: Points | None = None) -> list[Array]:
+        """(references, size) for each explained input: all samples', or each one's in turn."""
+        return [np.zeros((1, node.size), np.float32) for node in network.explained.values()]
+
+    def averaged(self) -> Background:
+        """With the mean as the one reference."""
+        return _Mean(self)
+
+
+class Given(Background):
+    def __init__(self, given: Samples) -> None:
+        # A copy, because the references' activations are kept and must go on matching it.
+        self.given = replace(given, arrays={name: a.copy() for name, a in given.arrays.items()})
+
+    def count(self, network: Network) -> int:
+        count = len(self.rows(network)[0])
+        for name in network.explained:
+            theirs, ours = self.given.examples[name].shape, network.examples[name].shape
+            if theirs != ours:
+                raise InputError(
+                    f"{name!r} has shape {ours} in the input, but {theirs} in the background"
+                )
+        return count
+
+    def rows(self, network: Network, samples: Points | None = None) -> list[Array]:
+        return self.given.rows(list(network.explained), (), "background")
+
+
+@dataclass(frozen=True, eq=False)
+class _Mean(Background):
+    of: Background
+
+    def count(self, network: Network) -> int:
+        if self.of.count(network) > 1 and network.has_tokens:
+            raise InputError(
+                "tokens have no mean; give one reference, or a method that averages over them, "
+                "such as expected-deeplift"
+            )
+        return 1
+
+    def rows(self, network: Network, samples: Points | None = None) -> list[Array]:
+        return [rows.mean(0, np.float64, keepdims=True) for rows in self.of.rows(network)]
+
+
+@dataclass(frozen=True)
+class PhaseScrambled(Background):
+    """Each sample's references are copies of itself, with every feature's phase turned at random.
+
+    All samples get the same turns, so a sample's values do not depend on the others.
+    """
+
+    copies: int = 16
+    seed: int = 0
+    is_shared = False
+
+    def __post_init__(self) -> None:
+        whole = all(isinstance(number, int | np.integer) for number in (self.copies, self.seed))
+        if not whole or self.copies < 1 or self.seed < 0:
+            raise InputError("a phase-scrambled background needs 1 or more copies, and a seed ≥ 0")
+
+    def count(self, network: Network) -> int:
+        if not network.layouts:
+            raise InputError(
+                "a phase-scrambled background needs a complex input, and this one is real"
+            )
+        return self.copies
+
+    def rows(self, network: Network, samples: Points | None = None) -> list[Array]:
+        assert samples is not None
+        each = [self.of(network, sample) for sample in zip(*samples.explained, strict=True)]
+        return list(map(np.concatenate, zip(*each, strict=True)))
+
+    def averaged(self) -> Background:
+        raise InputError(
+            "the mean of phase-scrambled copies is zero; use a method that takes each reference, "
+            "such as expected-deeplift"
+        )
+
+    def of(self, network: Network, sample: Sequence[Array]) -> list[Array]:
+        """The references of a sample, as (copies, size) for each explained input."""
+        copies = {
+            name: np.tile(row.astype(float), (self.copies, 1)).reshape(
+                self.copies, *network.examples[name].shape
+            )
+            for name, row in zip(network.explained, sample, strict=False)
+        }
+        rng = np.random.default_rng(self.seed)
+        for layout in network.layouts:
+            real, imaginary = layout.parts(copies)
+            # A feature's turns are evenly spaced, so their mean is zero and not just near it.
+            steps = rng.random(real.shape).argsort(0)
+            turns = (steps + rng.random(real.shape[1:])) / self.copies
+            turned = (real + 1j * imaginary) * np.exp(2j * np.pi * turns)
+            real[...], imaginary[...] = turned.real, turned.imag
+        return [array.reshape(self.copies, -1) for array in copies.values()]
+
+
+def named_background(background: Any) -> Any:
+    """None for "zeros", `PhaseScrambled` for "phase-scrambled", and anything else as it is."""
+    if not isinstance(background, str | os.PathLike) or os.path.exists(background):
+        return background
+    name, _, rest = os.fspath(background).partition(":")
+    if name != "phase-scrambled":
+        return None if (name, rest) == ("zeros", "") else background
+    source = Source.of(Path(name), rest)
+    if source.name or not source.options.keys() <= {"copies", "seed"}:
+        raise InputError(f"{name} takes copies=N and seed=N, not {rest!r}")
+    return PhaseScrambled(
+        source.number("copies") or PhaseScrambled.copies, source.number("seed", least=0) or 0
+    )
+
+
+def shared_background(background: Any) -> Any:
+    """`named_background`, for what needs the same references for every sample."""
+    named = named_background(background)
+    if isinstance(named, Background) and not named.is_shared:
+        raise InputError(
+            "a phase-scrambled background differs for each sample, so only explain can take it"
+        )
+    return named

@@ -1,0 +1,69 @@
+"""What a model's file declares of its inputs, as a reader asks for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
+
+from onnxcshap.frontend.model import Model, Port
+from onnxcshap.frontend.tensor import is_integer
+from onnxcshap.inputs.formats.wanted import Dims, shown
+from onnxcshap.inputs.samples import declared_examples, example_dims, fit
+from onnxcshap.structure.layout import Layout, possible_layouts
+
+
+class Declared:
+    """The answers to `Wanted`. `layouts` gives those that the graph shows, which takes longer."""
+
+    def __init__(self, model: Model, layouts: Callable[[], Sequence[Layout]]) -> None:
+        self.model, self._layouts = model, cache(layouts)
+        self.names = [port.name for port in model.inputs]
+
+    def forms(self, name: str | None, is_complex: bool) -> list[Dims]:
+        forms: list[Dims] = []
+        for port in self._ports(name):
+            dims = example_dims(self.model, port)
+            forms += self._complex_forms(port, dims) if is_complex else [dims]
+        return list(dict.fromkeys(forms))
+
+    def sample_axis(self, name: str | None, shape: tuple[int, ...], is_complex: bool) -> str | None:
+        for port in self._ports(name):
+            layouts = [each for each in self._possible if each.names[0] == port.name]
+            for real in [each.packed_shape(shape) for each in layouts] if is_complex else [shape]:
+                if example := fit(self.model, port, real):
+                    return "none" if example.shape == real else "first"
+        return None
+
+    def takes_integers(self, name: str | None) -> bool:
+        return all(is_integer(port.dtype) for port in self._ports(name))
+
+    def takes_complex(self, name: str | None) -> bool:
+        return any(name is None or (name,) == layout.names for layout in self._layouts())
+
+    def __str__(self) -> str:
+        return " and ".join(
+            f"{port.name!r} of shape {shown(example_dims(self.model, port))}"
+            for port in self.model.inputs
+        )
+
+    def _ports(self, name: str | None) -> list[Port]:
+        return [port for port in self.model.inputs if name in (None, port.name)]
+
+    def _complex_forms(self, port: Port, dims: Dims) -> Iterator[Dims]:
+        for layout in self._possible:
+            if layout.names[0] != port.name or -layout.axis > len(dims):
+                continue
+            form = list(dims)
+            if layout.kind == "axis":
+                del form[layout.axis]
+            elif layout.kind != "inputs":
+                if length := form[layout.axis]:
+                    form[layout.axis] = length // 2
+                elif 2 in dims:  # the parts lie there, and not in a dynamic axis
+                    continue
+            yield tuple(form)
+
+    @cached_property
+    def _possible(self) -> list[Layout]:
+        examples = declared_examples(self.model, guess=True) or {}
+        return list(possible_layouts({name: e.onnx_shape for name, e in examples.items()}))

@@ -1,0 +1,1 @@
+"""Reads files into arrays. It knows no model: `Wanted` answers its questions about shapes."""

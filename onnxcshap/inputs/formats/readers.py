@@ -1,0 +1,257 @@
+"""Reading the files that a user gives as inputs, backgrounds and targets. See docs/formats.md."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats import containers, pictures, recordings
+from onnxcshap.inputs.formats.axes import arranged
+from onnxcshap.inputs.formats.faults import ReadError, reading
+from onnxcshap.inputs.formats.frames import framed
+from onnxcshap.inputs.formats.model_zoo import read_test_sets, zoo_sets_in
+from onnxcshap.inputs.formats.source import Source
+from onnxcshap.inputs.formats.stored import Contents, Key, Rows, Stored
+from onnxcshap.inputs.formats.wanted import Wanted, shown
+from onnxcshap.plumbing.arrays import Array, Arrays
+from onnxcshap.plumbing.files import StrPath
+
+_OPENERS: dict[str, Callable[[Source], Contents]] = {
+    **dict.fromkeys([".npy", ".npz"], containers.open_npy),
+    ".mat": containers.open_matlab,
+    **dict.fromkeys([".h5", ".hdf5", ".hdf", ".he5", ".nc"], containers.open_hdf5),
+    ".pb": containers.open_tensor,
+    **dict.fromkeys([".sigmf", ".sigmf-meta", ".sigmf-data"], recordings.open_sigmf),
+    **dict.fromkeys([".iq", ".bin", ".dat", ".raw", *recordings.RAW_TYPES], recordings.open_raw),
+    **dict.fromkeys([".wav", ".flac"], recordings.open_wav),
+    **dict.fromkeys([".png", ".jpg", ".jpeg"], pictures.open_picture),
+}
+_SELECTION = ("only", "take", "seed")
+_OPTIONS = {
+    "array": ("samples", "channels", "fields", "scale"),
+    "matlab": ("samples", "channels", "scale"),
+    "picture": ("colour", "channels", "scale"),
+    "recording": ("type", "frame", "hop", "start", "stereo", "channels", "scale"),
+}
+_NAMES_LISTED = 20
+
+
+def read_data(path: StrPath, wanted: Wanted | None = None, name: str | None = None) -> Arrays:
+    """Read an array of numbers, or a dict of them by name. The arguments are `open_data`'s."""
+    opened = open_data(path, wanted, name)
+    if isinstance(opened, dict):
+        return {key: rows[:] for key, rows in opened.items()}
+    return opened[:]
+
+
+def open_data(
+    path: StrPath,
+    wanted: Wanted | None = None,
+    name: str | None = None,
+    keep_unreadable: bool = False,
+) -> Rows | dict[str, Rows]:
+    """Open `FILE[:NAME][,OPTION=VALUE...]` or a folder, and read no samples yet.
+
+    Args:
+        wanted: the model to fit the samples to. Without one, arrays come as they are stored.
+        name: the model's input that the file is for, if it is for only one.
+        keep_unreadable: a file of a folder that does not open is one sample, which fails when read.
+    """
+    source = Source.parse(path)
+    with reading(source.path):
+        if source.path.is_dir():
+            found = _open_folder(source, wanted, name, keep_unreadable)
+        else:
+            found = _open_file(source, wanted, name)
+        found = _selected(found, source)
+    return found.get("") or found
+
+
+def _open_file(source: Source, wanted: Wanted | None, name: str | None) -> dict[str, Rows]:
+    """The file's samples by input name. An array that is for no input in particular is ""."""
+    with reading(source.path):
+        contents = _contents(source)
+        if not contents:
+            raise InputError("it holds no arrays of numbers")
+        inputs = wanted.names if wanted and not name else []
+        renamed = {key: value for key, value in source.options.items() if key in inputs}
+        found = {}
+        for key, chosen in (renamed or _chosen(contents, source, wanted, name)).items():
+            opener = contents.get(chosen) or contents.get(chosen.lstrip("/"))
+            if opener is None:
+                raise InputError(f"it has no array {chosen!r}, only {_listed(list(contents))}")
+            stored = opener()
+            source.check_options([*_OPTIONS[stored.kind], *_SELECTION, *renamed])
+            found[key] = _samples(stored, source, wanted, key or name)
+        return found
+
+
+def _contents(source: Source) -> Contents:
+    suffix = source.path.suffix.lower()
+    opener = _OPENERS.get(suffix)
+    if "type" in source.options and opener not in (None, recordings.open_raw):
+        raise InputError(f"type= is for raw samples, and a {suffix} file states its own")
+    if opener or "type" in source.options:
+        return (opener or recordings.open_raw)(source)
+    try:
+        return containers.open_npy(source)
+    except InputError as error:
+        raise InputError(
+            f"{error}. Other formats are known by their names, which end in {' '.join(_OPENERS)}"
+        ) from error
+
+
+def _chosen(
+    contents: Contents, source: Source, wanted: Wanted | None, name: str | None
+) -> dict[str, str]:
+    """The array for each input."""
+    names = list(contents)
+    several = wanted.names if wanted and not name and len(wanted.names) > 1 else []
+    if source.name:
+        return {source.name if source.name in several else "": source.name}
+    if wanted is None or set(names) <= set(several):
+        return {each: each for each in names}
+    if len(names) == 1 or name in names:
+        return {"": name if name in names else names[0]}
+    problem = f"it holds several arrays: {_listed(names)}"
+    if not several:
+        raise source.needs(problem, {names[0]: "or another of these"})
+    example = ",".join(f"{each}={each if each in names else 'NAME'}" for each in wanted.names)
+    raise source.needs(problem, {example: "an array for each input", names[0]: "if it is complex"})
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
+    return ", ".join(name or "a nameless one" for name in names[:_NAMES_LISTED]) + more
+
+
+def _samples(stored: Stored, source: Source, wanted: Wanted | None, name: str | None) -> Rows:
+    if not all(stored.shape):
+        raise InputError(f"its array is empty: it has shape {stored.shape}")
+    stored = _scaled(stored, source, bool(wanted and wanted.takes_integers(name)))
+    rows = (framed if stored.kind == "recording" else arranged)(stored, source, wanted, name)
+
+    def fetch(indices: Array) -> Array:
+        with reading(source.path):
+            return rows.fetch(indices)
+
+    return Rows(len(rows), fetch)
+
+
+def _scaled(stored: Stored, source: Source, for_integers: bool) -> Stored:
+    usual = "none" if for_integers or not stored.full_scale else stored.default_scale
+    scale = source.options.get("scale", usual)
+    if scale is None:
+        raise source.needs(
+            "it holds whole numbers, and the model may expect them scaled",
+            {"scale=unit": f"divided by {stored.full_scale}", "scale=none": "as they are"},
+        )
+    if scale == "none" or (
+        scale == "unit" and not stored.full_scale and stored.kind == "recording"
+    ):
+        return stored
+    try:
+        factor = Fraction(1, stored.full_scale or 0) if scale == "unit" else Fraction(scale)
+        above, below = float(factor.numerator), float(factor.denominator)
+    except (ValueError, ArithmeticError):
+        words = "unit, none" if stored.full_scale else "none"
+        raise InputError(
+            f"scale= takes {words} or a factor such as 1/2048, not {scale!r}"
+        ) from None
+
+    def read(key: tuple[Key, ...]) -> Array:
+        return stored.read(key) * above / below
+
+    return replace(stored, read=read)
+
+
+def _selected(found: Mapping[str, Rows], source: Source) -> dict[str, Rows]:
+    """Keeps the same samples of every input. One with a sole sample serves them all."""
+    count = max(map(len, found.values()))
+    only, take = source.options.get("only"), source.number("take")
+    if only is None and take is None:
+        return dict(found)
+    if any(len(rows) not in (1, count) for rows in found.values()):
+        counts = {name: len(rows) for name, rows in found.items()}
+        raise InputError(f"its arrays have different numbers of samples: {counts}")
+    span = re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", f"0-{count - 1}" if only is None else only)
+    if not span or not int(span[1]) <= int(span[2] or span[1]) < count:
+        raise InputError(f"only= takes an index or a range within 0-{count - 1}, not {only!r}")
+    first, length = int(span[1]), int(span[2] or span[1]) - int(span[1]) + 1
+    rng = np.random.default_rng(source.number("seed", least=0) or 0)
+    kept = first + np.sort(rng.choice(length, min(take or length, length), replace=False))
+    return {name: r.subset(kept) if len(r) == count else r for name, r in found.items()}
+
+
+def _open_folder(
+    source: Source, wanted: Wanted | None, name: str | None, keep_unreadable: bool
+) -> dict[str, Rows]:
+    if wanted and not name and (sets := zoo_sets_in(source.path)):
+        arrays = read_test_sets(sets, wanted.names)
+        return {key: Rows(len(array), array.__getitem__) for key, array in arrays.items()}
+    files = files_in(source)
+    if not files:
+        raise InputError(f"the directory holds no file that ends in {' '.join(_OPENERS)}")
+    if wanted and not name and sorted(path.stem for path in files) == sorted(wanted.names):
+        return {p.stem: _open_file(source.member(p), wanted, p.stem)[""] for p in files}
+
+    # Files are opened again when they are read, as there may be more than can stay open.
+    def opened(number: int) -> dict[str, Rows]:
+        return _open_file(source.member(files[number]), wanted, name)
+
+    readable, faults = {}, {}
+    for number in range(len(files)):
+        try:
+            readable[number] = {key: len(rows) for key, rows in opened(number).items()}
+        except ReadError as error:
+            if not keep_unreadable:
+                raise
+            faults[number] = str(error)
+    if not readable:
+        raise ReadError(faults[0])
+    first = min(readable)
+    counts = [readable.get(n) or dict.fromkeys(readable[first], 1) for n in range(len(files))]
+    for path, each in zip(files, counts, strict=True):
+        if each.keys() != readable[first].keys():
+            raise InputError(f"{path.name} and {files[first].name} hold arrays of different names")
+
+    def chained(key: str) -> Rows:
+        starts = np.cumsum([0, *(each[key] for each in counts)])
+
+        def fetch(indices: Array) -> Array:
+            numbers, cuts = np.unique(np.searchsorted(starts, indices, "right") - 1, True)
+            for number in filter(faults.__contains__, numbers):
+                raise ReadError(faults[number])
+            runs = zip(numbers, np.split(indices, cuts[1:]), strict=True)
+            blocks = [opened(number)[key].fetch(run - starts[number]) for number, run in runs]
+            for number, block in zip(numbers, blocks, strict=True):
+                if block.shape[1:] != blocks[0].shape[1:]:
+                    raise InputError(
+                        f"{files[number]} has samples of shape {shown(block.shape[1:])}, and "
+                        f"{files[numbers[0]]} of {shown(blocks[0].shape[1:])}"
+                    )
+            return np.concatenate(blocks)
+
+        return Rows(int(starts[-1]), fetch)
+
+    return {key: chained(key) for key in counts[0]}
+
+
+def files_in(source: Source) -> list[Path]:
+    """The readable files at any depth that are not hidden, with 2.png before 10.png."""
+    found = []
+    for folder, folders, names in os.walk(source.path):
+        folders[:] = [each for each in folders if not each.startswith(".")]
+        found += [Path(folder, each) for each in names if not each.startswith(".")]
+    suffixes = _OPENERS.keys() - {".sigmf-data"}  # which is read with its .sigmf-meta
+    return sorted(
+        (path for path in found if path.suffix.lower() in suffixes),
+        key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)),
+    )

@@ -1,0 +1,1 @@
+"""What any program needs: arrays on either device, safe writes, progress and plug-ins."""

@@ -1,0 +1,1 @@
+"""Decides which values are stored, where, and which kernel computes each."""

@@ -1,0 +1,26 @@
+"""Cuts very long elementwise chains, since a compiler's time grows faster than its input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxcshap.graph.index import Index, positions
+from onnxcshap.graph.node import Node
+from onnxcshap.graph.primitives import inside_scans, rebuild, rewrite
+
+_DEPTH = 256  # of the operations in one band; far more than any activation or pool needs
+
+
+def in_bands(outputs: Sequence[Node]) -> list[Node]:
+    """Cuts the graph every `_DEPTH` operations, by storing each value that crosses a cut."""
+    depths: dict[Node, int] = {}
+
+    def change(node: Node, args: list[Node]) -> Node:
+        if node.is_elementwise:
+            depths[node] = depth = 1 + max(depths.get(arg, 0) for arg in node.args)
+            for i, old in enumerate(node.args):
+                if depths.get(old, depth) // _DEPTH < depth // _DEPTH and old.axes:
+                    args[i] = Node("pack", args[i : i + 1], old.size, (Index(positions(old.size)),))
+        return rebuild(node, args)
+
+    return rewrite(inside_scans(outputs, in_bands), change)

@@ -1,0 +1,213 @@
+"""A model, lowered and analysed for one example of given shapes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.errors import InputError, ModelError, UnsupportedError
+from onnxcshap.frontend.complex_tensor import as_pairs, from_pairs, is_complex
+from onnxcshap.frontend.model import Model, Port
+from onnxcshap.frontend.tensor import Addressed, Tensor, concatenate, flat_node, full, is_integer
+from onnxcshap.frontend.walker import lower
+from onnxcshap.graph import primitives
+from onnxcshap.graph.index import positions
+from onnxcshap.graph.node import Node, ancestors, originating_in, variable
+from onnxcshap.graph.primitives import StepKind, is_step
+from onnxcshap.graph.routines import Embedding
+from onnxcshap.structure.evidence import input_layouts, output_layout, seeds
+from onnxcshap.structure.layout import Layout, Shapes, parse_layouts
+from onnxcshap.structure.regions import Regions, probe_count
+from onnxcshap.structure.selections import find_selections
+from onnxcshap.structure.steps import find_steps
+
+
+@dataclass(frozen=True)
+class Example:
+    """The shape of one example of an input, less its leading batch axis if it has one."""
+
+    shape: tuple[int, ...]
+    batch: int = 0  # the batch size that the model is fixed at; 1 if dynamic; 0 for no such axis
+
+    @property
+    def onnx_shape(self) -> tuple[int, ...]:
+        return (1, *self.shape) if self.batch else self.shape
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How a transformed network's inputs follow from those of the network that it was made from."""
+
+    source: Network
+    values: Mapping[str, Node]  # its new inputs. The others are the source's, by name.
+
+
+@dataclass(frozen=True)
+class Network:
+    examples: Mapping[str, Example]
+    explained: Mapping[str, Node]
+    fixed: Mapping[str, Node]
+    layouts: Sequence[Layout]
+    output: Node  # if complex, the real parts and then the imaginary ones
+    output_shape: tuple[int, ...]
+    output_layout: Layout | None
+    entry: Entry | None = None
+
+    @property
+    def inputs(self) -> dict[str, Node]:
+        return {**self.explained, **self.fixed}
+
+    @property
+    def is_complex(self) -> bool:
+        return self.output_layout is not None
+
+    @property
+    def has_tokens(self) -> bool:
+        """Whether an explained input indexes a table."""
+        steps = [node for node in ancestors([self.output]) if is_step(node, StepKind.LOOKUP)]
+        read = ancestors([step.args[0] for step in steps], lambda node: node.op != "take")
+        return not set(read).isdisjoint(self.explained.values())
+
+    def by_input(self, slots: Any) -> list[Any]:
+        """Views of the last axis, which has the explained inputs end to end."""
+        ends = itertools.accumulate((node.size for node in self.explained.values()), initial=0)
+        return [slots[..., start:end] for start, end in itertools.pairwise(ends)]
+
+
+def _possible_partner(model: Model) -> list[str]:
+    """An output that could be the imaginary part of the first: one of the same shape and type."""
+
+    def form(port: Port) -> object:
+        return port.dtype, [dim if isinstance(dim, int) else None for dim in port.dims or ()]
+
+    return [p.name for p in model.outputs[1:] if form(p) == form(model.outputs[0])][:1]
+
+
+def _lower_outputs(
+    model: Model, inputs: Mapping[str, Tensor], wanted: Sequence[str]
+) -> dict[str, Tensor]:
+    inputs = {
+        **inputs,
+        **{p.name: from_pairs(inputs[p.name]) for p in model.inputs if p.is_complex},
+    }
+    if wanted:
+        return dict(zip(wanted, lower(model, inputs, wanted), strict=True))
+    names = [model.outputs[0].name, *_possible_partner(model)]
+    if len(names) > 1:
+        with contextlib.suppress(UnsupportedError):  # it is no partner if it has no rule
+            return dict(zip(names, lower(model, inputs, names), strict=True))
+    return {names[0]: lower(model, inputs, names[:1])[0]}
+
+
+def lower_example(
+    model: Model,
+    examples: Mapping[str, Example],
+    nodes: Mapping[str, Node],
+    wanted: Sequence[str] = (),
+) -> dict[str, Tensor]:
+    """The outputs that are wanted; by default, the first and one that may be its other part."""
+    inputs: dict[str, Tensor] = {
+        port.name: Addressed.of(nodes[port.name], examples[port.name].onnx_shape, port.dtype)
+        for port in model.inputs
+    }
+    batch = max(example.batch for example in examples.values())
+    if batch <= 1:
+        return _lower_outputs(model, inputs, wanted)
+    try:
+        outputs = _lower_outputs(model, inputs, wanted)
+        if all(tensor.shape[:1] == (1,) for tensor in outputs.values()):
+            return outputs
+    except ModelError:
+        pass  # the batch size is baked into its constants, so the example goes into a full batch
+    for name, tensor in inputs.items():
+        if examples[name].batch == batch:
+            inputs[name] = concatenate(
+                [tensor, full((batch - 1, *tensor.shape[1:]), 0, tensor.dtype)], 0
+            )
+    return {
+        name: tensor[:1] if tensor.shape[:1] == (batch,) else tensor
+        for name, tensor in _lower_outputs(model, inputs, wanted).items()
+    }
+
+
+def _explained_names(
+    model: Model, nodes: Mapping[str, Node], outputs: Sequence[Node], fixed: Collection[str]
+) -> list[str]:
+    """Integers are held at the sample's value, unless they are tokens or all that there is."""
+    lookups = [node.args[0] for node in ancestors(outputs) if isinstance(node.attr, Embedding)]
+    tokens = set(ancestors(lookups, lambda node: node.op != "take"))
+    free = [port for port in model.inputs if port.name not in fixed]
+    names = [
+        port.name
+        for port in free
+        if nodes[port.name] in tokens or not (is_integer(port.dtype) or port.dtype == np.bool_)
+    ]
+    if not free:
+        raise InputError("there is nothing to explain: the model has no input that is not fixed")
+    return names or [port.name for port in free]
+
+
+def _mirrored(layouts: Sequence[Layout], inputs: Shapes, outputs: Shapes) -> list[Layout]:
+    """An output shaped like a complex input, as a masked spectrum is, may have its layout."""
+    name, shape = next(iter(outputs.items()))
+    return [
+        Layout("axis", (name,), layout.axis)
+        for layout in layouts
+        if layout.kind == "axis" and inputs[layout.names[0]] == shape and math.prod(shape) > 2
+    ]
+
+
+def analyse(
+    model: Model,
+    examples: Mapping[str, Example],
+    fixed: Collection[str],
+    layout: str | None,
+    hints: Sequence[Layout],
+) -> Network:
+    """`layout` is the user's word, and `hints` the layouts that complex-typed data shows."""
+    inputs = {}
+    for name, example in examples.items():
+        with originating_in(f"input {name!r}"):
+            inputs[name] = variable(name, math.prod(example.shape))
+    tensors = lower_example(model, examples, inputs)
+    first = next(iter(tensors))
+    typed_output = Layout("axis", (first,), -1) if is_complex(tensors[first]) else None
+    tensors = {name: as_pairs(tensor) for name, tensor in tensors.items()}
+    if tensors[first].size == 0:
+        raise ModelError(f"the output {first!r} is empty")
+    output_shapes = {name: tensor.shape for name, tensor in tensors.items()}
+    outputs = find_selections([flat_node(tensor) for tensor in tensors.values()])
+
+    explained = {name: inputs[name] for name in _explained_names(model, inputs, outputs, fixed)}
+    shapes = {name: examples[name].onnx_shape for name in explained}
+    typed = [
+        Layout("axis", (p.name,), -1) for p in model.inputs if p.is_complex and p.name in shapes
+    ]
+    if layout:
+        named = parse_layouts(layout, shapes)
+        layouts = typed + [own for own in named if all(t.names[0] not in own.names for t in typed)]
+    else:
+        layouts = input_layouts(outputs, explained, shapes, [*typed, *hints])
+    given = seeds(layouts, explained, shapes, probe_count(ancestors(outputs)))
+    regions = Regions(outputs, explained.values(), given)
+    mirrored = _mirrored(layouts, shapes, output_shapes)
+    pair = typed_output or output_layout(
+        regions, dict(zip(tensors, outputs, strict=True)), output_shapes, mirrored
+    )
+
+    values = dict(zip(tensors, find_steps(regions, outputs), strict=True))
+    output, shape = primitives.sized(values[first], tensors[first].size), output_shapes[first]
+    if pair:
+        parts = pair.parts({name: positions(*output_shapes[name]) for name in pair.names})
+        sources = values[pair.names[0]], values[pair.names[-1]]
+        halves = [primitives.take(node, part) for node, part in zip(sources, parts, strict=True)]
+        output, shape = primitives.concatenate(halves, [parts[0].size] * 2), parts[0].shape
+        output = primitives.sized(output, 2 * parts[0].size)
+    held = {name: node for name, node in inputs.items() if name not in explained}
+    return Network(examples, explained, held, layouts, output, shape, pair)

@@ -1,0 +1,76 @@
+"""Tells a complex product from one with a wrong sign, by how its four real maps are tied.
+
+Two results read a real part through weights P (2 × n) and an imaginary part through Q. In a
+complex product, Q = T·P for one 2×2 matrix T, a quarter turn. A whitening before or after the layer
+changes T, but its eigenvalues stay off the real axis. A wrong sign or a lost term, in four products
+or in Gauss's three, keeps the tie and makes them real. A real layer has no tie at all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxcshap.plumbing.arrays import Array
+
+_LOOSEST_TIE = 0.03  # weights that were rounded to 8 bits one by one
+_CHANCE = 1e-10  # that unrelated weights pass for tied
+_INDEPENDENT = 0.01  # the least squared sine between two filters that count as two
+_FEWEST_PAIRS = 3
+_MOST_PAIRS = 256
+
+
+@dataclass(frozen=True)
+class Tie:
+    rows: tuple[int, int]
+    turn: Array  # T
+    misfit: float = 0
+
+    @property
+    def is_complex(self) -> bool:
+        centred = self.turn - np.trace(self.turn) / 2 * np.eye(2)
+        return bool(np.linalg.det(centred) > (self.misfit + 1e-6) * np.square(centred).sum())
+
+    @property
+    def is_conjugate(self) -> bool:
+        """If the real part comes first among both the sources and the results."""
+        return bool(self.turn[1, 0] < 0)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is made by signs alone, with no whitening."""
+        return bool(abs(self.turn - np.rint(self.turn)).max() < _LOOSEST_TIE / 3)
+
+    def __str__(self) -> str:
+        return str((np.round(self.turn, 2) + 0).tolist())
+
+
+def _beyond(vectors: Array, direction: Array) -> Array:
+    """What is left of the vectors at right angles to a direction."""
+    return np.asarray(vectors - np.outer(vectors @ direction, direction) / (direction @ direction))
+
+
+def ties(real: Array, imaginary: Array, row: int) -> Iterator[Tie]:
+    """With each row that could be this one's other part. The arrays hold, for each result, the
+    weights on the real and on the imaginary parts."""
+    real, imaginary = real[:, :_MOST_PAIRS], imaginary[:, :_MOST_PAIRS]
+    own, other = real[row], imaginary[row]
+    pairs = min(np.count_nonzero(own), np.count_nonzero(other))
+    if pairs < _FEWEST_PAIRS:
+        return
+    (wanted,), offered = _beyond(other[None], own), _beyond(real, own)
+    if wanted @ wanted < _INDEPENDENT * (other @ other):
+        return
+    allowed = min(_LOOSEST_TIE, _CHANCE ** (1 / (2 * (pairs - 2))))
+    lengths = np.square(offered).sum(1)
+    fits = np.square(_beyond(offered, wanted)).sum(1) < allowed**2 * lengths
+    for partner in np.flatnonzero(fits & (lengths > 1e-6 * np.square(real).sum(1))):
+        first, second = sorted((row, int(partner)))
+        p, q = real[[first, second]], imaginary[[first, second]]
+        turn = np.linalg.lstsq(p.T, q.T, rcond=None)[0].T
+        scales = np.linalg.norm(np.hstack([p, q]), axis=1)
+        misfit = float((np.linalg.norm(q - turn @ p, axis=1) / scales).max())
+        if misfit < allowed:
+            yield Tie((first, second), turn, misfit)

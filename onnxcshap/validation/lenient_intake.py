@@ -1,0 +1,39 @@
+"""Takes data for a model even if that is faulty, so that the checks can say how."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from onnxcshap.errors import InputError, ModelError
+from onnxcshap.frontend.model import Model
+from onnxcshap.inputs.intake import Intake
+from onnxcshap.structure.layout import Layout
+from onnxcshap.structure.network import Example, Network
+
+
+class LenientIntake(Intake):
+    def __init__(self, model: Model, layout: str | None, fixed: Sequence[str]) -> None:
+        super().__init__(model, layout, None, fixed)
+        self.layout_doubt = ""
+        self._refusals: dict[Hashable, ModelError] = {}
+
+    @property
+    def checked_layout(self) -> str | None:
+        """A fault may be what hides the layout, so the checks go on without one."""
+        return "real" if self.layout_doubt else self.layout
+
+    def network_or_refusal(self, examples: Mapping[str, Example]) -> Network | ModelError:
+        key, layout = (tuple(examples.items()), self.hints), self.checked_layout
+        try:
+            return self._refusals.get(key) or self.analysed(examples, layout, self.hints)
+        except ModelError as error:
+            return self._refusals.setdefault(key, error)
+        except InputError as error:
+            if layout:
+                raise
+            self.layout_doubt = str(error)
+            return self.network_or_refusal(examples)
+
+    def _layouts_shown(self, given: Mapping[str, Example]) -> Sequence[Layout]:
+        network = self.network_or_refusal(self.examples(given))
+        return network.layouts if isinstance(network, Network) else ()
