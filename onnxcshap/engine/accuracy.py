@@ -11,7 +11,7 @@ from onnxcshap.engine.batch import Advance, Attribution, unreported
 from onnxcshap.engine.diagnosis import diagnose
 from onnxcshap.engine.runner import Runner
 from onnxcshap.inputs.backgrounds import Background
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.runtime.machine import Machine
 from onnxcshap.targets import Targets

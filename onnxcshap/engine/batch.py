@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.targets import Targets
 

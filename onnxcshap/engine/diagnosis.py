@@ -15,7 +15,7 @@ from onnxcshap.graph.node import Node, ancestors, variable
 from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.graph.routines import Embedding
 from onnxcshap.inputs.backgrounds import Background
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.multipliers.linearise import linearise, recomputed
 from onnxcshap.multipliers.registry import Settings
 from onnxcshap.plumbing.arrays import Array, on_host

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxcshap.engine.forward import Forward
 from onnxcshap.graph.primitives import concatenate, sized
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.multipliers.passes import output_alone
 from onnxcshap.runtime.machine import Machine
 from onnxcshap.structure.merging import merge_layers

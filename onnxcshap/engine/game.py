@@ -12,7 +12,7 @@ import numpy as np
 from onnxcshap.engine.batch import Advance, Attribution, Batch, unreported
 from onnxcshap.engine.job import Job
 from onnxcshap.engine.runner import Runner
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.multipliers.passes import output_alone
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.plumbing.spans import even_slices, length

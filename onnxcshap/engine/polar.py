@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxcshap.engine.batch import Batch
 from onnxcshap.inputs.features import Features
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.targets import Targets
 

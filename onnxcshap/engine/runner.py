@@ -17,7 +17,7 @@ from onnxcshap.engine.job import Job
 from onnxcshap.engine.polar import magnitude_share
 from onnxcshap.graph.node import Node
 from onnxcshap.inputs.backgrounds import Background
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.spans import even_slices, length
 from onnxcshap.targets import Targets

@@ -12,7 +12,8 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.source import Source
-from onnxcshap.inputs.samples import Points, Samples
+from onnxcshap.inputs.points import Points
+from onnxcshap.inputs.samples import Samples
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.network import Network
 

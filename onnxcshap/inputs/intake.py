@@ -17,7 +17,8 @@ from onnxcshap.inputs.complex_data import unpack_complex
 from onnxcshap.inputs.declared import Declared
 from onnxcshap.inputs.formats.faults import ReadError
 from onnxcshap.inputs.formats.wanted import Wanted
-from onnxcshap.inputs.samples import Points, Samples, completed_examples, named_arrays
+from onnxcshap.inputs.points import Points
+from onnxcshap.inputs.samples import Samples, completed_examples, named_arrays
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.network import Example, Network, analyse

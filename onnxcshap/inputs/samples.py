@@ -11,6 +11,7 @@ import numpy as np
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import is_integer
+from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array, as_array, on_host
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.network import Example, Network
@@ -167,29 +168,6 @@ def _as_the_model_sees(array: Array, port: Port, role: str) -> Array:
     if (np.isinf(narrowed) & np.isfinite(array)).any():
         raise InputError(f"{port.name!r} in the {role} has values too large for {port.dtype}")
     return narrowed
-
-
-@dataclass(frozen=True)
-class Points:
-    """Examples as a network takes them: for each input, a flat row for each example."""
-
-    explained: Sequence[Array]
-    fixed: Sequence[Array] = ()  # a single row serves all
-
-    def __len__(self) -> int:
-        return len(self.explained[0])
-
-    def __getitem__(self, chosen: slice | Array) -> Points:
-        fixed = [rows[chosen] if len(rows) > 1 else rows for rows in self.fixed]
-        return Points([rows[chosen] for rows in self.explained], fixed)
-
-    @property
-    def rows(self) -> list[Array]:
-        return [*self.explained, *self.fixed]
-
-    @property
-    def slots(self) -> Array:
-        return np.concatenate(self.explained, 1)
 
 
 @dataclass(frozen=True)

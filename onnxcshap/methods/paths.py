@@ -14,7 +14,7 @@ from onnxcshap.engine.job import Job
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.node import Axes, Node, variable
 from onnxcshap.graph.primitives import concatenate, sized, take
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.multipliers.linearise import recomputed
 from onnxcshap.multipliers.passes import MultiplierGraph, Saved, multipliers, output_alone
 from onnxcshap.plumbing.arrays import Array

@@ -12,7 +12,7 @@ from onnxcshap.engine.accuracy import residual
 from onnxcshap.engine.batch import Attribution
 from onnxcshap.engine.runner import Runner
 from onnxcshap.inputs.complex_data import by_feature
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.structure.network import Network
 

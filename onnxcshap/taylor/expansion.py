@@ -19,7 +19,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import ModelSource
 from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.intake import Intake
-from onnxcshap.inputs.samples import Points
+from onnxcshap.inputs.points import Points
 from onnxcshap.methods.coalitions import EXACT_PLAYERS, AllCoalitions, without_and_with
 from onnxcshap.multipliers.passes import alone, multiplier_graph, output_alone
 from onnxcshap.options import Options, check_option
