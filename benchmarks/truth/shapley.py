@@ -1,0 +1,140 @@
+"""Shapley values of a model's input from ONNX Runtime alone, and the file that holds them."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Worth = Callable[[Array], float]
+
+MOST_ENUMERATED = 12
+PAIRS_A_ROUND, MOST_ROUNDS = 50, 20
+NOISE_WANTED = 0.03
+
+
+@dataclass(frozen=True)
+class Case:
+    """One sample of a model whose inputs have a batch axis of 1, which these arrays lack.
+
+    Attributes:
+        references: several on axis 0. None is one of zeros.
+        groups: the player of each feature, broadcast to their shape. None is a player a feature.
+        fixed: the other inputs, as the model takes them.
+        is_complex, complex_output: whether the input, and the output, end in an axis of parts.
+    """
+
+    model: Path
+    sample: Array
+    references: Array | None = None
+    groups: Array | None = None
+    explained: str = "x"
+    fixed: dict[str, Array] = field(default_factory=dict)
+    is_complex: bool = False
+    complex_output: bool = False
+
+    @property
+    def features(self) -> Array:
+        """The player of each feature."""
+        shape = self.sample.shape[:-1] if self.is_complex else self.sample.shape
+        groups = np.arange(math.prod(shape)).reshape(shape) if self.groups is None else self.groups
+        return np.broadcast_to(groups, shape).astype(np.int32)
+
+    @property
+    def players(self) -> Array:
+        """The player of each number in the input."""
+        return np.stack([self.features] * 2, -1) if self.is_complex else self.features
+
+
+def enumerated(worth: Worth, count: int) -> Array:
+    codes = np.arange(2**count)
+    members = (codes[:, None] >> np.arange(count) & 1).astype(bool)
+    worths = np.array([worth(coalition) for coalition in members])
+    weights = np.array([1 / (count * math.comb(count - 1, size)) for size in range(count)])
+    values = np.zeros(count)
+    for player in range(count):
+        without = codes[~members[:, player]]
+        gains = worths[without | 1 << player] - worths[without]
+        values[player] = weights[members[without].sum(1)] @ gains
+    return values
+
+
+def sampled(worth: Worth, count: int) -> tuple[Array, Array]:
+    """The values and their standard errors, from random orders, each paired with its reverse."""
+
+    def gains(ranks: Array) -> Array:
+        return np.diff([worth(ranks < size) for size in range(count + 1)])[ranks]
+
+    random, pairs = np.random.default_rng(0), []
+    for _ in range(MOST_ROUNDS):
+        for _ in range(PAIRS_A_ROUND):
+            ranks = random.permutation(count)
+            pairs.append((gains(ranks) + gains(count - 1 - ranks)) / 2)
+        values, errors = np.mean(pairs, 0), np.std(pairs, 0, ddof=1) / math.sqrt(len(pairs))
+        if np.linalg.norm(errors) < NOISE_WANTED * np.linalg.norm(values):
+            break
+    return values, errors
+
+
+def outputs_of(case: Case) -> Callable[[Array], Array]:
+    """The real parts of the first output, flat, as a function of the explained input."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(case.model, options, providers=["CPUExecutionProvider"])
+    first = [session.get_outputs()[0].name]
+
+    def outputs(point: Array) -> Array:
+        found = session.run(first, {case.explained: point[None], **case.fixed})[0]
+        return np.asarray(found, np.float64).ravel()[:: 2 if case.complex_output else 1]
+
+    return outputs
+
+
+def solved(case: Case) -> dict[str, Any]:
+    """The largest output, its change from the references' mean, the values and their errors."""
+    outputs, players = outputs_of(case), case.players
+    target = int(outputs(case.sample).argmax())
+    references = np.zeros_like(case.sample)[None] if case.references is None else case.references
+    # A player that equals every reference is worth nothing, and would double the coalitions.
+    active = np.unique(players[(references != case.sample).any(0)])
+
+    def worth(coalition: Array) -> float:
+        present = np.zeros(players.max() + 1, bool)
+        present[active] = coalition
+        points = np.where(present[players], case.sample, references)
+        return float(sum(outputs(point)[target] for point in points) / len(points))
+
+    count = len(active)
+    values, errors = np.zeros((2, players.max() + 1))
+    if count <= MOST_ENUMERATED:
+        values[active] = enumerated(worth, count)
+    else:
+        values[active], errors[active] = sampled(worth, count)
+    if not np.isfinite(values).all():
+        raise ValueError(f"{case.model} is not finite for some coalition")
+    change = worth(np.ones(count, bool)) - worth(np.zeros(count, bool))
+    return {"target": target, "shapley": values, "errors": errors, "change": change}
+
+
+def write(case: Case, path: Path) -> dict[str, Any]:
+    """Solves the case, and saves it with its model's path relative to the file."""
+    arrays = solved(case) | {
+        "model": os.path.relpath(case.model.resolve(), path.parent.resolve()),
+        "fixed": np.array(list(case.fixed), str),
+        "explained": case.explained,
+        "players": case.players,
+        f"x/{case.explained}": case.sample[None, None],
+        **{f"x/{name}": value[None] for name, value in case.fixed.items()},
+    }
+    if case.references is not None:
+        arrays[f"r/{case.explained}"] = case.references[:, None]
+    if case.groups is not None:
+        arrays["groups"] = case.features
+    np.savez_compressed(path, **arrays)
+    return arrays
