@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from onnxcshap.graph.derivative import derivatives
 from onnxcshap.graph.formula import finite_or_zero, maximum, where
 from onnxcshap.graph.node import ZERO, Node, total
-from onnxcshap.graph.primitives import Function
+from onnxcshap.graph.primitives import Function, StepKind
 from onnxcshap.multipliers.registry import Site, legs, rule
 
 
-@rule("relu")
+@rule(StepKind.RELU)
 def relu(site: Site) -> list[Node]:
     """The rescale rule, (relu x − relu r) / (x − r), in a form without cancellation."""
     (x,), (r,), (dx,) = site.x, site.r, site.dx
@@ -75,13 +75,13 @@ def _along(site: Site, orders: Sequence[Sequence[int]]) -> list[Node]:
     return [total(slope * dx for slope, dx in zip(row, site.dx, strict=True)) for row in slopes]
 
 
-@rule("activation")
+@rule(StepKind.ACTIVATION)
 def activation(site: Site) -> list[Node]:
     """Equation 15: with z = Re x + i·Im r, the parts give g(z) − g(r) and g(x) − g(z)."""
     return _along(site, site.orders())
 
 
-@rule("two-player")
+@rule(StepKind.TWO_PLAYER)
 def two_player(site: Site) -> list[Node]:
     """The Shapley values of two unrelated arguments: the mean over both orders."""
     return _along(site, site.orders(symmetric=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from onnxcshap.graph.node import ZERO, Node, total
+from onnxcshap.graph.primitives import StepKind
 from onnxcshap.multipliers.affine import Affine
 from onnxcshap.multipliers.registry import Site, legs, rule
 from onnxcshap.structure.selections import Selection
@@ -14,7 +15,7 @@ from .signs import signed_terms
 from .winners import Winners, share_along
 
 
-@rule("selection", method="deeplift")
+@rule(StepKind.SELECTION, method="deeplift")
 def selection(site: Site) -> list[Node]:
     """A window's whole change goes to the position with the greatest key, at x or at r."""
     pick = Winners(site.step.detail_as(Selection), site.x, site.r).pick
@@ -24,7 +25,7 @@ def selection(site: Site) -> list[Node]:
     return [d + ((site.fx[i] - x[i]) - (site.fr[i] - r[i])) * progress for i, d in enumerate(dx)]
 
 
-@rule("reveal-cancel", method="deeplift")
+@rule(StepKind.REVEAL_CANCEL, method="deeplift")
 def reveal_cancel(site: Site) -> list[Node]:
     """The positive and the negative terms of an activation's argument play a two-player game."""
     affine = site.step.detail_as(Affine)

@@ -7,11 +7,11 @@ import numpy as np
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import take
+from onnxcshap.graph.primitives import StepKind, take
 from onnxcshap.multipliers.registry import Site, rule
 
 
-@rule("lookup")
+@rule(StepKind.LOOKUP)
 def lookup(site: Site) -> list[Node]:
     """The secant (E[x] − E[r]) / (x − r), so a token's value is the sum over its embedding."""
     (at_x,), (at_r,), dx = site.fx, site.fr, site.dx[0]

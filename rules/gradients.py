@@ -7,7 +7,7 @@ from onnxcshap.graph.derivative import derivatives
 from onnxcshap.graph.formula import exp, finite_or_zero, where
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, total
-from onnxcshap.graph.primitives import Function, concatenate, guide, split
+from onnxcshap.graph.primitives import Function, StepKind, concatenate, guide, split
 from onnxcshap.graph.softmax import across_rows
 from onnxcshap.multipliers.registry import ANY_STEP, Site, rule
 from onnxcshap.structure.selections import Selection
@@ -28,38 +28,38 @@ def jacobian(site: Site) -> list[dict[int, Node]]:
     ]
 
 
-@rule("activation", "two-player", ANY_STEP, method="gradient")
+@rule(StepKind.ACTIVATION, StepKind.TWO_PLAYER, ANY_STEP, method="gradient")
 def elementwise(site: Site) -> list[Node]:
     """The derivative of the step's formula."""
     return [total(slope * site.dx[i] for i, slope in row.items()) for row in jacobian(site)]
 
 
-@rule("relu", method="gradient")
+@rule(StepKind.RELU, method="gradient")
 def relu(site: Site) -> list[Node]:
     """1 where x > 0, and else 0."""
     return [where(site.x[0] > 0, site.dx[0], 0)]
 
 
-@rule("product", method="gradient")
+@rule(StepKind.PRODUCT, method="gradient")
 def product(site: Site) -> list[Node]:
     """d(a·b) = da·b + a·db."""
     (a, b), (da, db) = map(finite_or_zero, site.x), site.dx
     return [site.step.body(da, b)[0] + site.step.body(a, db)[0]]
 
 
-@rule("selection", method="gradient")
+@rule(StepKind.SELECTION, method="gradient")
 def selection(site: Site) -> list[Node]:
     """Each window passes on its winner."""
     return list(map(Winners(site.step.detail_as(Selection), site.x).pick, site.dx))
 
 
-@rule("log-softmax", method="gradient")
+@rule(StepKind.LOG_SOFTMAX, method="gradient")
 def log_softmax(site: Site) -> list[Node]:
     """dy = dx − Σ p·dx."""
     return [site.dx[0] - across_rows("add", exp(site.fx[0]) * site.dx[0], site.step.detail_as(int))]
 
 
-@rule("lookup", method="gradient")
+@rule(StepKind.LOOKUP, method="gradient")
 def lookup(site: Site) -> list[Node]:
     """None: a token has no derivative."""
     raise UnsupportedError(
@@ -68,7 +68,7 @@ def lookup(site: Site) -> list[Node]:
     )
 
 
-@rule("guide", method="gradient")
+@rule(StepKind.GUIDE, method="gradient")
 def guided(site: Site) -> list[Node]:
     """Guided backpropagation (section 4): only positive gradients go back into an activation."""
     if site.step.detail is None:

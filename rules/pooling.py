@@ -19,7 +19,7 @@ import numpy as np
 
 from onnxcshap.graph.formula import maximum, where
 from onnxcshap.graph.node import ZERO, Node, literal
-from onnxcshap.graph.primitives import take
+from onnxcshap.graph.primitives import StepKind, take
 from onnxcshap.multipliers.registry import Site, legs, rule
 from onnxcshap.structure.selections import Selection
 
@@ -106,7 +106,7 @@ def _weights_by_counting(is_x: Node, contests: _Contests) -> dict[int, Node]:
     }
 
 
-@rule("selection")
+@rule(StepKind.SELECTION)
 def selection(site: Site) -> list[Node]:
     """Exact Shapley values, with a window's positions as the players (Equation 23)."""
     pool = site.step.detail_as(Selection)

@@ -17,7 +17,7 @@ from .signs import signed_terms
 from .winners import share_along
 
 
-@rule("activation", "two-player", ANY_STEP, method="lrp")
+@rule(StepKind.ACTIVATION, StepKind.TWO_PLAYER, ANY_STEP, method="lrp")
 def activation(site: Site) -> list[Node]:
     """The derivative, corrected along z to pass on all of g(z) − g(0); g(0) counts as a bias."""
     moving = site.orders()[0]
@@ -32,13 +32,13 @@ def activation(site: Site) -> list[Node]:
     return changes
 
 
-@rule("product", method="lrp")
+@rule(StepKind.PRODUCT, method="lrp")
 def product(site: Site) -> list[Node]:
     """Each factor gets half."""
     return [gradients.product(site)[0] * 0.5]
 
 
-@rule("epsilon", method="lrp")
+@rule(StepKind.EPSILON, method="lrp")
 def epsilon(site: Site) -> list[Node]:
     """A term t of the sum z gets t / (z + ε·sign z) of its relevance."""
     affine = site.step.detail_as(Affine)
@@ -50,7 +50,7 @@ def epsilon(site: Site) -> list[Node]:
     return [size / (size + stabiliser) * change if stabiliser else change]
 
 
-@rule("alpha-beta", "z-plus", method="lrp")
+@rule(StepKind.ALPHA_BETA, StepKind.Z_PLUS, method="lrp")
 def alpha_beta(site: Site) -> list[Node]:
     """The positive terms share α of the relevance, and the negative ones −β. z⁺ has no bias."""
     affine = site.step.detail_as(Affine)

@@ -197,6 +197,10 @@ class StepKind(StrEnum):
     ACTIVATION = "activation"
     TWO_PLAYER = "two-player"
     PRODUCT = "product"
+    QUOTIENT = "quotient"
+    GAIN = "gain"
+    PHASOR = "phasor"
+    MASKED_SOFTMAX = "masked-softmax"
     SELECTION = "selection"
     LOG_SOFTMAX = "log-softmax"
     LOOKUP = "lookup"
@@ -344,6 +348,20 @@ def inside_scans(
         return rebuild(node, args)
 
     return rewrite(outputs, change)
+
+
+def with_body(
+    node: Node,
+    args: Sequence[Node],
+    moves: Callable[[Node], bool],
+    run: Callable[[Sequence[Node], list[Node]], list[Node]],
+) -> Node:
+    """The scan on these arguments, with `run(outputs, the parameters that move)` as its body."""
+    scan = scan_of(node)
+    pairs = enumerate(zip(scan.body.params, node.args, strict=True))
+    moving = [param for i, (param, arg) in pairs if i < scan.carries or moves(arg)]
+    inner = scan.with_outputs(run(scan.body.outputs, moving))
+    return Node("scan", rebuild(node, args).args, 0, inner)
 
 
 def inline_steps(outputs: Sequence[Node]) -> list[Node]:

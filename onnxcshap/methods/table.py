@@ -23,7 +23,13 @@ from onnxcshap.methods.paths import PathEngine, quadrature, random_points
 from onnxcshap.methods.regression import KernelShap, Lime
 from onnxcshap.multipliers.affine import activations_with_their_terms, layers_as_steps
 from onnxcshap.multipliers.guides import with_guides
-from onnxcshap.multipliers.passes import alone, multiplier_graph, times_difference, times_input
+from onnxcshap.multipliers.passes import (
+    alone,
+    multiplier_graph,
+    stabilised,
+    times_difference,
+    times_input,
+)
 from onnxcshap.options import OPTIONS, check_option
 from onnxcshap.structure.inner_layer import at_layer
 from onnxcshap.structure.merging import merge_layers
@@ -67,6 +73,8 @@ class Method:
         options, job = job.options, replace(job, rules=self.rules or "deepcshap")  # to diagnose
         if options.layer:
             job = replace(job, network=at_layer(job.model, job.network, options.layer))
+        if self.takes_split:
+            job = replace(job, network=stabilised(job.network))
         if options.polar and not job.network.layouts:
             raise InputError("polar needs complex features, and those explained here are real")
         if options.groups is not None:

@@ -6,7 +6,7 @@ it, or else such a run of operations alone. So batch norms fold in, and a shortc
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -18,9 +18,9 @@ from onnxcshap.graph.primitives import (
     is_step,
     rebuild,
     rewrite,
-    scan_of,
     step_of,
     substitute,
+    with_body,
 )
 from onnxcshap.graph.transpose import LINEAR_MAPS, VIEWS
 from onnxcshap.options import Options
@@ -82,13 +82,6 @@ class _Finder:
         moving = [leaf for leaf in leaves if self.moves(leaf)]
         return Affine(maps, len(moving), bool(starts), list(map(_never_negative, moving))), leaves
 
-    def scan(self, node: Node, args: list[Node], run: Callable[..., list[Node]]) -> Node:
-        """The scan, with a pass run on its body."""
-        body, carries = scan_of(node).body, scan_of(node).carries
-        moving = [p for i, p in enumerate(body.params) if i < carries or self.moves(args[i])]
-        inner = scan_of(node).with_outputs(run(body.outputs, moving))
-        return Node("scan", rebuild(node, args).args, 0, inner)
-
 
 def layers_as_steps(
     outputs: Sequence[Node], inputs: Collection[Node], rule: StepKind, options: Options
@@ -114,7 +107,9 @@ def layers_as_steps(
         ):
             args = list(map(closed, args))
         if node.op == "scan":
-            return finder.scan(node, args, partial(layers_as_steps, rule=rule, options=options))
+            return with_body(
+                node, args, finder.moves, partial(layers_as_steps, rule=rule, options=options)
+            )
         return rebuild(node, args)
 
     return list(map(closed, rewrite(outputs, change)))
@@ -126,7 +121,7 @@ def activations_with_their_terms(outputs: Sequence[Node], inputs: Collection[Nod
 
     def change(node: Node, args: list[Node]) -> Node:
         if node.op == "scan":
-            return finder.scan(node, args, activations_with_their_terms)
+            return with_body(node, args, finder.moves, activations_with_their_terms)
         if not is_step(node, StepKind.RELU, StepKind.ACTIVATION):
             return rebuild(node, args)
         behind = ancestors(args, lambda part: part.op not in VIEWS)

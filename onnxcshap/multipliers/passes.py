@@ -3,6 +3,7 @@
 The passes, in order:
 
     structure.network.analyse   lower, find_selections, input_layouts, find_steps
+    stabilised                  find_masks, find_quotients; for the rules that compare x with r
     merged                      merge_layers; a method may then rewrite the steps
     multipliers                 linearise, in_primitives, transpose
     runtime.program.Program     reform_layers, in_bands, plan, in_strips
@@ -11,7 +12,7 @@ The passes, in order:
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxcshap.graph.formula import where
@@ -21,8 +22,16 @@ from onnxcshap.graph.sinking import sink_takes
 from onnxcshap.graph.transpose import transpose
 from onnxcshap.multipliers.linearise import ValueAt, linearise
 from onnxcshap.multipliers.registry import Settings
+from onnxcshap.structure.masks import find_masks
 from onnxcshap.structure.merging import merge_layers
 from onnxcshap.structure.network import Network
+from onnxcshap.structure.quotients import find_quotients
+
+
+def stabilised(network: Network) -> Network:
+    inputs = network.explained.values()
+    (output,) = find_quotients(find_masks([network.output], inputs), inputs)
+    return replace(network, output=output)
 
 
 def merged(network: Network, dtype: Any) -> Node:
