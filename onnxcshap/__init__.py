@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from onnxcshap.explainer import Explainer
     from onnxcshap.explanation import Explanation
     from onnxcshap.exporting.exporter import export
-    from onnxcshap.inputs.backgrounds import PhaseScrambled
+    from onnxcshap.inputs.backgrounds import Noise, Paired, PhaseScrambled
     from onnxcshap.inspection.survey import inspect
     from onnxcshap.targets import Difference, PerSample, Weights
     from onnxcshap.taylor.expansion import interactions
@@ -25,7 +25,9 @@ __all__ = [
     "Difference",
     "Explainer",
     "Explanation",
+    "Noise",
     "OnnxCShapError",
+    "Paired",
     "PerSample",
     "PhaseScrambled",
     "Store",
@@ -43,7 +45,9 @@ __all__ = [
 _MODULES = {
     "Explainer": "explainer",
     "Explanation": "explanation",
+    "Noise": "inputs.backgrounds",
     "OnnxCShapError": "errors",
+    "Paired": "inputs.backgrounds",
     "PhaseScrambled": "inputs.backgrounds",
     "Store": "dataset.store",
     "compare": "display.plots.figure",

@@ -39,3 +39,7 @@ def choice(name: str, value: object, choices: Sequence[str]) -> str:
     if value not in choices:
         raise InputError(f"unknown {name} {value!r}; the choices are {', '.join(choices)}")
     return str(value)
+
+
+class UnstableError(OnnxCShapError, ArithmeticError):
+    """The values overstate the model's response many times over, and refining does not help."""

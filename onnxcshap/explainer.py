@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,9 +20,12 @@ from onnxcshap.engine.runner import Runner
 from onnxcshap.errors import InputError, choice
 from onnxcshap.explanation import Explanation
 from onnxcshap.frontend.model import Latest, Model, ModelSource
+from onnxcshap.inputs.backgrounds import Background, Given, Own, Paired, named_background
 from onnxcshap.inputs.intake import SHAPES_KEPT, Intake
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import declared_examples
+from onnxcshap.methods.deepcshap.runner import DeepCShap
+from onnxcshap.methods.deepcshap.timed_check import check_in_time
 from onnxcshap.methods.results import result_fields
 from onnxcshap.methods.table import ALIASES, METHODS
 from onnxcshap.multipliers.registry import GivenRules, own_rules
@@ -31,7 +35,7 @@ from onnxcshap.plumbing.progress import Progress
 from onnxcshap.runtime.machine import open_machine
 from onnxcshap.structure.inner_layer import check_layer
 from onnxcshap.structure.network import Network
-from onnxcshap.targets import TargetsLike, resolve_targets
+from onnxcshap.targets import Targets, TargetsLike, resolve_targets
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -42,7 +46,7 @@ class Explainer:
     Args:
         model: a path, or an `onnx.ModelProto`.
         background: the references, as `inputs` are given. None is one reference of zeros,
-            and "phase-scrambled" makes them from each sample.
+            and `Paired`, `Noise` and `PhaseScrambled` give each sample its own.
         method: "deepcshap", or another of docs/methods.md.
         device: "auto" (CUDA if it works), "cpu", "cuda" or "cuda:N".
         dtype: "float32" or "float64".
@@ -57,7 +61,7 @@ class Explainer:
         threads: CPU threads; by default, all.
         tf32: lets a GPU multiply float32 layers on its tensor cores, to about three digits.
         rules: multiplier rules for this explainer alone, by step. See docs/extending.md.
-        options: those of the method, such as `steps` or `polar`.
+        options: those of the method, such as `refine`, `check` or `polar`.
     """
 
     def __init__(
@@ -92,7 +96,13 @@ class Explainer:
         self._machine = open_machine(device, dtype, memory_limit, threads, tf32)
         self.dtype, self._output = self._machine.dtype, output
         self._intake = intake = Intake(model, layout, output, fixed)
-        self._background = intake.background(background, may_be_own=True)
+        if isinstance(background := named_background(background), Paired):
+            given = intake.background(background.references)
+            if not isinstance(given, Given):
+                raise InputError("paired references are data, in any form that the inputs can take")
+            self._background: Background = Own(given.given)
+        else:
+            self._background = intake.background(background, may_be_own=True)
         if self._options.baseline == "mean":
             self._background = self._background.averaged()
         if layer:
@@ -131,14 +141,18 @@ class Explainer:
         """Of one sample, counting a complex value once. Dynamic sizes are the background's."""
         return math.prod(self._intake.network().output_shape)
 
-    def _runner(self, network: Network, dtype: np.dtype[Any]) -> Runner:
+    def _runner(
+        self, network: Network, dtype: np.dtype[Any], background: Background | None = None
+    ) -> Runner:
+        count = (background or self._background).count(network)
+
         def compiled() -> Runner:
-            machine, count = replace(self._machine, dtype=dtype), self._background.count(network)
+            machine = replace(self._machine, dtype=dtype)
             with machine.device.active():
                 job = Job(self._intake.model, network, machine, count, self._options)
                 return self._method.compile(job)
 
-        shapes = tuple(network.examples.items()), tuple(network.layouts)
+        shapes = tuple(network.examples.items()), tuple(network.layouts), count
         return self._runners.get(shapes, Latest, SHAPES_KEPT).get(dtype, compiled, 2)
 
     def probe(self) -> dict[str, Array]:
@@ -157,15 +171,21 @@ class Explainer:
         inputs: Any,
         targets: TargetsLike = None,
         progress: Callable[[int, int], None] | None = None,
+        *,
+        paired: Any = None,
     ) -> Explanation:
         """Explains each sample. `progress(done, total)` counts sample-reference pairs.
 
+        `paired` has a reference for each sample, in place of the background.
         If an explained input is on a GPU, as the explainer is, so are the result's arrays.
         """
         device, background = self._machine.device, self._background
+        if paired is not None:
+            background = Own(self._intake.samples(paired, "background"))
         with device.active():
             network, samples = self._intake.points(inputs, device.xp)
-            runner = self._runner(network, self.dtype)
+            runner = self._runner(network, self.dtype, background)
+            background.check_samples(network, len(samples))
             resident = any(map(is_resident, samples.explained))
             stays = resident and runner.stays_on_device and background.is_shared
             explained = map(device.xp.asarray if stays else on_host, samples.explained)
@@ -174,13 +194,34 @@ class Explainer:
             chosen = resolve_targets(targets, count, shape, runner.is_complex)
             self._check_cost(runner, count, chosen.indices.shape[1] if chosen else 1)
             counter = Progress(count * runner.job.references, progress)
-            exact = partial(self._runner, network, _FLOAT64) if self._method.sums else None
+            in_float64 = partial(self._runner, network, _FLOAT64, background)
+            exact = in_float64 if self._method.sums else None
             blocks = list(
                 checked_blocks(runner, exact, samples, background, chosen, counter.advance)
             )
             counter.finish()
             found = Explanation(method=self.method, **result_fields(runner, blocks, samples))
             return found.with_arrays(device.xp.asarray) if resident else found
+
+    def checked(
+        self,
+        found: Explanation,
+        inputs: Any,
+        targets: TargetsLike,
+        chosen: tuple[Sequence[int], int],
+        seconds: float,
+    ) -> Explanation:
+        """A result of this explainer's, with `check`'s fields for some samples and the first few
+        targets, as far as the time allows. They are NaN for the rest."""
+        deadline, (numbers, columns) = time.perf_counter() + seconds, chosen
+        network, samples = self._intake.points(inputs)
+        runner = self._runner(network, self.dtype)
+        if not isinstance(runner, DeepCShap):
+            return found
+        count, shape = len(samples), runner.network.output_shape
+        all_ = resolve_targets(targets, count, shape, runner.is_complex) or Targets(found.targets)
+        first = all_.of_columns(slice(columns))
+        return check_in_time(runner, found, samples, self._background, first, numbers, deadline)
 
     def operations(self, inputs: Any, targets: int = 1) -> float:
         """Roughly, the arithmetic that one sample like these takes, for so many targets."""

@@ -43,9 +43,12 @@ class Explanation:
     These are None unless the method or an option gives them:
         groups: the number of each feature's group, in the features' shape.
         group_values: (samples, groups, targets).
-        standard_errors: of a sampled estimate; like `group_values` if any, else like `values`.
+        standard_errors: of a sampled estimate, or with `check` over the references;
+            like `group_values` if any, else like `values`.
         absorbed: (samples, targets), the relevance that LRP does not bring back to the features.
         magnitude, phase: like `values`, which they sum to.
+        refined: (samples,), whether DeepCSHAP's first values were absurd, and were redone.
+        distance: (samples, targets), the estimated relative L2 distance from the Shapley values.
     """
 
     values: Arrays
@@ -64,6 +67,8 @@ class Explanation:
     absorbed: Array | None = None
     magnitude: Arrays | None = None
     phase: Arrays | None = None
+    refined: Array | None = None
+    distance: Array | None = None
 
     def __repr__(self) -> str:
         values = self.values

@@ -33,6 +33,9 @@ class Options:
     stride: int | Sequence[int] | None = None
     kernel_width: float = 0.25
     polar: bool = False
+    refine: int = 0  # backward passes for each sample and target
+    guard: bool = True
+    check: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,10 @@ def _one_of(purpose: str, *choices: str) -> Option:
     )
 
 
+def _switch(purpose: str) -> Option:
+    return Option(purpose, "True or False", lambda value: isinstance(value, bool), None)
+
+
 def sizes(text: str) -> int | tuple[int, ...]:
     return tuple(map(int, text.split(","))) if "," in text else int(text)
 
@@ -96,11 +103,16 @@ OPTIONS = {
     "patch": _sizes("the size of an occluded patch, such as 4 or 8,2"),
     "stride": _sizes("the step between patches"),
     "kernel_width": _number("the width of LIME's kernel", 0.01),
-    "polar": Option(
-        "split each value between magnitude and phase",
-        "True or False",
-        lambda value: isinstance(value, bool),
-        None,
+    "polar": _switch("split each value between magnitude and phase"),
+    "refine": _whole(
+        "come closer to the Shapley values, in about N backward passes (256 if N is left out)",
+        0,
+        2**24,
+    ),
+    "guard": _switch("redo a sample whose values overstate the model's response (default: on)"),
+    "check": _switch(
+        "estimate the distance from the Shapley values, and standard errors, for every sample "
+        "(default: for those that are shown)"
     ),
 }
 

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     pass
 
 
+_SHOWN = 4  # samples and targets
+_NOT_CHECKED = "not checked against the model, which would more than double the wait; --check does"
+
 PURPOSE = "find what each input feature contributes to a model's output"
 
 
@@ -42,7 +45,16 @@ def add_output_options(parser: argparse.ArgumentParser, result: str) -> argparse
     return group
 
 
+def _shown_samples(arguments: argparse.Namespace, count: int) -> list[int]:
+    """Those that the summary, the plot or the report starts with."""
+    chosen = [number for number in arguments.plot_samples or () if number < count]
+    is_printed = arguments.json or not arguments.quiet
+    first = range(min(count, _SHOWN)) if is_printed or arguments.plot or arguments.report else ()
+    return list(dict.fromkeys([*first, *chosen]))
+
+
 def run(arguments: argparse.Namespace) -> int:
+    begun = time.perf_counter()
     from onnxcshap.cli.summary import Summary
     from onnxcshap.cli.targets import parse_targets
 
@@ -66,6 +78,12 @@ def run(arguments: argparse.Namespace) -> int:
     with progress_bar(arguments.quiet) as progress:
         explanation = explainer(inputs, targets=targets, progress=progress)
     seconds = time.perf_counter() - start
+    skipped = None
+    if arguments.check is None and (shown := _shown_samples(arguments, len(explanation.targets))):
+        waited = time.perf_counter() - begun
+        explanation = explainer.checked(explanation, inputs, targets, (shown, _SHOWN), waited)
+        if explanation.refined is not None and explanation.distance is None:
+            skipped = _NOT_CHECKED
 
     # Files come before printing, so that a closed pipe cannot lose them.
     if arguments.output:
@@ -93,7 +111,7 @@ def run(arguments: argparse.Namespace) -> int:
     if graph:
         show(graph.splitlines(), sys.stdout)
     if not arguments.quiet:
-        show(summary.as_lines(), sys.stdout)
+        show([*summary.as_lines(), *filter(None, [skipped])], sys.stdout)
     return 0
 
 

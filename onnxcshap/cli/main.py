@@ -22,7 +22,13 @@ from onnxcshap.cli import (
     validate,
 )
 from onnxcshap.cli.terminal import show
-from onnxcshap.errors import InputError, LocalAccuracyError, OnnxCShapError, UnsupportedError
+from onnxcshap.errors import (
+    InputError,
+    LocalAccuracyError,
+    OnnxCShapError,
+    UnstableError,
+    UnsupportedError,
+)
 
 COMMANDS = (explain, summarize, inspect, validate, evaluate, export, interactions, methods)
 CHECK_FAILED = 1
@@ -39,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.run(arguments)
     except SystemExit as stop:  # --help and --version
         return int(stop.code or 0)
-    except LocalAccuracyError as error:
+    except (LocalAccuracyError, UnstableError) as error:
         return _fail(CHECK_FAILED, str(error))
     except UnsupportedError as error:  # the one message that lists, a node to a line
         return _fail(BAD_INPUT, *str(error).split("\n"))

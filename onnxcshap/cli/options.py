@@ -80,7 +80,10 @@ _LAYOUT = (
     "halves:K or interleaved:K, with K an axis (default: found from the graph)"
 )
 _FIXED = "hold this input at the sample's value; repeat for several"
-_BACKGROUND = "references: zeros (the default), data as for --input, or phase-scrambled[:copies=N]"
+_BACKGROUND = (
+    "references: zeros (the default), data as for --input, paired:DATA for each sample's own, "
+    "noise[:level=-20dB], or phase-scrambled[:copies=N]"
+)
 _SPLIT = "how an activation divides its change between the parts (default: %(default)s)"
 _GROUPS = "group the features: channel, band:WIDTH, patch:SIZE, or a .npy or .npz mask"
 _MEMORY = "working memory, such as 512M or 4G (default: 2G; on a GPU, up to half of what is free)"
@@ -108,6 +111,9 @@ _SHARED = {  # by several commands
     else _option(own.purpose, default=None)
     for name, own in OPTIONS.items()
 }
+_SHARED["refine"] |= {"metavar": "N", "nargs": "?", "const": 256}
+for _name in ("guard", "check"):
+    _SHARED[_name]["action"] = argparse.BooleanOptionalAction
 RUNNING = ("device", "dtype", "memory-limit", "time-limit", "threads")
 FOR_SIZES = f"{_INPUT}, to give the dynamic sizes"
 PLAIN_BACKGROUND = "references (default: zeros)"

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxcshap.display.labels import counted, json_number
 from onnxcshap.display.plots.view import Names
+from onnxcshap.display.trust import assessment, distance_of, noise_of
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.plumbing.arrays import Array
 
@@ -68,6 +69,7 @@ class Summary:
                 listed = ", ".join(map(str, groups or top_features(e, sample, column)))
                 kind = "groups" if groups else "features"
                 yield f"    top {kind}: {listed or 'none, every value is zero'}"
+                yield from (f"    {line}" for line in assessment(e, sample, column))
             if targets > SHOWN_TARGETS:
                 yield f"  and {counted(targets - SHOWN_TARGETS, 'more target')}"
         if samples > SHOWN_SAMPLES:
@@ -76,6 +78,8 @@ class Summary:
             f"{e.method} on {e.device}: {counted(samples, 'sample')} in {self.seconds:.2f} s, "
             f"largest residual {self._largest_residual():.1e}"
         )
+        if e.refined is not None and (redone := int(e.refined.sum())):
+            yield f"{counted(redone, 'sample')} redone, since the first values were absurd"
         for path in filter(None, (self.output, self.plot, self.report)):
             yield f"wrote {path}"
 
@@ -84,6 +88,7 @@ class Summary:
         samples = [
             {
                 "prediction": int(prediction),
+                "refined": e.refined is not None and bool(e.refined[sample]),
                 "targets": [self._target(sample, column) for column in range(e.outputs.shape[1])],
             }
             for sample, prediction in enumerate(e.predictions)
@@ -110,6 +115,8 @@ class Summary:
             "output": json_number(e.outputs[at].item()),
             "base_value": json_number(e.base_values[at].item()),
             "residual": json_number(e.residual[at].item()),
+            "distance": json_number(distance_of(e, *at)),
+            "relative_standard_error": json_number(noise_of(e, *at)),
             "top_features": [
                 {"input": f.input or None, "index": f.index, "value": json_number(f.value)}
                 for f in top_features(e, sample, column)

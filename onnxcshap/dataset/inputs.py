@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
+from onnxcshap.errors import InputError, LocalAccuracyError, ModelError, UnstableError
 from onnxcshap.inputs.formats.readers import files_in, open_data
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
@@ -20,7 +20,8 @@ from onnxcshap.plumbing.arrays import Array
 
 T = TypeVar("T")
 
-SAMPLE_FAULTS = (InputError, LocalAccuracyError, ModelError)  # the last, at a sample's own size
+# A model may fail at one sample's own size.
+SAMPLE_FAULTS = (InputError, LocalAccuracyError, ModelError, UnstableError)
 _BYTES_HASHED_AT_ONCE = 2**22
 _CLOCK_TICK = 2 * 10**9  # nanoseconds, of the coarsest file systems
 _FILES_WATCHED = 64

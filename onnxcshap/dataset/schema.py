@@ -22,7 +22,7 @@ PENDING, DONE, FAILED = 0, 1, 2
 NO_INDEX = -2  # as -1 is the target of weights
 _STATUS_FLAGS = {"flag_values": [PENDING, DONE, FAILED], "flag_meanings": "pending done failed"}
 _FEATURE_FIELDS = ("values", "data", "groups", "magnitude", "phase", "standard_errors")
-_WITHOUT_TARGETS = ("data", "groups", "predictions")
+_WITHOUT_TARGETS = ("data", "groups", "predictions", "refined")
 _UNSAFE = re.compile(r"[%/\\\x00-\x1f\x7f]|^\.|^_(?=_)|^z(?=arr\.json$)|^s(?=ample$)|^t(?=arget$)")
 _LONGEST_NAME = 200  # bytes
 
@@ -67,7 +67,7 @@ def _dimensions(e: Explanation, field: str, name: str, rank: int) -> list[str]:
 
 
 def _fill_value(dtype: np.dtype[Any]) -> complex:
-    return {"f": np.nan, "c": complex(np.nan, np.nan)}.get(dtype.kind, NO_INDEX)
+    return {"b": False, "f": np.nan, "c": complex(np.nan, np.nan)}.get(dtype.kind, NO_INDEX)
 
 
 def empty_store(

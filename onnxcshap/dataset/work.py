@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.dataset.inputs import SAMPLE_FAULTS, Inputs, digest_of_rows, isolating, open_rows
+from onnxcshap.dataset.inputs import (
+    SAMPLE_FAULTS,
+    Inputs,
+    anchored,
+    digest_of_rows,
+    isolating,
+    open_rows,
+)
 from onnxcshap.dataset.origin import described, digest_of_model
 from onnxcshap.dataset.schema import DONE, sample_arrays
 from onnxcshap.dataset.store import Outcome, StoreWriter
@@ -20,7 +27,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.explainer import Explainer
 from onnxcshap.explanation import Explanation
 from onnxcshap.frontend.model import ModelSource
-from onnxcshap.inputs.backgrounds import Background, named_background
+from onnxcshap.inputs.backgrounds import Background, Paired, named_background
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.targets import PerSample, TargetsLike
@@ -71,14 +78,22 @@ class Work:
         intake = Intake(task.model, None, task.options.get("output"), task.options.get("fixed", ()))
         model, wanted = intake.model, intake.wanted()
         self.background = named_background(task.background)
-        if self.background is not None and not isinstance(self.background, Background):
+        self._paired = None
+        if isinstance(self.background, Paired):
+            self.background = Paired(anchored(self.background.references))
+            self._paired = Inputs(self.background.references, wanted)
+            self._background_origin: Any = {"Paired": digest_of_rows(self._paired.rows)}
+        elif self.background is not None and not isinstance(self.background, Background):
             opened = open_rows(self.background, wanted, "background")
             self.background = {name: rows[:] for name, rows in opened.items()}
             self._background_origin = digest_of_rows(opened)
         else:
             self._background_origin = described(self.background) or "zeros"
-        self.explainer = Explainer(model, self.background, **task.options)
+        self.explainer = Explainer(model, None if self._paired else self.background, **task.options)
         self.inputs = Inputs(task.inputs, wanted)
+        if self._paired and self._paired.count != self.inputs.count:
+            counts = self.inputs.count, self._paired.count
+            raise InputError("there are {} samples, but paired references for {}".format(*counts))
         self._own_targets = _own_targets(task.targets, self.inputs.count)
 
     def origin(self, digests: Mapping[str, str], progress: Report = None) -> dict[str, Any]:
@@ -98,7 +113,8 @@ class Work:
     def _explain(self, numbers: Array) -> Explanation:
         own = self._own_targets
         targets = self.task.targets if own is None else own[numbers]
-        return self.explainer(self.inputs.read(numbers), targets)
+        paired = self._paired and self._paired.read(numbers)
+        return self.explainer(self.inputs.read(numbers), targets, paired=paired)
 
     def example(self) -> tuple[Explanation, int]:
         """One sample's explanation, which gives the store its shapes, and a size for its chunks.

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from onnxcshap.engine.batch import Advance, Attribution, Batch
+from onnxcshap.engine.batch import Advance, Attribution, Batch, References, unreported
 from onnxcshap.engine.job import Job
 from onnxcshap.engine.runner import Runner
 from onnxcshap.graph.node import Axes
@@ -44,7 +45,7 @@ class Engine(Runner):
     def stays_on_device(self) -> bool:
         options = self.job.options
         plain = options.groups is None and options.reduce == "sum" and not options.polar
-        return plain and type(self) is Engine and not self.entrance
+        return plain and self.takes_own_references and not self.entrance
 
     def _backward_program(self, graph: MultiplierGraph) -> Program:
         places = self.forward.places
@@ -61,7 +62,7 @@ class Engine(Runner):
         kept = self.points * self.forward.budget.record
         limit = self.forward.machine.memory_limit
         spare = max(limit // 5 - kept, limit // 32)
-        examples = min(self.points, self.device.tile_examples)
+        examples = min(max(self.points, self.job.options.refine), self.device.tile_examples)
         return Program(inputs, outputs, self.forward.arenas, examples, spare)
 
     def passes(self, targets: int) -> float:
@@ -112,17 +113,33 @@ class Engine(Runner):
         for (cell, _), total in zip(items, found, strict=True):
             totals[cell] += total
 
+    def _reference_records(self, references: References) -> Iterator[Any]:
+        """Block by block, as (1 or samples, references, record). Those not kept run again."""
+        points, kept = references.points, references.kept
+        if len(kept):
+            yield kept.reshape(len(points) // references.count, -1, kept.shape[1])
+        for span, r in self.forward.blocks(len(points), len(kept)):
+            self.forward.record(points[span].rows, r)
+            yield r[None]
+
     def attribute(self, batch: Batch, advance: Advance) -> Attribution:
         x, references, targets = batch.records, batch.references, batch.targets
         totals = self._zeros(targets, self.device.xp if is_resident(batch.samples.rows[0]) else np)
         if not self.reads_references:
             self._add_contributions(totals, x, x[None, :1], targets, advance)
             return batch.attribution(totals)
-        points, kept = references.points, references.kept
-        if len(kept):
-            r = kept.reshape(len(points) // references.count, -1, kept.shape[1])
+        for r in self._reference_records(references):
             self._add_contributions(totals, x, r, targets, advance)
-        for span, r in self.forward.blocks(len(points), len(kept)):
-            self.forward.record(points[span].rows, r)
-            self._add_contributions(totals, x, r[None], targets, advance)
         return batch.attribution(totals / references.count)
+
+    def pairwise(self, ends: Any, starts: Any, targets: Targets) -> Any:
+        """On the device, the contributions of going to each record from its own start."""
+        totals = self._zeros(targets, self.device.xp)
+        self._add_contributions(totals, ends, starts[:, None], targets, unreported)
+        return totals
+
+    def by_reference(self, batch: Batch) -> Iterator[Array]:
+        """Each reference's contributions, for a batch of one sample."""
+        for r in self._reference_records(batch.references):
+            for i in range(r.shape[1]):
+                yield on_host(self.pairwise(batch.records, r[0, i : i + 1], batch.targets))[0]

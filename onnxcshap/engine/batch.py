@@ -43,6 +43,8 @@ class Attribution:
     predictions: Array
     errors: Array | None = None  # (samples, targets, groups), if the method samples
     magnitude: Array | None = None  # the share of the contributions that magnitudes make
+    refined: Array | None = None  # (samples,): whether the guard redid it
+    distance: Array | None = None  # (samples, targets): from the Shapley values, if checked
     data: Array | None = None  # (samples, slots), if they are not the model's own inputs
 
     def arrays(self) -> dict[str, Array]:
@@ -59,6 +61,16 @@ class Batch:
     predictions: Array
     references: References
     targets: Targets
+
+    def of_sample(self, i: int) -> Batch:
+        """One sample, on the host, with only its own references."""
+        one, all_ = slice(i, i + 1), self.references
+        if len(all_.points) > all_.count:
+            own = slice(i * all_.count, (i + 1) * all_.count)
+            means = all_.outputs[one], all_.magnitudes[one]
+            all_ = References(all_.points[own], all_.count, all_.kept[own], *means)
+        results = self.records[one], self.outputs[one], self.predictions[one]
+        return Batch(self.samples[one].on_host(), *results, all_, self.targets.of_samples(one))
 
     def attribution(
         self, contributions: Array, errors: Array | None = None, magnitude: Array | None = None

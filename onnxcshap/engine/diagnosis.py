@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,8 +20,16 @@ from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.points import Points
 from onnxcshap.multipliers.linearise import linearise, recomputed
 from onnxcshap.multipliers.registry import Settings
-from onnxcshap.plumbing.arrays import Array, on_host
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.network import Network
+
+Point = Mapping[Node, Array]
+
+_ABSURD_GAIN = 10
+_BACKGROUNDS = (
+    "give a background of realistic samples, each sample's own reference (paired:FILE), "
+    "or noise (noise:level=-20dB)"
+)
 
 
 def _first_not_finite(output: Node, values: Mapping[Node, Any]) -> Node | None:
@@ -43,26 +53,25 @@ def _stray_token(values: Mapping[Node, Any]) -> str | None:
     return None
 
 
-def not_finite_error(
-    output: Node, point: Mapping[Node, Array], role: str, number: int
-) -> InputError | None:
+def not_finite_error(output: Node, point: Point, role: str, number: int) -> InputError | None:
     """Why the output is not finite at this "sample" or "reference", if it is not."""
     values = evaluate_all([output], point)
     if stray := _stray_token(values):
         return InputError(f"at {role} {number}, {stray}")
     if (node := _first_not_finite(output, values)) is None:
         return None
-    cure = "; give a background of realistic samples (with none, the one reference is all zeros)"
+    cure = f"; {_BACKGROUNDS}. With no background, the one reference is all zeros"
     return InputError(
         f"the model is not finite at {role} {number}, from {node.origin} on"
         + cure * (role == "reference")
     )
 
 
-def _first_loss(
-    network: Network, x: Mapping[Node, Array], r: Mapping[Node, Array], settings: Settings
-) -> Node | None:
-    """Runs the rules forwards, and compares each node's predicted difference with its true one."""
+def _differences(
+    network: Network, x: Point, r: Point, settings: Settings, moved: Point | None = None
+) -> Iterator[tuple[Node, Array, Array, Array]]:
+    """Runs the rules forwards. Gives each node, its values at x and r, and the difference that the
+    rules predict if the inputs move by `moved`, or else by x − r."""
     outputs = [network.output]
     sides = [{node: variable("side", node.size) for node in x} for _ in (x, r)]
     at_x, at_r = (recomputed(outputs, side) for side in sides)
@@ -70,13 +79,34 @@ def _first_loss(
     tangents = linearise(outputs, differences, at_x, at_r, settings)
     nodes = [node for node in ancestors(outputs) if node in tangents]
     given = {side[node]: rows[node] for side, rows in zip(sides, (x, r), strict=True) for node in x}
-    given |= {difference: x[node] - r[node] for node, difference in differences.items()}
+    given |= {own: moved[n] if moved else x[n] - r[n] for n, own in differences.items()}
     values = evaluate_all([f(n) for n in nodes for f in (tangents.__getitem__, at_x, at_r)], given)
-    for node in nodes:
-        end, start = values[at_x(node)], values[at_r(node)]
+    return ((n, values[at_x(n)], values[at_r(n)], values[tangents[n]]) for n in nodes)
+
+
+def _point(network: Network, at: Points) -> Point:
+    pairs = zip(network.inputs.values(), at.rows, strict=True)
+    return {node: row.astype(np.float64) for node, row in pairs}
+
+
+def unstable_node(runner: Runner, sample: Points, references: Points) -> str:
+    """The first node whose multipliers make half of the input's change into an absurd one."""
+    network, rng = runner.network, np.random.default_rng(0)
+    x, blamed = _point(network, sample), []
+    for r in (_point(network, references[i : i + 1]) for i in range(min(len(references), 4))):
+        half = {n: (x[n] - r[n]) * rng.integers(2, size=n.size) for n in network.explained.values()}
+        for node, *arrays in _differences(network, x, r, runner.job.settings, half):
+            end, start, predicted = (np.linalg.norm(a[np.isfinite(a)]) for a in arrays)
+            blamed.append((min(predicted / (end + start or np.inf), _ABSURD_GAIN), node.origin))
+    return max(blamed, key=itemgetter(0))[1]
+
+
+def _first_loss(network: Network, x: Point, r: Point, settings: Settings) -> Node | None:
+    """The first node whose predicted difference is not its true one."""
+    for node, end, start, predicted in _differences(network, x, r, settings):
         finite = np.isfinite(end) & np.isfinite(start)
         with np.errstate(all="ignore"):
-            error = np.where(finite, abs(values[tangents[node]] - (end - start)), 0)
+            error = np.where(finite, abs(predicted - (end - start)), 0)
         if not error.max() <= 1e-9 * np.where(finite, abs(end) + abs(start), 0).max():
             return node
     return None
@@ -86,15 +116,11 @@ def diagnose(
     runner: Runner, given: Points, background: Background, number: int, sums: bool
 ) -> OnnxCShapError:
     """The error for a sample whose results are not finite, or miss a sum that should hold."""
-    network, one = runner.network, given[number : number + 1]
-    one = Points(list(map(on_host, one.explained)), one.fixed)
+    network, one = runner.network, given[number : number + 1].on_host()
     sample = runner.entered(one)
     starts = Points(runner.reference_rows(background, one), sample.fixed)
 
-    def point(at: Points) -> dict[Node, Array]:
-        pairs = zip(network.inputs.values(), at.rows, strict=True)
-        return {node: row.astype(np.float64) for node, row in pairs}
-
+    point = partial(_point, network)
     x, references = point(sample), [point(starts[i : i + 1]) for i in range(len(starts))]
     mixes = map(point, runner.suspects(sample, starts))
     (output,) = inline_steps([network.output])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.engine.batch import Advance, Attribution, Batch, unreported
+from onnxcshap.engine.forward import as_complex
 from onnxcshap.engine.job import Job
 from onnxcshap.engine.runner import Runner
 from onnxcshap.inputs.points import Points
@@ -23,7 +24,7 @@ _HOST_BYTES = 2**31  # worths are on the host, however much memory a GPU has
 
 
 class Plan:
-    """Which coalitions to run, and how their worths give each player's value."""
+    """Which coalitions to run, and how their worths give each player's value. All on the host."""
 
     count: int  # of coalitions
     turns = 1  # how many references each coalition is averaged over
@@ -38,7 +39,8 @@ class Plan:
         raise NotImplementedError
 
     def solve(self, worths: Array) -> tuple[Array, Array | None]:
-        """From (coalitions, games) to the values, (players, games), and their standard errors."""
+        """From (coalitions, games) to the values, (players, games), and their standard errors.
+        A game is one sample and target."""
         raise NotImplementedError
 
 
@@ -52,19 +54,18 @@ class _Sides:
     fixed: Sequence[Array]
 
 
-class Game(Runner):
-    def __init__(self, job: Job, plan: Plan) -> None:
-        super().__init__(job, output_alone(job.output))
-        self.plan, features = plan, job.features
-        self.player = features.group_of_slot if plan.by_group else features.of_slot
-        self._slots_of_player = np.bincount(self.player)[self.player]
-        self._player_on_device = self.device.xp.asarray(self.player)
+class Coalitions:
+    """A plan, run on any runner's forward pass. `player` has the player of each slot."""
 
-    def passes(self, targets: int) -> float:
-        return self.plan.count * self.plan.turns
+    def __init__(self, runner: Runner, plan: Plan, player: Array) -> None:
+        self.network, self.plan, self.player = runner.network, plan, player
+        self.forward, self.device = runner.forward, runner.device
+        self._player_on_device = self.device.xp.asarray(player)
 
     def _sides(self, ends: Array, starts: Points) -> _Sides:
-        moved = [self.device.xp.asarray(rows.astype(self.dtype)) for rows in (ends, starts.slots)]
+        moved = [
+            self.device.xp.asarray(rows.astype(self.forward.dtype)) for rows in (ends, starts.slots)
+        ]
         return _Sides(moved[0], moved[1], starts.fixed)
 
     def _mixes(self, sides: _Sides, cells: Array, turns: Array) -> Any:
@@ -87,24 +88,27 @@ class Game(Runner):
         for span, records in forward.blocks(len(sides.ends) * self.plan.count * turns, share=4):
             cells, turn = np.divmod(np.arange(span.start, span.stop), turns)
             mixes = self._mixes(sides, cells, turn)
-            for node, values in zip(self.explained, self.network.by_input(mixes), strict=True):
+            for node, values in zip(
+                self.network.explained.values(), self.network.by_input(mixes), strict=True
+            ):
                 forward.view(records, node)[...] = values
-            forward.fill(records, forward.inputs[len(self.explained) :], sides.fixed)
-            yield cells, mixes, self.typed(forward.run(records))
+            forward.fill(records, forward.inputs[len(self.network.explained) :], sides.fixed)
+            outputs = forward.run(records)
+            yield cells, mixes, as_complex(outputs) if self.network.is_complex else outputs
 
-    def _worths(self, sides: _Sides, targets: Targets, advance: Advance) -> Array:
-        """(coalitions, samples, targets). `advance` counts in samples."""
-        count, turns = self.plan.count, self.plan.turns
+    def worths(self, ends: Array, starts: Points, targets: Targets, advance: Advance) -> Array:
+        """(coalitions, samples, targets)."""
+        count, turns, sides = self.plan.count, self.plan.turns, self._sides(ends, starts)
         shape = (len(sides.ends) * count, targets.indices.shape[1])
-        totals = np.zeros(shape, complex if self.is_complex else float)
+        totals = np.zeros(shape, complex if self.network.is_complex else float)
         for cells, _, outputs in self._runs(sides):
             firsts = np.flatnonzero(np.diff(cells, prepend=-1))
             picked = targets.of_samples(cells // count).pick(outputs)
             totals[cells[firsts]] += np.add.reduceat(picked, firsts)
-            advance(len(cells) / (count * turns))
+            advance(len(cells) * len(starts) / (count * turns))
         return (totals / turns).reshape(-1, count, shape[1]).swapaxes(0, 1)
 
-    def _play(self, ends: Array, starts: Points, targets: Targets, advance: Advance) -> list[Array]:
+    def play(self, ends: Array, starts: Points, targets: Targets, advance: Advance) -> list[Array]:
         """The values and any errors, each (samples, targets, players), in bounded memory."""
         samples, columns = targets.indices.shape
         games = min(self.forward.budget.limit, _HOST_BYTES) // (
@@ -113,10 +117,11 @@ class Game(Runner):
         found: list[Array] = []
         pieces = even_slices(samples, games // columns), even_slices(columns, games)
         for some, few in itertools.product(*pieces):
-            worths = self._worths(
-                self._sides(ends[some], starts),
+            worths = self.worths(
+                ends[some],
+                starts,
                 targets.of_samples(some).of_columns(few),
-                lambda done: advance(done * len(starts) / len(pieces[1])),
+                lambda done: advance(done / len(pieces[1])),
             )
             solved = [a for a in self.plan.solve(worths.reshape(len(worths), -1)) if a is not None]
             found = found or [np.empty((samples, columns, len(a)), a.dtype) for a in solved]
@@ -124,27 +129,39 @@ class Game(Runner):
                 whole[some, few] = piece.T.reshape(length(some), length(few), -1)
         return found
 
-    def worths(self, batch: Batch, advance: Advance) -> Array:
-        """(coalitions, samples, targets)."""
-        starts = batch.references.points
-        sides = self._sides(batch.samples.slots[:, None], starts)
-        return self._worths(sides, batch.targets, lambda done: advance(done * len(starts)))
-
-    def _spread(self, by_player: Array) -> Array:
-        """A player's value goes to its slots in equal shares."""
-        return np.asarray(by_player[..., self.player] / self._slots_of_player)
-
-    def attribute(self, batch: Batch, advance: Advance) -> Attribution:
-        ends, starts = batch.samples.slots[:, None], batch.references.points
-        values, *errors = self._play(ends, starts, batch.targets, advance)
-        return batch.attribution(self._spread(values), *errors)
-
-    def along_legs(self, ends: Points, starts: Points, target: Targets) -> Array:
-        """As one game, since a plan shares its draws out among the references."""
-        return self._spread(self._play(ends.slots[None], starts, target, unreported)[0][0])
-
     def suspects(self, sample: Points, references: Points) -> Iterator[Points]:
         with self.device.active():
             for _, mixes, outputs in self._runs(self._sides(sample.slots[None], references)):
                 for i in np.flatnonzero(~np.isfinite(outputs).all(1))[:1]:
                     yield Points(self.network.by_input(on_host(mixes[int(i)])[None]), sample.fixed)
+
+
+class Game(Runner):
+    """A method that only runs the model."""
+
+    def __init__(self, job: Job, plan: Plan) -> None:
+        super().__init__(job, output_alone(job.output))
+        player = job.features.group_of_slot if plan.by_group else job.features.of_slot
+        self.plan, self.coalitions = plan, Coalitions(self, plan, player)
+        self._slots_of_player = np.bincount(player)[player]
+
+    def passes(self, targets: int) -> float:
+        return self.plan.count * self.plan.turns
+
+    def _spread(self, by_player: Array) -> Array:
+        """A player's value goes to its slots in equal shares."""
+        return np.asarray(by_player[..., self.coalitions.player] / self._slots_of_player)
+
+    def attribute(self, batch: Batch, advance: Advance) -> Attribution:
+        ends, starts = batch.samples.slots[:, None], batch.references.points
+        values, *errors = self.coalitions.play(ends, starts, batch.targets, advance)
+        return batch.attribution(self._spread(values), *errors)
+
+    def along_legs(self, ends: Points, starts: Points, target: Targets) -> Array:
+        """As one game, since a plan shares its draws out among the references."""
+        return self._spread(
+            self.coalitions.play(ends.slots[None], starts, target, unreported)[0][0]
+        )
+
+    def suspects(self, sample: Points, references: Points) -> Iterator[Points]:
+        return self.coalitions.suspects(sample, references)

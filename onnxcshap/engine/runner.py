@@ -76,6 +76,10 @@ class Runner:
         """The contributions, averaged over each sample's references."""
         raise NotImplementedError
 
+    def final(self, batch: Batch, advance: Advance) -> Attribution:
+        """`attribute`, for the user's own samples and not for a leg on the way."""
+        return self.attribute(batch, advance)
+
     def suspects(self, sample: Points, references: Points) -> Iterator[Points]:
         """Points between the sample and its references at which the model may not be finite."""
         return iter(())
@@ -152,7 +156,7 @@ class Runner:
 
     @np.errstate(all="ignore")
     def _explained(self, batch: Batch, advance: Advance) -> Attribution:
-        found = self.attribute(batch, advance)
+        found = self.final(batch, advance)
         magnitude, errors = found.magnitude, found.errors
         if magnitude is None and self.job.options.polar:
             magnitude = magnitude_share(
@@ -177,7 +181,7 @@ class Runner:
         for some in even_slices(len(given) - first, most):
             some = slice(first + some.start, first + some.stop)
             outer, chosen = given[some], targets and targets.of_samples(some)
-            samples = self.entered(outer)
+            samples = replace(self.entered(outer), numbers=outer.numbers)
             for run in equal_runs([*outer.fixed, *samples.fixed], len(samples)):
                 for span, records in self.forward.blocks(run.stop, run.start, share):
                     block, own = samples[span], chosen and chosen.of_samples(span)

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.engine.diagnosis import not_finite_error
+from onnxcshap.engine.batch import unreported
+from onnxcshap.engine.diagnosis import not_finite_error, unstable_node
 from onnxcshap.engine.forward import Forward
-from onnxcshap.errors import InputError, choice
+from onnxcshap.engine.job import Job
+from onnxcshap.errors import InputError, UnstableError, choice
 from onnxcshap.exporting.assembly import assemble
 from onnxcshap.exporting.passes import join_passes
 from onnxcshap.exporting.printer import FLOAT
@@ -21,11 +23,14 @@ from onnxcshap.exporting.signature import signature_of
 from onnxcshap.frontend.model import Model, ModelSource, load_model
 from onnxcshap.graph.node import ancestors
 from onnxcshap.graph.primitives import inline_steps
+from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.intake import Intake
+from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import declared_example
-from onnxcshap.multipliers.passes import merged, output_alone
+from onnxcshap.methods.table import METHODS
+from onnxcshap.multipliers.passes import merged, output_alone, stabilised
 from onnxcshap.multipliers.registry import GivenRules, Settings, own_rules
-from onnxcshap.options import SPLITS
+from onnxcshap.options import SPLITS, Options
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.files import StrPath, check_not_source, check_writable
 from onnxcshap.runtime.machine import Machine, open_device
@@ -33,6 +38,7 @@ from onnxcshap.structure.network import Network
 
 _FEW_VALUES = 2**25  # of all nodes at all references: NumPy is done before kernels are compiled
 _SEARCH_MEMORY = 2**29
+_PROBES = 4  # of the inputs, if they are given
 
 
 def check_destination(path: StrPath, **sources: StrPath | None) -> None:
@@ -61,14 +67,17 @@ def _network(intake: Intake, inputs: Any) -> Network:
     return intake.analysed(intake.examples({}) | examples, intake.layout, hints)
 
 
+def _machine() -> Machine:
+    return Machine(open_device("cpu", None), FLOAT, _SEARCH_MEMORY)
+
+
 def _suspects(network: Network, references: Sequence[Array]) -> Iterable[int]:
     """The references to search. On a large job, a compiled pass first clears the finite ones."""
     nodes, count = ancestors([network.output]), len(references[0])
     if network.has_tokens or count * sum(node.size for node in nodes) <= _FEW_VALUES:
         return range(count)
-    machine = Machine(open_device("cpu", None), FLOAT, _SEARCH_MEMORY)
     saved = output_alone(merged(network, FLOAT))
-    outputs = Forward(list(network.explained.values()), saved, machine).outputs(references)
+    outputs = Forward(list(network.explained.values()), saved, _machine()).outputs(references)
     return map(int, np.flatnonzero(~np.isfinite(outputs).all(1)))
 
 
@@ -80,6 +89,20 @@ def _check_references(network: Network, references: Sequence[Array]) -> None:
         point = dict(zip(network.explained.values(), values, strict=True))
         if error := not_finite_error(output, point, "reference", number):
             raise error
+
+
+def _check_values(job: Job, background: Background, samples: Points) -> None:
+    """The file has no guard, so it must not need one."""
+    runner = METHODS["deepcshap"].compile(job)
+    for span, found in runner.explain(samples, background, None, unreported):
+        assert found.refined is not None
+        for number in span.start + np.flatnonzero(found.refined):
+            one = samples[number : number + 1]
+            node = unstable_node(runner, one, Points(background.rows(job.network), one.fixed))
+            raise UnstableError(
+                f"against this background, the file's values would be far larger than the model's "
+                f"response, from {node} on; give a background of realistic samples"
+            )
 
 
 def export(
@@ -103,7 +126,8 @@ def export(
         model: a path, or an `onnx.ModelProto`.
         background: the references, as for `Explainer`. None is one reference of zeros.
         path: the file to write. Past 2 GB, its constants go to the same name with ".data" added.
-        inputs: samples, only to give the dynamic sizes that the background does not.
+        inputs: samples, to give the dynamic sizes that the background does not, and to test the
+            background on. Without them it is tested on a seeded probe.
         split, layout, output, fixed, rules: as for `Explainer`.
         memory_limit: bytes for activations when the file runs.
     """
@@ -120,9 +144,13 @@ def export(
     network = _network(intake, inputs)
     count, references = starts.count(network), starts.rows(network)
     whole = intake.model if output is None else load_model(model)
-    passes = join_passes(whole, intake.model.outputs[0].name, network, settings)
+    passes = join_passes(whole, intake.model.outputs[0].name, stabilised(network), settings)
     if not network.fixed:  # or else the references' passes depend on the sample
         _check_references(network, references)
+    given = {} if inputs is None else intake.samples(inputs).arrays
+    probes = intake.samples(intake.probe(network.examples) | given).points(network)[:_PROBES]
+    job = Job(intake.model, network, _machine(), count, Options(split, rules=settings.own))
+    _check_values(job, starts, probes)
     signature = signature_of(whole, network, passes.outputs)
     graph, arrays = assemble(network, passes, signature, references, memory_limit)
     samples = count if intake.sizes else 0

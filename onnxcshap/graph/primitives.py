@@ -15,7 +15,7 @@ result    one of the values of a step or a scan
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
@@ -285,6 +285,17 @@ def scan_of(node: Node) -> Scan:
 
 def is_step(node: Node, *kinds: StepKind) -> bool:
     return isinstance(node.attr, Step) and step_of(node).rule in kinds
+
+
+def rules_of(nodes: Collection[Node]) -> list[str]:
+    """The names of the steps among these nodes, and inside their scans."""
+    found = []
+    for node in nodes:
+        if node.op == "scan":
+            found += rules_of(ancestors(scan_of(node).body.outputs))
+        elif node.op == "step":
+            found.append(str(step_of(node).rule))
+    return list(dict.fromkeys(found))
 
 
 def _results(node: Node, sizes: Sequence[int]) -> list[Node]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +33,9 @@ class Background:
         """(references, size) for each explained input: all samples', or each one's in turn."""
         return [np.zeros((1, node.size), np.float32) for node in network.explained.values()]
 
+    def check_samples(self, network: Network, count: int) -> None:
+        """Raises if it has no references for a call with so many samples."""
+
     def averaged(self) -> Background:
         """With the mean as the one reference."""
         return _Mean(self)
@@ -55,6 +60,35 @@ class Given(Background):
         return self.given.rows(list(network.explained), (), "background")
 
 
+class Own(Given):
+    """One reference for each sample, in the samples' order."""
+
+    is_shared = False
+
+    def count(self, network: Network) -> int:
+        super().count(network)
+        return 1
+
+    def check_samples(self, network: Network, count: int) -> None:
+        if (references := len(self.rows(network)[0])) != count:
+            raise InputError(f"there are {count} samples, but paired references for {references}")
+
+    def rows(self, network: Network, samples: Points | None = None) -> list[Array]:
+        return [rows[samples.places] if samples else rows for rows in super().rows(network)]
+
+    def averaged(self) -> Background:
+        return self
+
+
+@dataclass(frozen=True)
+class Paired(Background):
+    """Each sample's own reference, such as the clean recording of a noisy one. `references` is in
+    any form that the inputs can take, with as many samples."""
+
+    references: Any
+    is_shared = False
+
+
 @dataclass(frozen=True, eq=False)
 class _Mean(Background):
     of: Background
@@ -71,6 +105,58 @@ class _Mean(Background):
         return [rows.mean(0, np.float64, keepdims=True) for rows in self.of.rows(network)]
 
 
+def _check_draws(name: str, copies: int, seed: int) -> None:
+    whole = all(isinstance(number, int | np.integer) for number in (copies, seed))
+    if not whole or copies < 1 or seed < 0:
+        raise InputError(f"a {name} background needs 1 or more copies, and a seed ≥ 0")
+
+
+@dataclass(frozen=True)
+class Noise(Background):
+    """Gaussian noise. `level` is a feature's RMS magnitude, or else in decibels above each sample's
+    own, as in "-20dB". All samples get the same draws."""
+
+    level: float | str = "-20dB"
+    copies: int = 16
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check_draws("noise", self.copies, self.seed)
+        object.__setattr__(self, "is_shared", not str(self.level).lower().endswith("db"))
+        with np.errstate(over="ignore"), contextlib.suppress(ValueError):
+            if 0 < self._gain < math.inf:
+                return
+        raise InputError(f"the noise's level must be above 0, or such as -20dB, not {self.level!r}")
+
+    @property
+    def _gain(self) -> float:
+        text = str(self.level)
+        return float(text) if self.is_shared else float(np.power(10, float(text[:-2]) / 20))
+
+    def count(self, network: Network) -> int:
+        if network.has_tokens:
+            raise InputError("tokens cannot be noise; give a background of tokens")
+        return self.copies
+
+    def rows(self, network: Network, samples: Points | None = None) -> list[Array]:
+        rng, found = np.random.default_rng(self.seed), {}
+        for name, node in network.explained.items():
+            found[name] = self._gain * rng.standard_normal((self.copies, node.size), np.float32)
+        pairs = {name: layout.names for layout in network.layouts for name in layout.names}
+        if self.is_shared:  # a complex feature's power is that of its two parts
+            return [rows / math.sqrt(1 + (name in pairs)) for name, rows in found.items()]
+        assert samples is not None
+        given = zip(network.explained, samples.explained, strict=True)
+        powers = {name: np.square(rows, dtype=float).mean(1) for name, rows in given}
+        levels = [
+            np.sqrt(np.mean([powers[n] for n in pairs.get(name, [name])], 0)) for name in found
+        ]
+        return list(map(np.kron, [level[:, None] for level in levels], found.values()))
+
+    def averaged(self) -> Background:
+        raise InputError("the mean of noise is zero; use a method that takes each reference")
+
+
 @dataclass(frozen=True)
 class PhaseScrambled(Background):
     """Each sample's references are copies of itself, with every feature's phase turned at random.
@@ -83,9 +169,7 @@ class PhaseScrambled(Background):
     is_shared = False
 
     def __post_init__(self) -> None:
-        whole = all(isinstance(number, int | np.integer) for number in (self.copies, self.seed))
-        if not whole or self.copies < 1 or self.seed < 0:
-            raise InputError("a phase-scrambled background needs 1 or more copies, and a seed ≥ 0")
+        _check_draws("phase-scrambled", self.copies, self.seed)
 
     def count(self, network: Network) -> int:
         if not network.layouts:
@@ -125,25 +209,28 @@ class PhaseScrambled(Background):
 
 
 def named_background(background: Any) -> Any:
-    """None for "zeros", `PhaseScrambled` for "phase-scrambled", and anything else as it is."""
+    """None for "zeros", a `Background` for another name, and anything else as it is."""
     if not isinstance(background, str | os.PathLike) or os.path.exists(background):
         return background
     name, _, rest = os.fspath(background).partition(":")
-    if name != "phase-scrambled":
+    if name == "paired":
+        if not rest:
+            raise InputError("a paired background needs its data, as in paired:clean.npz")
+        return Paired(rest)
+    if name not in ("noise", "phase-scrambled"):
         return None if (name, rest) == ("zeros", "") else background
-    source = Source.of(Path(name), rest)
-    if source.name or not source.options.keys() <= {"copies", "seed"}:
-        raise InputError(f"{name} takes copies=N and seed=N, not {rest!r}")
-    return PhaseScrambled(
-        source.number("copies") or PhaseScrambled.copies, source.number("seed", least=0) or 0
-    )
+    source, is_noise = Source.of(Path(name), rest), name == "noise"
+    if source.name or not source.options.keys() <= {"copies", "seed", *["level"] * is_noise}:
+        raise InputError(f"{name} takes {'level=L, ' * is_noise}copies=N and seed=N, not {rest!r}")
+    draws = source.number("copies") or PhaseScrambled.copies, source.number("seed", least=0) or 0
+    if is_noise:
+        return Noise(source.options.get("level", Noise.level), *draws)
+    return PhaseScrambled(*draws)
 
 
 def shared_background(background: Any) -> Any:
     """`named_background`, for what needs the same references for every sample."""
     named = named_background(background)
     if isinstance(named, Background) and not named.is_shared:
-        raise InputError(
-            "a phase-scrambled background differs for each sample, so only explain can take it"
-        )
+        raise InputError("this background differs for each sample, so only explain can take it")
     return named

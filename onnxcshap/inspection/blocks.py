@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from onnxcshap.graph.node import Node, ancestors, dependents
 from onnxcshap.graph.primitives import StepKind, is_step, step_of
+from onnxcshap.graph.routines import CumulativeSum
 from onnxcshap.inspection.activations import complex_activation, real_activation
 from onnxcshap.inspection.origins import Origins
 from onnxcshap.structure.selections import Selection
@@ -35,8 +36,9 @@ WHOLE_OPERATORS = {
     "Upsample": "resize",
 }
 _VIEWS = ("take", "pack", "result")
-_GAMES = ("selection", "product", "two-player")
-_IN_A_NORMALISATION = ("add", "sum", "scale", "product", "two-player", "activation", "pair", "Det")
+_SCALINGS = ("product", "two-player", "quotient", "gain", "masked-softmax")
+_GAMES = ("selection", *_SCALINGS)
+_IN_A_NORMALISATION = ("add", "sum", "scale", "activation", "pair", "Det", *_GAMES)
 
 
 @dataclass(eq=False)
@@ -60,7 +62,7 @@ class Block:
 def _kind(node: Node, feeds: Sequence[frozenset[Block]]) -> str | None:
     """What a node does, given the blocks behind each argument; None if it only passes them on."""
     if node.op == "step":
-        if is_step(node, StepKind.ACTIVATION, StepKind.RELU):
+        if is_step(node, StepKind.ACTIVATION, StepKind.RELU, StepKind.PHASOR):
             return "pair" if step_of(node).detail == 2 else "activation"
         return str(step_of(node).rule) if step_of(node).rule in _GAMES else "step"
     if node.op in ("linear", "reduce", "call", "scan"):
@@ -83,6 +85,8 @@ def _likeness(node: Node, kind: str) -> Hashable:
         return step_of(node).detail_as(Selection).table.shape, len(node.args)
     if kind == "product":
         return str(step_of(node).body.outputs[0].op)
+    if kind == "gain":  # those of a whitening matrix are not one layer with those that it scales
+        return node.args[0].size
     if kind == "step":
         return str(step_of(node).rule)
     return type(node.attr).__name__ if kind == "call" else None
@@ -146,21 +150,25 @@ def _spreads(block: Block) -> bool:
     return any(arg.op == "take" and not arg.index.injective for arg in args)
 
 
+def _may_normalise(block: Block) -> bool:
+    is_running_sum = any(isinstance(node.attr, CumulativeSum) for node in block.nodes)
+    return block.kind in _IN_A_NORMALISATION or is_running_sum
+
+
 def _normalisation_up_to(last: Block) -> list[Block]:
     """The blocks that scale one block's value by its own statistics, written out by hand."""
     inside: list[Block] = []
     frontier, found = {last}, []
-    while (block := max(frontier, key=lambda b: b.place)).kind in _IN_A_NORMALISATION:
-        if block in inside:  # one operator's nodes, on both sides of another block
-            return []
+    while _may_normalise(block := max(frontier, key=lambda b: b.place)):
         inside.append(block)
-        frontier = (frontier - {block}) | block.sources
+        if not (frontier := (frontier | block.sources) - set(inside)):
+            return []
         if len(frontier) == 1:
             found = list(inside)
             (source,) = frontier
             if not (source.kind == "add" and _spreads(source)):  # taking the mean off is part of it
                 break
-    scales = any(block.kind in _GAMES and _spreads(block) for block in found)
+    scales = any(block.kind in _SCALINGS and _spreads(block) for block in found)
     return found if scales and any(block.kind == "sum" for block in found) else []
 
 

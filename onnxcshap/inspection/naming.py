@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxcshap.display.labels import counted
 from onnxcshap.graph.node import Node, ancestors, consumers
-from onnxcshap.graph.primitives import StepKind, is_step, results, scan_of, step_of
+from onnxcshap.graph.primitives import StepKind, is_step, results, rules_of, scan_of, step_of
 from onnxcshap.graph.routines import Fourier
 from onnxcshap.inspection.activations import complex_activation, real_activation, split_name
 from onnxcshap.inspection.blocks import WHOLE_OPERATORS, Block
@@ -28,16 +28,6 @@ class Name:
     copies: int = 1  # of the layer, side by side on the same sources
     detail: str = ""
     origin: str = ""  # if it is not that of the block's first node
-
-
-def rules_of(nodes: Collection[Node]) -> list[str]:
-    found = []
-    for node in nodes:
-        if node.op == "scan":
-            found += rules_of(ancestors(scan_of(node).body.outputs))
-        elif node.op == "step":
-            found.append(str(step_of(node).rule))
-    return list(dict.fromkeys(found))
 
 
 def _values(block: Block) -> list[Node]:
@@ -119,8 +109,9 @@ class Namer:
             case "mask":
                 return Name("product with a fixed input", inherited)
             case "two-player":
-                quotient = step_of(first).body.outputs[0].op == "div"
-                return Name("quotient" if quotient else "function of two values", inherited)
+                return Name("function of two values", inherited)
+            case "normalisation" if StepKind.MASKED_SOFTMAX in rules_of(block.nodes):
+                return Name("softmax", inherited)
             case "step":
                 is_complex = inherited and len(_values(block)) >= len(first.args)
                 return Name(

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
+from onnxcshap.graph.primitives import StepKind, rules_of
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.samples import completed_examples
 from onnxcshap.inspection.blocks import Block, find_blocks
-from onnxcshap.inspection.naming import Namer, rules_of
+from onnxcshap.inspection.naming import Namer
 from onnxcshap.inspection.origins import Origins
 from onnxcshap.inspection.report import Inspection, LayerInfo, TensorInfo
+from onnxcshap.multipliers.passes import stabilised
 from onnxcshap.multipliers.registry import RULES, GivenRules, own_rules
 from onnxcshap.structure.layout import Layout
+from onnxcshap.structure.masks import without_counts
 from onnxcshap.structure.network import Example, Network
 
 
@@ -45,7 +49,7 @@ def inspect(
     intake = _Surveyed(model, layout, output, fixed)
     loaded = intake.model
     try:
-        network = intake.network(None if inputs is None else intake.samples(inputs))
+        network = stabilised(intake.network(None if inputs is None else intake.samples(inputs)))
     except UnsupportedNodes as error:
         described = _inputs(loaded, intake.sizes, intake.fixed, None)
         return Inspection(tuple(described), unsupported=error.refusals)
@@ -94,7 +98,10 @@ def _layers(model: Model, network: Network) -> Iterator[LayerInfo]:
     labels: dict[Block, Sequence[int | str]] = {
         Block("input", nodes=[network.explained[name] for name in names]): names for names in groups
     }
-    origins = Origins(model.graph)
+    origins, network = (
+        Origins(model.graph),
+        replace(network, output=without_counts([network.output])[0]),
+    )
     namer = Namer(network.output, origins, list(labels)[: len(complex_names)])
     blocks = find_blocks(
         network.output, {n: block for block in labels for n in block.nodes}, origins
@@ -107,5 +114,7 @@ def _layers(model: Model, network: Network) -> Iterator[LayerInfo]:
             label for b in sorted(block.sources, key=places.__getitem__) for label in labels[b]
         ]
         rules = tuple(rules_of(block.nodes) or ["linear"])
+        if StepKind.MASKED_SOFTMAX in rules:  # which stands in for all the others
+            rules = (str(StepKind.MASKED_SOFTMAX),)
         origin = name.origin or block.nodes[0].origin
         yield LayerInfo(name.text, name.detail, name.copies, tuple(sources), rules, origin)

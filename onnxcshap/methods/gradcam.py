@@ -37,6 +37,8 @@ def _last_convolutions(model: Model) -> list[str]:
 class GradCam(Engine):
     """A layer's values times their channel's mean gradient, part by part: Re(conj(α)·A)."""
 
+    takes_own_references = False
+
     def __init__(self, job: Job) -> None:
         """With no layer named, the map of the last convolution is laid over the input."""
         valued = job

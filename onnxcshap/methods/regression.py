@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from functools import cached_property
 
@@ -92,12 +93,17 @@ class KernelShap(_Regression):
         sizes = rng.choice(np.arange(1, n), self.pairs, p=chances / chances.sum())
         return rng.permuted(np.arange(n) < sizes[:, None], axis=1)
 
+    def _weights(self, sizes: Array) -> Array:
+        """Drawn coalitions need none: their sizes are drawn by the Shapley kernel."""
+        n = self.players
+        if not self.is_exact:
+            return np.ones(self.pairs)
+        return np.array([1 / (math.comb(n, k) * k * (n - k)) for k in map(int, sizes)])
+
     @cached_property
     def _fit(self) -> _LeastSquares:
         n, sizes = self.players, self._halves.sum(1)
-        weights = np.ones(self.pairs)
-        if self.is_exact:
-            weights /= [math.comb(n, size) * size * (n - size) for size in map(int, sizes)]
+        weights = self._weights(sizes)
         # The last row asks that the departures from an even share sum to 0.
         design = np.vstack([self._halves - sizes[:, None] / n, np.full(n, n**-0.5)])
         return _LeastSquares(design, np.append(weights, weights.mean()))
@@ -122,6 +128,36 @@ class KernelShap(_Regression):
         has_errors = not self.is_exact and self.pairs > self.players
         departures, errors = self._fit(np.vstack([observed, 0 * even]), has_errors)
         return even + departures - departures.mean(0), errors
+
+
+class BalancedKernelShap(KernelShap):
+    """For few players: each size gets its share of the pairs, the smallest sizes are complete, and
+    within a size each player is present equally often. Every pair meets every reference."""
+
+    def __init__(self, players: int, references: int, pairs: int, seed: int) -> None:
+        super().__init__(players, 1, 2 * pairs, seed)
+        self.turns = self.strata = references
+
+    @cached_property
+    def _halves(self) -> Array:
+        n, rng, left, found = self.players, np.random.default_rng(self.seed), self.pairs, []
+        sizes = np.arange(1, n // 2 + 1)
+        for size, shares in ((int(k), (sizes * (n - sizes))[k - 1 :] ** -0.5) for k in sizes):
+            count = left if len(shares) == 1 else round(left * shares[0] / shares.sum())
+            if math.comb(n, size) <= count and len(shares) > 1:
+                chosen = np.array(list(itertools.combinations(range(n), size)))
+            else:
+                orders = rng.permuted(np.tile(np.arange(n), (count, 1)), axis=1)
+                chosen = orders[:, : n - n % size].reshape(-1, size)[:count]
+            found.append((chosen[..., None] == np.arange(n)).any(1))
+            left -= len(chosen)
+        return np.concatenate(found)
+
+    def _weights(self, sizes: Array) -> Array:
+        n = self.players
+        return np.asarray(
+            1 / (sizes * (n - sizes) * np.bincount(sizes)[sizes] * (1 + (2 * sizes == n)))
+        )
 
 
 class Lime(_Regression):

@@ -12,6 +12,7 @@ from onnxcshap.engine.accuracy import residual
 from onnxcshap.engine.batch import Attribution
 from onnxcshap.engine.runner import Runner
 from onnxcshap.inputs.complex_data import by_feature
+from onnxcshap.inputs.features import Features
 from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.structure.network import Network
@@ -30,16 +31,16 @@ def _by_input(network: Network, slots: Array) -> dict[str, Array]:
     }
 
 
+def errors_field(features: Features, errors: Array) -> Any:
+    """From (samples, targets, groups)."""
+    return targets_last(errors if features.is_grouped else features.shaped(errors))
+
+
 def _extras(runner: Runner, found: Attribution, counted: Array) -> dict[str, Any]:
     """The fields that only some methods and options give."""
-    extras: dict[str, Any] = {}
+    extras: dict[str, Any] = {"refined": found.refined, "distance": found.distance}
     if found.errors is not None:
-        errors = (
-            found.errors
-            if runner.valued.features.is_grouped
-            else runner.valued.features.shaped(found.errors)
-        )
-        extras["standard_errors"] = targets_last(errors)
+        extras["standard_errors"] = errors_field(runner.valued.features, found.errors)
     if runner.job.options.groups is not None:
         extras["groups"] = runner.valued.features.shaped(runner.valued.features.group)
         extras["group_values"] = targets_last(runner.valued.features.sums(counted, of_groups=True))

@@ -18,6 +18,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import StepKind
 from onnxcshap.methods import coalitions
+from onnxcshap.methods.deepcshap.runner import DeepCShap
 from onnxcshap.methods.gradcam import GradCam
 from onnxcshap.methods.paths import PathEngine, quadrature, random_points
 from onnxcshap.methods.regression import KernelShap, Lime
@@ -30,6 +31,7 @@ from onnxcshap.multipliers.passes import (
     times_difference,
     times_input,
 )
+from onnxcshap.multipliers.registry import check_steps
 from onnxcshap.options import OPTIONS, check_option
 from onnxcshap.structure.inner_layer import at_layer
 from onnxcshap.structure.merging import merge_layers
@@ -75,6 +77,7 @@ class Method:
             job = replace(job, network=at_layer(job.model, job.network, options.layer))
         if self.takes_split:
             job = replace(job, network=stabilised(job.network))
+        check_steps(options.rules, job.network.output)
         if options.polar and not job.network.layouts:
             raise InputError("polar needs complex features, and those explained here are real")
         if options.groups is not None:
@@ -151,12 +154,13 @@ def _relevance(rule: StepKind) -> Callable[[Job], Runner]:
 _REDUCE, _POLAR, _MEAN = {"reduce": "sum"}, {"polar": False}, {"baseline": "mean"}
 _BASELINE: dict[str, Any] = {"baseline": "each", **_POLAR}
 _SAMPLED = {"samples": None, "seed": 0, **_BASELINE}
+_TRUSTED = {"refine": 0, "seed": 0, "guard": True, "check": False, **_POLAR}
 _MULTIPLY = _backward(times_difference)
 
 METHODS = {
     method.name: method
     for method in (
-        Method("deepcshap", _MULTIPLY, "deepcshap", _POLAR, sums=True),
+        Method("deepcshap", DeepCShap, "deepcshap", _TRUSTED, sums=True),
         Method("gradient", _backward(alone), "gradient", _REDUCE),
         Method("gradient-x-input", _backward(times_input), "gradient", _REDUCE),
         Method(

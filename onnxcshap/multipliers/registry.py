@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from onnxcshap.errors import InputError, choice
-from onnxcshap.graph.node import ZERO, Node
-from onnxcshap.graph.primitives import Step
+from onnxcshap.graph.node import ZERO, Node, ancestors
+from onnxcshap.graph.primitives import Step, StepKind, rules_of
 
 
 @dataclass(frozen=True)
@@ -86,3 +86,10 @@ def rule(*steps: str, method: str = "deepcshap") -> Callable[[R], R]:
         return function
 
     return register
+
+
+def check_steps(own: Iterable[tuple[str, str]], output: Node) -> None:
+    """A rule under a misspelt name would otherwise go unused in silence."""
+    for _, name in own:
+        names = [*StepKind, *[step for _, step in RULES], *rules_of(ancestors([output]))]
+        choice("step for a rule", name, list(dict.fromkeys(map(str, names))))

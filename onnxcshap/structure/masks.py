@@ -143,6 +143,17 @@ class SoftmaxRows:
     sums: Callable[[Node], Node]  # gives each row's sum, repeated along the row
 
 
+def without_counts(outputs: Sequence[Node]) -> list[Node]:
+    """For showing: each masked softmax reads only what the model gives it."""
+
+    def change(node: Node, args: list[Node]) -> Node:
+        return rebuild(
+            node, [*[ZERO] * 3, *args[3:]] if is_step(node, StepKind.MASKED_SOFTMAX) else args
+        )
+
+    return rewrite(outputs, change)
+
+
 def find_masks(outputs: Sequence[Node], inputs: Collection[Node]) -> list[Node]:
     """The same values, in a graph of steps."""
     varying = dependents(ancestors(outputs), inputs)

@@ -119,7 +119,9 @@ class _Expander:
         own, bits = np.arange(players), 1 << np.arange(players * self.is_exact)
         terms = {"first_order": first}
         if self.is_exact:
-            dividends = _dividends(self.game.worths(batch, progress.advance)[:, 0])
+            ends, starts = batch.samples.slots[:, None], batch.references.points
+            worths = self.game.coalitions.worths(ends, starts, targets, progress.advance)
+            dividends = _dividends(worths[:, 0])
             terms |= {"independent": dividends[bits] - first, "dividends": dividends}
             pairs = dividends[bits[:, None] | bits]
         else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxcshap.display.labels import counted
-from onnxcshap.errors import LocalAccuracyError
+from onnxcshap.errors import LocalAccuracyError, UnstableError
 from onnxcshap.explanation import Explanation
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.validation.findings import Finding, Status
@@ -76,7 +76,7 @@ def check_axioms(subject: Subject) -> Iterator[Finding]:
     try:
         try:
             explanation = subject.explainer(stacked(subject.samples))
-        except LocalAccuracyError as error:
+        except (LocalAccuracyError, UnstableError) as error:
             if subject.background:
                 raise
             subject.avoid_zeros()
@@ -86,5 +86,10 @@ def check_axioms(subject: Subject) -> Iterator[Finding]:
             yield Finding(Status.INFO, evidence, nodes_named_in(subject, str(error)), advice)
         yield _local_accuracy(subject, explanation)
         yield _missingness(subject, explanation)
-    except LocalAccuracyError as error:
+        if explanation.refined is not None and (redone := int(explanation.refined.sum())):
+            evidence = (
+                f"the guard redid {counted(redone, 'sample')}, whose first values were absurd"
+            )
+            yield Finding(Status.INFO, evidence, advice="explain with a realistic background")
+    except (LocalAccuracyError, UnstableError) as error:
         yield Finding(Status.FAIL, str(error), nodes_named_in(subject, str(error)), _ADVICE)

@@ -73,6 +73,7 @@ const pick = Object.fromEntries(["sample", "target", "input", "channel", "quanti
   id, add(add(controls, "label", { textContent: id }), "select", { id, onchange: show }),
 ]));
 const totals = add(document.body, "p", { id: "totals" });
+const trust = add(document.body, "p", { id: "trust" });
 const readout = add(document.body, "p", { id: "readout" });
 const panels = add(document.body, "div", { className: "panels" });
 const tables = add(document.body, "div", { className: "tables" });
@@ -322,6 +323,7 @@ function show() {
     return `${name(i)}: ${quantity} ${signed(values[i])}; input ${channel === null ? "norm " : ""}${value}`;
   };
   totals.textContent = sample.targets[column].totals;
+  trust.textContent = sample.targets[column].trust;
   readout.textContent = "Hover for values. Red raises the output and blue lowers it.";
   marks = [];
   panels.replaceChildren();

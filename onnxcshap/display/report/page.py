@@ -17,6 +17,7 @@ import numpy as np
 
 from onnxcshap.display.labels import printable
 from onnxcshap.display.plots.view import Names, View, group_labels, real_parts, shares, views_of
+from onnxcshap.display.trust import assessment
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.plumbing.arrays import Array
@@ -149,6 +150,7 @@ def _sample(
             "name": names.of_target(e.targets[at]),
             "totals": f"output {e.outputs[at]:.4g}, base value {e.base_values[at]:.4g}, "
             f"residual {abs(e.residual[at]):.1e}",
+            "trust": " ".join(f"{line[0].upper()}{line[1:]}." for line in assessment(e, *at)),
             "groups": [_packed(part) for part in groups.values()],
         }
 

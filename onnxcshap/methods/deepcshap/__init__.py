@@ -1,0 +1,1 @@
+"""DeepCSHAP, and what holds it to the Shapley values: the guard, refining and the check."""

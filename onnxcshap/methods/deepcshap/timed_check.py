@@ -1,0 +1,73 @@
+"""The check, for as many samples as a deadline allows. The command line runs this by default."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxcshap.explanation import Explanation
+from onnxcshap.inputs.backgrounds import Background
+from onnxcshap.inputs.points import Points
+from onnxcshap.methods.deepcshap.distance import measured
+from onnxcshap.methods.deepcshap.runner import CHECK_BUDGET, DeepCShap
+from onnxcshap.methods.results import errors_field
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.targets import Targets
+
+_FEWEST_LEGS = 32  # below this, the estimate is mostly noise
+
+
+def _slots(found: Explanation, sample: int, columns: int) -> Array:
+    """(targets, slots)."""
+    parts = [part[sample].reshape(-1, part.shape[-1]) for part in found.parts.values()]
+    return np.concatenate(parts).T[:columns]
+
+
+def check_in_time(
+    runner: DeepCShap,
+    found: Explanation,
+    samples: Points,
+    background: Background,
+    targets: Targets,
+    numbers: Sequence[int],
+    deadline: float,
+) -> Explanation:
+    assert found.refined is not None
+    features, references, columns = (
+        runner.job.features,
+        runner.job.references,
+        len(targets.indices[0]),
+    )
+    distance = np.full(found.targets.shape, np.nan, runner.dtype)
+    errors = np.full((*distance.shape, features.groups), np.nan, runner.dtype)
+    leg = math.inf  # seconds
+    for done, number in enumerate(numbers):
+        one, refine = slice(number, number + 1), runner.options.refine
+        with runner.device.active():
+            for batch in runner.batches(samples[one], background, targets.of_samples(one)):
+                start = time.perf_counter()
+                if not done:
+                    runner.forward.run(batch.records)
+                    leg = (time.perf_counter() - start) * (1 + columns * (1 + runner.is_complex))
+                is_refined = bool(refine or found.refined[number])
+                fewest = max(_FEWEST_LEGS, 4 * references * is_refined, refine // 2)
+                affordable = (deadline - start) / leg - references
+                if affordable < fewest:
+                    continue
+                budget = int(
+                    min(max(affordable / (len(numbers) - done), fewest), max(CHECK_BUDGET, refine))
+                )
+                values = _slots(found, number, columns) if is_refined else None
+                distance[number, :columns], errors[number, :columns] = measured(
+                    runner, batch, values, budget
+                )
+                leg = (time.perf_counter() - start) / (max(budget, fewest) + references)
+    if np.isnan(distance).all():
+        return found
+    if references > 1 and found.standard_errors is None:
+        found = replace(found, standard_errors=errors_field(features, errors))
+    return replace(found, distance=distance)
