@@ -286,7 +286,7 @@ def test_an_own_rule_comes_before_the_built_in_one():
     for rules, slope in ((leaky, 0.25), (None, 0)):
         e = Explainer(model, method="gradient", rules=rules)(np.array([-1.0, 2]), 0)
         assert e.values[0, 0, 0] == slope
-    for bad in ([print], {"relu": 1}, {("gradients", "relu"): print}):
+    for bad in ([print], {"relu": 1}, {("gradients", "relu"): print}, {"rellu": print}):
         with pytest.raises(InputError, match="rule"):
             Explainer(model, rules=bad)
 

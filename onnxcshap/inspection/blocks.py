@@ -166,10 +166,12 @@ def _normalisation_up_to(last: Block) -> list[Block]:
         if len(frontier) == 1:
             found = list(inside)
             (source,) = frontier
-            if not (source.kind == "add" and _spreads(source)):  # taking the mean off is part of it
+            # Taking the mean off is part of a norm, and exp is part of a softmax.
+            is_exp = last.kind == "masked-softmax" and source.kind == "activation"
+            if not (is_exp or source.kind == "add" and _spreads(source)):
                 break
     scales = any(block.kind in _SCALINGS and _spreads(block) for block in found)
-    return found if scales and any(block.kind == "sum" for block in found) else []
+    return found if scales and any(b.kind in ("sum", "quotient", "gain") for b in found) else []
 
 
 def _with_normalisations(blocks: Collection[Block]) -> list[Block]:

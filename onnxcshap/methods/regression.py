@@ -39,13 +39,16 @@ class _LeastSquares:
             np.linalg.solve(gram, design.T) if self.is_tall else np.linalg.solve(gram, design).T
         )
 
-    def __call__(self, observed: Array, with_errors: bool) -> tuple[Array, Array | None]:
+    def __call__(
+        self, observed: Array, with_errors: bool, chance: Array | float = 1
+    ) -> tuple[Array, Array | None]:
+        """`chance` is the share of each row's misfit that is owed to the draws."""
         observed = observed * self.roots
         values = self.inverse @ observed
         if not with_errors:
             return values, None
         misfits = abs(observed - self.design @ values) ** 2
-        return values, np.sqrt(self._influence @ misfits)
+        return values, np.sqrt(self._influence @ (chance * misfits))
 
     @cached_property
     def _influence(self) -> Array:
@@ -100,6 +103,10 @@ class KernelShap(_Regression):
             return np.ones(self.pairs)
         return np.array([1 / (math.comb(n, k) * k * (n - k)) for k in map(int, sizes)])
 
+    @property
+    def _chance(self) -> Array | float:
+        return 1
+
     @cached_property
     def _fit(self) -> _LeastSquares:
         n, sizes = self.players, self._halves.sum(1)
@@ -126,7 +133,7 @@ class KernelShap(_Regression):
         lead = self._halves.mean(1, keepdims=True) - 0.5
         observed = gaps / 2 - lead * wholes[np.arange(self.pairs) % self.ends]
         has_errors = not self.is_exact and self.pairs > self.players
-        departures, errors = self._fit(np.vstack([observed, 0 * even]), has_errors)
+        departures, errors = self._fit(np.vstack([observed, 0 * even]), has_errors, self._chance)
         return even + departures - departures.mean(0), errors
 
 
@@ -158,6 +165,14 @@ class BalancedKernelShap(KernelShap):
         return np.asarray(
             1 / (sizes * (n - sizes) * np.bincount(sizes)[sizes] * (1 + (2 * sizes == n)))
         )
+
+    @property
+    def _chance(self) -> Array:
+        """A size that is complete leaves nothing to chance."""
+        sizes = self._halves.sum(1)
+        counts = np.bincount(sizes)
+        left = [float(count < math.comb(self.players, k)) for k, count in enumerate(counts)]
+        return np.append(np.take(left, sizes), 0)[:, None]
 
 
 class Lime(_Regression):

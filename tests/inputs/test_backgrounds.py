@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from test_formats import IQ, magnitudes
 
-from onnxcshap import Explainer, PhaseScrambled, export, validate
+from onnxcshap import Explainer, Noise, Paired, PhaseScrambled, explain_dataset, export, validate
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.intake import Intake
 
@@ -56,3 +56,58 @@ def test_what_cannot_be_scrambled_is_refused(linear_model, tmp_path):
     }.items():
         with pytest.raises(InputError, match=words):
             attempt()
+
+
+@pytest.mark.parametrize("method", ["deepcshap", "integrated-gradients", "shapley"])
+def test_each_sample_meets_its_own_paired_reference(linear_model, tmp_path, method):
+    path, weights = linear_model
+    noisy, clean = np.random.default_rng(0).normal(size=(2, 7, 5))
+    np.save(tmp_path / "clean.npy", clean)
+    expected = (noisy - clean)[..., None] * weights
+    for e in (
+        Explainer(path, Paired(clean), method)(noisy, "all"),
+        Explainer(path, f"paired:{tmp_path / 'clean.npy'}", method, memory_limit=1)(noisy, "all"),
+        Explainer(path, None, method)(noisy, "all", paired=clean),
+        explain_dataset(
+            path,
+            noisy,
+            tmp_path / "s.zarr",
+            Paired(clean),
+            targets="all",
+            chunk_size=3,
+            method=method,
+        ).read(),
+    ):
+        np.testing.assert_allclose(e.values, expected, atol=1e-5)
+    with pytest.raises(InputError, match="6 samples, but paired references for 7"):
+        Explainer(path, Paired(clean))(noisy[:6])
+
+
+def test_paired_references_in_one_batch_give_what_each_does_alone():
+    model = DIGITS / "model.onnx"
+    digits = np.load(DIGITS / "inputs.npz")["x"]
+    explainer = Explainer(model)
+    together = explainer(digits[:4], 3, paired=digits[4:]).values
+    alone = [explainer(digits[i], 3, paired=digits[4 + i]).values[0] for i in range(4)]
+    np.testing.assert_allclose(together, alone, atol=1e-5)
+    np.testing.assert_allclose(
+        alone[2], Explainer(model, digits[6])(digits[2], 3).values[0], atol=1e-5
+    )
+
+
+def test_noise_has_its_level():
+    model, z = magnitudes(2, 12, axis=1), IQ[:1] * np.array([[1], [100]])
+
+    def rms(background):
+        e = Explainer(model, background)(z, "all")
+        return e.base_values.mean(1) / (np.pi**0.5 / 2)  # a Rayleigh variable's mean, over its RMS
+
+    np.testing.assert_allclose(rms(Noise(0.5, copies=400)), 0.5, rtol=0.05)
+    own = np.sqrt((abs(z) ** 2).mean(1))
+    np.testing.assert_allclose(rms("noise:level=-40dB,copies=400"), own / 100, rtol=0.05)
+    assert (rms("noise:seed=1") == rms(Noise(seed=1))).all() and (
+        rms("noise") != rms(Noise(seed=1))
+    ).all()
+    for level in (0, -1, "loud", "nandB", "1e9dB"):
+        with pytest.raises(InputError, match="level"):
+            Noise(level)

@@ -21,6 +21,8 @@ from onnxcshap.multipliers.linearise import linearise, recomputed
 from onnxcshap.multipliers.registry import RULES, Settings
 from onnxcshap.options import SPLITS
 from onnxcshap.plumbing.plugins import load_builtins
+from onnxcshap.structure.masks import find_masks
+from onnxcshap.structure.quotients import Division
 from onnxcshap.structure.selections import UNROLLED_PLAYERS, Selection
 
 SIZE, PAIRS = 12, 16
@@ -52,7 +54,7 @@ class Example:
     def __post_init__(self):
         self.inputs = [variable("input", size) for size in self.sizes]
         self.outputs = self.build(*self.inputs)
-        (self.rule,) = {node.attr.rule for node in ancestors(self.outputs) if node.op == "step"}
+        self.rule = self.outputs[0].args[0].attr.rule
 
     def points(self, rng):
         return [self.draw(rng, (PAIRS, size)) for size in self.sizes]
@@ -142,6 +144,36 @@ def embedding():
     return Example("tokens", build, (SIZE,), tied, smooth=False)
 
 
+def divided(kind, is_alone, draw):
+    def build(*inputs):
+        body = Function.traced(lambda a, b: [a / b if kind == "quotient" else a * b], [1, 1])
+        return Step(kind, body, (SIZE,), Division(is_alone))(*inputs)
+
+    return Example(f"alone: {is_alone}, {draw.__name__}", build, (SIZE, SIZE), draw)
+
+
+def either_sign(rng, shape):
+    return rng.uniform(0.3, 3, shape) * rng.choice([-1, 1], shape)
+
+
+def compressed(a, b):
+    return [part * (a * a + b * b).apply("pow", -0.35) for part in (a, b)]
+
+
+def masked_softmax(fill):
+    def build(scores, mask):
+        logits = scores + Step("activation", closing, (SIZE,), 1)(mask)[0]
+        (weights,) = Step("activation", exponential, (SIZE,), 1)(log_softmax_step(logits, 4))
+        return find_masks([weights], [scores, mask])
+
+    def draw(rng, shape):  # the first entry of each row stays open
+        return np.where(np.arange(shape[1]) % 4, rng.normal(size=shape), 1)
+
+    closing = Function.traced(lambda mask: [where(mask < 0, fill, 0)], [1])
+    exponential = Function.traced(lambda a: [a.apply("exp")], [1])
+    return Example(f"filled with {fill}", build, (SIZE, SIZE), draw)
+
+
 POOLS = [pool(g, parts, draw) for g in GEOMETRIES for parts in (1, 2) for draw in (normal, tied)]
 EXAMPLES = defaultdict(list)
 for example in [
@@ -155,6 +187,13 @@ for example in [
     *[matrix_product(left, right) for left in (False, True) for right in (False, True)],
     *POOLS,
     embedding(),
+    *[
+        divided(kind, alone, either_sign)
+        for kind in ("quotient", "gain")
+        for alone in (True, False)
+    ],
+    elementwise("phasor", "compressed", compressed, 2, either_sign),
+    *[masked_softmax(fill) for fill in (-1e4, -np.inf)],
     *[log_softmax(scale) for scale in (1, 30, 1000)],
 ]:
     EXAMPLES[example.rule].append(example)
@@ -232,7 +271,8 @@ def test_rule(method, example, split):
 
 @pytest.mark.parametrize(
     "example",
-    [example for examples in EXAMPLES.values() for example in examples if example.smooth],
+    # The gradient methods never meet a masked softmax: it is found only for rules that need it.
+    [e for name, some in EXAMPLES.items() for e in some if e.smooth and name != "masked-softmax"],
     ids=lambda example: f"{example.rule}-{example.name}",
 )
 def test_gradient_rule(example):

@@ -8,14 +8,23 @@ import numpy as np
 
 from onnxcshap.engine.backward import Engine
 from onnxcshap.engine.batch import Batch
+from onnxcshap.engine.job import Job
 from onnxcshap.inputs.features import Features
 from onnxcshap.inputs.points import Points
 from onnxcshap.methods.deepcshap.players import Estimate, Players
 from onnxcshap.methods.deepcshap.refining import Refining
 from onnxcshap.plumbing.arrays import Array
 
-_MOST_REFERENCES = 8
+_MOST_REFERENCES = 32
+_LEGS = 128
 _LEGS_OF_A_REFERENCE = 16  # at the least
+
+
+def full_budget(job: Job) -> int:
+    """The legs that the check of one sample takes, where time is no object."""
+    return max(
+        _LEGS, job.options.refine, _LEGS_OF_A_REFERENCE * min(job.references, _MOST_REFERENCES)
+    )
 
 
 def _squared_norm(draws: Array, variances: Array, references: int) -> Array:

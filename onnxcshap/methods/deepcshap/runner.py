@@ -13,7 +13,7 @@ from onnxcshap.engine.diagnosis import unstable_node
 from onnxcshap.engine.job import Job
 from onnxcshap.errors import UnstableError
 from onnxcshap.inputs.points import Points
-from onnxcshap.methods.deepcshap.distance import measured
+from onnxcshap.methods.deepcshap.distance import full_budget, measured
 from onnxcshap.methods.deepcshap.guard import Responses, suspects
 from onnxcshap.methods.deepcshap.players import Players
 from onnxcshap.methods.deepcshap.refining import Refining
@@ -21,7 +21,6 @@ from onnxcshap.multipliers.passes import multiplier_graph
 from onnxcshap.plumbing.arrays import Array, is_resident, on_host
 
 GUARD_BUDGET = 256  # legs, for a sample that the guard redoes
-CHECK_BUDGET = 128
 
 
 class DeepCShap(Engine):
@@ -31,7 +30,7 @@ class DeepCShap(Engine):
         self.options = job.options
 
     def passes(self, targets: int) -> float:
-        legs = self.options.refine + CHECK_BUDGET * self.options.check
+        legs = self.options.refine + full_budget(self.job) * self.options.check
         pairs = self.points * (1 + self.options.check) * (not self.options.refine)
         pairs += max(legs, 4 * self.points) if legs else 0
         return pairs * (1 + targets * (1 + self.is_complex))
@@ -39,8 +38,8 @@ class DeepCShap(Engine):
     def _players(self, sample: Points, references: Points) -> Players:
         return Players(self.job.features, sample, references, self.dtype)
 
-    def _refining(self, players: Players) -> Refining:
-        return Refining(self, players, self.options.refine or GUARD_BUDGET, self.options.seed)
+    def _refining(self, players: Players, budget: int = 0) -> Refining:
+        return Refining(self, players, max(budget, self.options.refine), self.options.seed)
 
     def suspects(self, sample: Points, references: Points) -> Iterator[Points]:
         with self.device.active():
@@ -62,13 +61,16 @@ class DeepCShap(Engine):
         responses = Responses(self, players, one.targets, self.options.seed)
         if not (suspect & responses.are_overstated_by(values, change)).any():
             return None
-        refining = self._refining(players)
-        better = values if self.options.refine else refining.estimate(one.targets).contributions
+        refining, is_done = (
+            self._refining(players, GUARD_BUDGET),
+            self.options.refine >= GUARD_BUDGET,
+        )
+        better = values if is_done else refining.estimate(one.targets).contributions
         is_finite = np.isfinite(better).all()
         if is_finite and (
             refining.is_exact or not responses.are_overstated_by(better, change).any()
         ):
-            return None if self.options.refine else better
+            return None if is_done else better
         raise UnstableError(
             f"the values of sample {one.samples.places[0]} are far larger than the model's "
             f"response, from {unstable_node(self, one.samples, one.references.points)} on, and "
@@ -104,5 +106,5 @@ class DeepCShap(Engine):
         return replace(found, distance=distance, errors=errors if has_errors else found.errors)
 
     def final(self, batch: Batch, advance: Advance) -> Attribution:
-        found, budget = self.attribute(batch, advance), max(CHECK_BUDGET, self.options.refine)
+        found, budget = self.attribute(batch, advance), full_budget(self.job)
         return self.with_check(batch, found, budget) if self.options.check else found

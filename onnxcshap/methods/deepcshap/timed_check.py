@@ -12,8 +12,8 @@ import numpy as np
 from onnxcshap.explanation import Explanation
 from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.points import Points
-from onnxcshap.methods.deepcshap.distance import measured
-from onnxcshap.methods.deepcshap.runner import CHECK_BUDGET, DeepCShap
+from onnxcshap.methods.deepcshap.distance import full_budget, measured
+from onnxcshap.methods.deepcshap.runner import DeepCShap
 from onnxcshap.methods.results import errors_field
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.targets import Targets
@@ -59,7 +59,7 @@ def check_in_time(
                 if affordable < fewest:
                     continue
                 budget = int(
-                    min(max(affordable / (len(numbers) - done), fewest), max(CHECK_BUDGET, refine))
+                    min(max(affordable / (len(numbers) - done), fewest), full_budget(runner.job))
                 )
                 values = _slots(found, number, columns) if is_refined else None
                 distance[number, :columns], errors[number, :columns] = measured(
