@@ -58,6 +58,7 @@ class Model:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     analyses: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
+    batching: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
 
 
 def read_model(source: ModelSource) -> onnx.ModelProto:

@@ -14,7 +14,7 @@ import onnx_graphsurgeon as gs
 from onnxcshap.errors import ModelError, UnsupportedError
 from onnxcshap.frontend.complex_tensor import lower_standard
 from onnxcshap.frontend.folding import can_fold, fold
-from onnxcshap.frontend.limits import MAX_UNROLLED
+from onnxcshap.frontend.limits import MAX_UNROLLED, OutOfMemory, TooLongToUnroll, within_memory
 from onnxcshap.frontend.loops import lower_each_turn
 from onnxcshap.frontend.model import Model, quietly
 from onnxcshap.frontend.registry import LOWERINGS, OnnxNode, Subgraph
@@ -37,6 +37,10 @@ class UnsupportedNodes(UnsupportedError):
         listed = "".join(f"\n  {refusal.node}: {refusal.reason}" for refusal in self.refusals)
         count = len(self.refusals)
         super().__init__(f"{count} node{'s' * (count > 1)} cannot be explained:{listed}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An exception is otherwise rebuilt from its message."""
+        return type(self), (self.refusals,), self.__dict__
 
 
 def _domain(node: gs.Node) -> str:
@@ -83,6 +87,15 @@ def needed_nodes(graph: gs.Graph, outputs: Sequence[gs.Tensor]) -> list[gs.Node]
     return [graph.nodes[i] for i in order]
 
 
+def nodes_on_data(model: Model) -> Iterator[gs.Node]:
+    """The nodes behind the first output that read the inputs' values, and not just their shapes."""
+    varying = {port.name for port in model.inputs}
+    for node in needed_nodes(model.graph, model.graph.outputs[:1]):
+        if node.op not in ("Shape", "Size") and any(t.name in varying for t in tensors_read(node)):
+            varying.update(tensor.name for tensor in node.outputs)
+            yield node
+
+
 class _Walk:
     """One graph's walk. A tensor behind a refused node has the value None."""
 
@@ -97,7 +110,7 @@ class _Walk:
         nodes = needed_nodes(graph, outputs)
         self.runs[id(graph)] += len(nodes) + 1
         if self.runs[id(graph)] > MAX_UNROLLED + 2 * len(nodes):
-            raise ModelError(f"a loop unrolls past the limit of {MAX_UNROLLED:,} nodes")
+            raise TooLongToUnroll(f"a loop unrolls past the limit of {MAX_UNROLLED:,} nodes")
         readers = Counter(
             t.name for t in [*outputs, *[t for node in nodes for t in tensors_read(node)]]
         )
@@ -148,7 +161,7 @@ class _Walk:
             inputs = [self._value(tensor) if tensor.name else None for tensor in node.inputs]
             misfits = [*attrs.values(), *[each for each in inputs if not isinstance(each, Tensor)]]
             described = OnnxNode(node.op, self.opsets.get(domain, 1), attrs, wanted)
-            with originating_in(label(node)):
+            with originating_in(name := label(node)), within_memory(name):
                 lower_node = partial(lowering or fold, described)
                 if not domain:
                     lower_node = partial(lower_standard, lowering or fold, described)
@@ -158,6 +171,8 @@ class _Walk:
             self.refusals += error.refusals
         except UnsupportedError as error:
             self.refusals.append(Refusal(label(node), str(error)))
+        except OutOfMemory:
+            raise
         except AttributeError as error:
             if not any(error.obj is given for given in misfits):
                 raise  # our own fault, or a plug-in's

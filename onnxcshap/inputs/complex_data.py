@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.frontend.model import Model
-from onnxcshap.inputs.samples import declared_examples, fit
+from onnxcshap.inputs.shapes import declared_examples, fit
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.structure.layout import Layout, listed, parse_layouts, possible_layouts
+from onnxcshap.structure.layout import (
+    Layout,
+    is_named_pair,
+    listed,
+    parse_layouts,
+    possible_layouts,
+)
 
 
 def _fitting_layouts(
-    model: Model, name: str | None, shape: tuple[int, ...], layout: str | None
+    model: Model, name: str | None, shape: tuple[int, ...], layout: str | None, is_fixed: bool
 ) -> list[Layout]:
     examples = declared_examples(model, guess=True) or {}
     shapes = {name: example.onnx_shape for name, example in examples.items()}
     ports = {port.name: port for port in model.inputs}
     return [
         candidate
-        for candidate in (parse_layouts(layout, shapes) if layout else possible_layouts(shapes))
+        # The user's word is of the inputs that are explained.
+        for candidate in (
+            parse_layouts(layout, shapes) if layout and not is_fixed else possible_layouts(shapes)
+        )
         if (candidate.kind == "inputs" if name is None else name == candidate.names[0])
         and fit(model, ports[candidate.names[0]], candidate.packed_shape(shape))
     ]
@@ -29,6 +38,7 @@ def unpack_complex(
     model: Model,
     arrays: Mapping[str | None, Array],
     layout: str | None,
+    fixed: Collection[str],
     found_for: Callable[[dict[str, Array]], Sequence[Layout]],
     role: str,
 ) -> tuple[dict[str, Array], list[Layout]]:
@@ -46,7 +56,7 @@ def unpack_complex(
     choices = {
         name: [
             c
-            for c in _fitting_layouts(model, name, a.shape, layout)
+            for c in _fitting_layouts(model, name, a.shape, layout, name in fixed)
             if not set(c.names[1:]) & set(arrays)
         ]
         for name, a in complex_.items()
@@ -74,8 +84,19 @@ def unpack_complex(
             open_ = [
                 c for c in shown if not any(set(c.names) & set(other.names) for other in shown[c])
             ]
-            chosen = [c for c in open_ if c.is_explicit] or open_
+            # Two inputs of one shape may be anything, such as a magnitude and a phase.
+            open_ = [c for c in open_ if c.kind != "inputs" or layout or is_named_pair(c)]
+            # No analysis shows the layout of a fixed input, but it is likely that of the others.
+            alike = [c for c in open_ if name in fixed and str(c) in map(str, shown[c])]
+            chosen = alike or [c for c in open_ if c.is_explicit] or open_
             hints += chosen
+        if not chosen and all(c.kind == "inputs" for c in fitting):
+            first, second = fitting[0].names
+            raise InputError(
+                f"the {role} is complex, but neither their names nor the graph show that {first!r} "
+                f"and {second!r} are a real and an imaginary part; give each input its own real "
+                f"array by name, or set the layout to one of {listed(fitting)}"
+            )
         if len(chosen) != 1:
             raise InputError(
                 f"the {role} is complex, but the graph does not show that its shape "

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 
+from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import is_integer
 from onnxcshap.inputs.formats.wanted import Dims, shown
-from onnxcshap.inputs.samples import declared_examples, example_dims, fit
+from onnxcshap.inputs.shapes import declared_examples, example_dims, fits, only_fit
 from onnxcshap.structure.layout import Layout, possible_layouts
 
 
@@ -30,9 +31,20 @@ class Declared:
         for port in self._ports(name):
             layouts = [each for each in self._possible if each.names[0] == port.name]
             for real in [each.packed_shape(shape) for each in layouts] if is_complex else [shape]:
-                if example := fit(self.model, port, real):
-                    return "none" if example.shape == real else "first"
+                if fits(self.model, port, real):
+                    return self._sample_axis(port, real)
         return None
+
+    def _sample_axis(self, port: Port, shape: tuple[int, ...]) -> str | None:
+        found = only_fit(self.model, port, shape, "array")
+        if found.samples:
+            raise InputError(
+                f"its samples are along axis {found.samples}, the batch axis of {port.name!r}; "
+                f"save them along axis 0, as {(shape[found.samples], *found.example.shape)}"
+            )
+        if found.is_inner:  # the reader puts the axis of 1 in
+            return None
+        return "first" if found.samples == 0 else "none"
 
     def takes_integers(self, name: str | None) -> bool:
         return all(is_integer(port.dtype) for port in self._ports(name))

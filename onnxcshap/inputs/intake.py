@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,14 +14,18 @@ import numpy as np
 from onnxcshap.errors import InputError, choice
 from onnxcshap.frontend.model import Model, ModelSource, load_model
 from onnxcshap.frontend.tensor import is_integer
+from onnxcshap.inputs import tables
 from onnxcshap.inputs.backgrounds import Background, Given, named_background, shared_background
 from onnxcshap.inputs.complex_data import unpack_complex
 from onnxcshap.inputs.declared import Declared
 from onnxcshap.inputs.formats.faults import ReadError
 from onnxcshap.inputs.formats.wanted import Wanted
+from onnxcshap.inputs.given import by_name, check_complete, finite_array
 from onnxcshap.inputs.points import Points
-from onnxcshap.inputs.samples import Samples, completed_examples, named_arrays
+from onnxcshap.inputs.samples import Samples
+from onnxcshap.inputs.shapes import check_unmixed, completed_examples, training_mode
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.batching import batching_of
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.network import Example, Network, analyse
 
@@ -35,8 +41,10 @@ class Intake:
         layout: str | None = None,
         output: str | None = None,
         fixed: str | Sequence[str] = (),
+        output_layout: str | None = None,
     ) -> None:
         self.model, self.layout = load_model(model, output), layout
+        self.output_layout = output_layout
         self.names = [port.name for port in self.model.inputs]
         self.fixed = [fixed] if isinstance(fixed, str) else list(fixed)
         for name in self.fixed:
@@ -44,6 +52,7 @@ class Intake:
         # What the background showed. It holds wherever later data shows nothing else.
         self.sizes: Mapping[str, Example] = {}
         self.hints: tuple[Layout, ...] = ()
+        self.columns: dict[str | None, tables.Columns] = {}
 
     def examples(self, given: Mapping[str, Example] | None = None) -> dict[str, Example]:
         """Each input's shape: as given, or else as those and the file suggest."""
@@ -59,9 +68,20 @@ class Intake:
         self, examples: Mapping[str, Example], layout: str | None, hints: tuple[Layout, ...]
     ) -> Network:
         """Kept with the model, so that every intake of it shares one analysis."""
-        key = tuple(examples.items()), frozenset(self.fixed), layout, hints
-        make = partial(analyse, self.model, dict(examples), self.fixed, layout, hints)
+        self._check_batching({}, "")
+        word = self.output_layout
+        key = tuple(examples.items()), frozenset(self.fixed), layout, hints, word
+        make = partial(analyse, self.model, dict(examples), self.fixed, layout, hints, word)
         return self.model.analyses.get(key, make, SHAPES_KEPT)
+
+    def _check_batching(self, arrays: Mapping[str, Array], role: str) -> None:
+        """Refuses a model in training mode, and arrays that would be split where it mixes them."""
+        batching = batching_of(self.model)
+        if batching.averager and not batching.mixer:
+            raise training_mode(batching.averager)
+        for port in self.model.inputs:
+            if port.name in arrays:
+                check_unmixed(self.model, port, arrays[port.name].shape, role)
 
     def _layouts_shown(self, given: Mapping[str, Example]) -> Sequence[Layout]:
         return self.analysed(self.examples(given), self.layout, self.hints).layouts
@@ -87,23 +107,73 @@ class Intake:
 
         return read_data(data, self.wanted(), name if name in self.names else None)
 
-    def samples(self, data: Any, role: str = "input", xp: Any = np) -> Samples:
-        """The data in the model's own layout. With CuPy as `xp`, arrays on a GPU stay there."""
+    def _free_names(self) -> list[str]:
+        """The inputs that a background must have. Integers may be tokens, if they are all."""
+        free = [port for port in self.model.inputs if port.name not in self.fixed]
+        floats = [port for port in free if not (is_integer(port.dtype) or port.dtype == np.bool_)]
+        return [port.name for port in floats or free]
+
+    def _given(
+        self, data: Any, role: str, xp: Any
+    ) -> tuple[dict[str | None, Array], dict[str | None, tables.Columns]]:
+        """The arrays by input name, and the columns of those that were tables."""
+        try:
+            data = self._read(data)
+        except ReadError as error:
+            raise InputError(str(error).replace("read", f"read the {role}", 1)) from error
+        is_background = role == "background" and len(self.names) > 1
+        given = by_name(self.model, data, role, self._free_names() if is_background else self.names)
+        arrays, columns = {}, {}
+        for name, value in given.items():
+            what = f"the {role}" + f" {name!r}" * (len(given) > 1)
+            if (table := tables.as_table(value)) is not None:
+                table, columns[name] = tables.in_order(table, self.columns.get(name), what)
+                value = tables.numbers(table, what).reshape(value.shape)
+            # An input that is held still may be an attention mask of −inf.
+            arrays[name] = finite_array(value, what, name in self.fixed, xp)
+        if role == "background":
+            self.columns = columns
+        return arrays, self.columns | columns
+
+    def samples(
+        self, data: Any, role: str = "input", xp: Any = np, is_complete: bool = False
+    ) -> Samples:
+        """The data in the model's own layout. With CuPy as `xp`, arrays on a GPU stay there.
+
+        If `is_complete`, it must have every input.
+        """
 
         def found_for(arrays: dict[str, Array]) -> Sequence[Layout]:
             return self._layouts_shown(Samples.of(self.model, arrays, role).examples)
 
-        try:
-            given = named_arrays(self.model, self._read(data), role, self.fixed, xp)
-        except ReadError as error:
-            raise InputError(str(error).replace("read", f"read the {role}", 1)) from error
-        arrays, hints = unpack_complex(self.model, given, self.layout, found_for, role)
-        return Samples.of(self.model, arrays, role, (*self.hints, *hints))
+        given, columns = self._given(data, role, xp)
+        if is_complete:
+            check_complete(self.model, given)
+        arrays, hints = unpack_complex(self.model, given, self.layout, self.fixed, found_for, role)
+        self._check_batching(arrays, role)
+        samples = Samples.of(self.model, arrays, role)
+        if is_complete:
+            samples.rows(self.names, self.names, role)
+        named = tables.named({name or next(iter(arrays)): own for name, own in columns.items()})
+        return replace(samples, hints=(*self.hints, *hints), columns=named)
+
+    def check_file(self, path: str | os.PathLike[str]) -> None:
+        """Refuses a file of samples that lacks an input, from its first sample alone."""
+        from onnxcshap.inputs.formats.readers import open_data  # slow to import
+
+        # If it does not fit, its arrays as they are stored still show what it lacks.
+        for wanted in (self.wanted(), None) if len(self.names) > 1 else ():
+            with contextlib.suppress(ReadError):  # reading it in full says why
+                opened = open_data(path, wanted, keep_unreadable=True)
+                files = opened if isinstance(opened, dict) else {"": opened}
+                if len(files) == 1 or files.keys() <= set(self.names):
+                    first = {name: rows[:1] for name, rows in files.items()}
+                    check_complete(self.model, by_name(self.model, first, "input", self.names))
+                return
 
     def points(self, data: Any, xp: Any = np) -> tuple[Network, Points]:
         """The samples to explain, which must have every input, and the network for them."""
-        samples = self.samples(data, "input", xp)
-        samples.rows(self.names, self.names, "input")
+        samples = self.samples(data, "input", xp, is_complete=True)
         network = self.network(samples)
         return network, samples.points(network)
 

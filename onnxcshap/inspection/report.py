@@ -13,7 +13,7 @@ from onnxcshap.frontend.walker import Refusal
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or the output, for one example."""
+    """An input or the output, for one example. A batch of fixed size keeps that size."""
 
     name: str
     shape: tuple[int, ...]

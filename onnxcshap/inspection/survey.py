@@ -8,7 +8,7 @@ from typing import Any
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
 from onnxcshap.inputs.intake import Intake
-from onnxcshap.inputs.samples import completed_examples
+from onnxcshap.inputs.shapes import completed_examples
 from onnxcshap.inspection.blocks import Block, find_blocks
 from onnxcshap.inspection.naming import Namer, rules_of
 from onnxcshap.inspection.origins import Origins
@@ -62,6 +62,10 @@ def inspect(
     return Inspection(shown, tuple(_outputs(loaded, network)), layers)
 
 
+def _batch_size(examples: Mapping[str, Example]) -> int:
+    return max([1, *[example.batch for example in examples.values()]])
+
+
 def _inputs(
     model: Model,
     given: Mapping[str, Example],
@@ -69,18 +73,23 @@ def _inputs(
     layouts: Sequence[Layout] | None,
 ) -> Iterator[TensorInfo]:
     examples = completed_examples(model, given)
+    batch = _batch_size(examples)
     for port in model.inputs:
         example = examples[port.name]
         own = [str(layout) for layout in layouts or () if port.name in layout.names]
         layout = None if layouts is None else next(iter(own), "real")
         dims = zip(port.dims or (), example.onnx_shape, strict=False)
         guessed = port.name not in given and any(isinstance(d, str) and n > 1 for d, n in dims)
-        shape, dtype = example.onnx_shape, port.dtype.name
-        yield TensorInfo(port.name, shape, dtype, layout, port.name in fixed, guessed)
+        shape, dtype = list(example.onnx_shape), port.dtype.name
+        if example.axis is not None:
+            shape[example.axis] = batch
+        yield TensorInfo(port.name, tuple(shape), dtype, layout, port.name in fixed, guessed)
 
 
 def _outputs(model: Model, network: Network) -> Iterator[TensorInfo]:
     layout, shape = network.output_layout, network.output_shape
+    if shape[:1] == (1,):
+        shape = (_batch_size(network.examples), *shape[1:])
     dtypes = {port.name: port.dtype.name for port in model.outputs}
     for name in layout.names if layout else [model.outputs[0].name]:
         packed = layout.packed_shape(shape) if layout else shape

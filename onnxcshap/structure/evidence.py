@@ -140,13 +140,10 @@ def input_layouts(
     return found
 
 
-def output_layout(
-    regions: Regions, outputs: Mapping[str, Node], shapes: Shapes, mirrored: Sequence[Layout]
+def shown_output_layout(
+    regions: Regions, outputs: Mapping[str, Node], shapes: Shapes
 ) -> Layout | None:
-    """The layout of the first output, if it is complex.
-
-    `mirrored` are the layouts that it would have if it were of the same kind as a complex input.
-    """
+    """The layout of the first output, if the graph or the outputs' names show it to be complex."""
     first = next(iter(outputs))
     nodes = [node for node in outputs.values() if node in regions.varying]
     answers = dict(zip(nodes, regions.skeleton.answers(*nodes), strict=True))
@@ -161,5 +158,5 @@ def output_layout(
         if first in layout.names
     ]
     clear = [(abs(o.score), layout) for o, layout in scored if o.exceeds(CLEARLY_COMPLEX)]
-    hinted = [layout for layout in (*named_layouts(shapes), *mirrored) if first in layout.names]
+    hinted = [layout for layout in named_layouts(shapes) if first in layout.names]
     return max(clear, key=lambda entry: entry[0])[1] if clear else next(iter(hinted), None)

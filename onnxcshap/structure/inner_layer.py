@@ -61,13 +61,16 @@ def at_layer(model: Model, whole: Network, names: Sequence[str], is_real: bool =
         if nodes[-1] not in dependents(ancestors(nodes[-1:]), whole.explained.values()):
             raise InputError(f"the layer {name!r} does not depend on an explained input")
         has_batch = pairs.ndim > 1 and pairs.shape[0] == 1
-        examples[name] = Example(pairs.shape[has_batch:], max(batch, 1) * has_batch)
+        examples[name] = (
+            Example(pairs.shape[1:], max(batch, 1), 0) if has_batch else Example(pairs.shape)
+        )
         ports.append(Port(name, pairs.shape, pairs.dtype, is_complex(tensor)))
     hints = [Layout("inputs", tuple(names))] * (len(names) == 2 and not is_real)
     if hints and len({example.shape for example in examples.values()}) > 1:
         raise InputError(f"{names[0]!r} and {names[1]!r} differ in shape, so are not two parts")
     rest, layout = _second_half(model, ports), "real" if is_real else None
-    network = analyse(rest, {**examples, **whole.examples}, list(whole.inputs), layout, hints)
+    examples |= whole.examples
+    network = analyse(rest, examples, list(whole.inputs), layout, hints, whole.named_output_layout)
     used = set(ancestors([network.output]))
     if used.isdisjoint(network.explained.values()):
         raise InputError(f"the output does not depend on the layer {names[0]!r}")

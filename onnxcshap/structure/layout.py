@@ -83,6 +83,10 @@ def _named_as_parts(real: str, imaginary: str) -> bool:
     )
 
 
+def is_named_pair(layout: Layout) -> bool:
+    return layout.kind == "inputs" and _named_as_parts(*layout.names)
+
+
 def named_layouts(shapes: Shapes) -> list[Layout]:
     """The pairs of tensors that are named as the parts of one complex tensor."""
     return [
@@ -103,7 +107,7 @@ def possible_layouts(shapes: Shapes) -> Iterator[Layout]:
             yield from (Layout(kind, (name,), axis) for kind in kinds)
 
 
-def parse_layouts(text: str, shapes: Shapes) -> list[Layout]:
+def parse_layouts(text: str, shapes: Shapes, what: str = "layout") -> list[Layout]:
     """The layout that a user names. One with an axis is for the first tensor that it fits."""
     if text == "real":
         return []
@@ -120,7 +124,7 @@ def parse_layouts(text: str, shapes: Shapes) -> list[Layout]:
         ):
             return [Layout(kind, layout.names, layout.axis)]
     raise InputError(
-        f"the layout {text!r} does not fit the model; the choices are {listed(choices)}"
+        f"the {what} {text!r} does not fit the model; the choices are {listed(choices)}"
     )
 
 

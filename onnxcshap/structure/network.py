@@ -13,6 +13,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError, ModelError, UnsupportedError
 from onnxcshap.frontend.complex_tensor import as_pairs, from_pairs, is_complex
+from onnxcshap.frontend.limits import within_memory
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import Addressed, Tensor, concatenate, flat_node, full, is_integer
 from onnxcshap.frontend.walker import lower
@@ -21,8 +22,9 @@ from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import StepKind, is_step
 from onnxcshap.graph.routines import Embedding
-from onnxcshap.structure.evidence import input_layouts, output_layout, seeds
+from onnxcshap.structure.evidence import input_layouts, seeds, shown_output_layout
 from onnxcshap.structure.layout import Layout, Shapes, parse_layouts
+from onnxcshap.structure.mirroring import is_plainly_real, mirrored_layout
 from onnxcshap.structure.regions import Regions, probe_count
 from onnxcshap.structure.selections import find_selections
 from onnxcshap.structure.steps import find_steps
@@ -34,6 +36,8 @@ class Example:
 
     shape: tuple[int, ...]
     batch: int = 0  # the batch size that the model is fixed at; 1 if dynamic; 0 for no such axis
+    # The ONNX axis along which the model takes more samples. Unless it leads, it is 1 in `shape`.
+    axis: int | None = None
 
     @property
     def onnx_shape(self) -> tuple[int, ...]:
@@ -58,6 +62,7 @@ class Network:
     output_shape: tuple[int, ...]
     output_layout: Layout | None
     entry: Entry | None = None
+    named_output_layout: str | None = None  # the user's word, which holds in transforms too
 
     @property
     def inputs(self) -> dict[str, Node]:
@@ -126,10 +131,9 @@ def lower_example(
     except ModelError:
         pass  # the batch size is baked into its constants, so the example goes into a full batch
     for name, tensor in inputs.items():
-        if examples[name].batch == batch:
-            inputs[name] = concatenate(
-                [tensor, full((batch - 1, *tensor.shape[1:]), 0, tensor.dtype)], 0
-            )
+        if (axis := examples[name].axis) is not None:
+            others = (*tensor.shape[:axis], batch - 1, *tensor.shape[axis + 1 :])
+            inputs[name] = concatenate([tensor, full(others, 0, tensor.dtype)], axis)
     return {
         name: tensor[:1] if tensor.shape[:1] == (batch,) else tensor
         for name, tensor in _lower_outputs(model, inputs, wanted).items()
@@ -153,24 +157,24 @@ def _explained_names(
     return names or [port.name for port in free]
 
 
-def _mirrored(layouts: Sequence[Layout], inputs: Shapes, outputs: Shapes) -> list[Layout]:
-    """An output shaped like a complex input, as a masked spectrum is, may have its layout."""
-    name, shape = next(iter(outputs.items()))
-    return [
-        Layout("axis", (name,), layout.axis)
-        for layout in layouts
-        if layout.kind == "axis" and inputs[layout.names[0]] == shape and math.prod(shape) > 2
-    ]
+def _named_output_layout(text: str, shapes: Shapes) -> Layout | None:
+    first = next(iter(shapes))
+    named = next(iter(parse_layouts(text, shapes, "output layout")), None)
+    if named and first not in named.names:
+        raise InputError(f"the output layout {text!r} does not fit the output {first!r}")
+    return named
 
 
+@within_memory("the model")
 def analyse(
     model: Model,
     examples: Mapping[str, Example],
     fixed: Collection[str],
     layout: str | None,
     hints: Sequence[Layout],
+    output_layout: str | None = None,
 ) -> Network:
-    """`layout` is the user's word, and `hints` the layouts that complex-typed data shows."""
+    """The two layouts are the user's word, and `hints` are those that complex-typed data shows."""
     inputs = {}
     for name, example in examples.items():
         with originating_in(f"input {name!r}"):
@@ -193,13 +197,17 @@ def analyse(
         named = parse_layouts(layout, shapes)
         layouts = typed + [own for own in named if all(t.names[0] not in own.names for t in typed)]
     else:
-        layouts = input_layouts(outputs, explained, shapes, [*typed, *hints])
+        free = [hint for hint in hints if shapes.keys() >= set(hint.names)]
+        layouts = input_layouts(outputs, explained, shapes, [*typed, *free])
     given = seeds(layouts, explained, shapes, probe_count(ancestors(outputs)))
     regions = Regions(outputs, explained.values(), given)
-    mirrored = _mirrored(layouts, shapes, output_shapes)
-    pair = typed_output or output_layout(
-        regions, dict(zip(tensors, outputs, strict=True)), output_shapes, mirrored
-    )
+    if output_layout:
+        pair = _named_output_layout(output_layout, output_shapes)
+    else:
+        by_name = dict(zip(tensors, outputs, strict=True))
+        pair = typed_output or shown_output_layout(regions, by_name, output_shapes)
+        if not pair and (mirrored := mirrored_layout(layouts, shapes, first, output_shapes[first])):
+            pair = None if is_plainly_real(outputs[0], inputs, layouts, shapes) else mirrored
 
     values = dict(zip(tensors, find_steps(regions, outputs), strict=True))
     output, shape = primitives.sized(values[first], tensors[first].size), output_shapes[first]
@@ -210,4 +218,4 @@ def analyse(
         output, shape = primitives.concatenate(halves, [parts[0].size] * 2), parts[0].shape
         output = primitives.sized(output, 2 * parts[0].size)
     held = {name: node for name, node in inputs.items() if name not in explained}
-    return Network(examples, explained, held, layouts, output, shape, pair)
+    return Network(examples, explained, held, layouts, output, shape, pair, None, output_layout)

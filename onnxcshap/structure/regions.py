@@ -27,13 +27,17 @@ def probe_count(nodes: Sequence[Node]) -> int:
     return max(1, min(32, 2**22 // (1 + sum(node.size for node in nodes))))
 
 
-def _place(node: Node) -> tuple[int, int]:
-    """Orders values by what comes first: in one tensor, or else in the graph."""
-    while node.is_elementwise and sum(bool(arg.axes) for arg in set(node.args)) == 1:
-        node = next(arg for arg in node.args if arg.axes)
-    if node.op == "take":
-        return node.args[0].serial, int(node.index.starts[0])
-    return node.serial, 0
+def _place(node: Node) -> tuple[int, int, int]:
+    """Orders values by what comes first: in one tensor, or else in the graph.
+
+    The last entry is the node's own, so that no two tie and leave the order to a set.
+    """
+    source = node
+    while source.is_elementwise and sum(bool(arg.axes) for arg in set(source.args)) == 1:
+        source = next(arg for arg in source.args if arg.axes)
+    if source.op == "take":
+        return source.args[0].serial, int(source.index.starts[0]), node.serial
+    return source.serial, 0, node.serial
 
 
 def _is_spread(node: Node) -> bool:

@@ -47,6 +47,9 @@ def _gap_to_own(together: Array, apart: Sequence[Array], size: int) -> float:
 class _Runs:
     def __init__(self, subject: Subject, session: Session, size: int) -> None:
         samples = subject.variants(min(size, _SAMPLES))
+        # An input with no batch axis is the same for the whole batch.
+        common = {n: a for n, a in samples[0].items() if subject.examples[n].axis is None}
+        samples = [sample | common for sample in samples]
         self.size = size
         self.together = session(subject.feed(*samples))
         self.apart = [session(subject.feed(*[sample] * len(samples))) for sample in samples]
@@ -80,10 +83,8 @@ def _gap_to_alone(subject: Subject, copies: Tensors) -> float:
 
 
 def check_batches(subject: Subject) -> Iterator[Finding]:
-    first = next((p for p in subject.model.inputs if subject.examples[p.name].batch), None)
     fixed_at = max(example.batch for example in subject.examples.values())
-    is_dynamic = first is not None and (first.dims is None or isinstance(first.dims[0], str))
-    if fixed_at <= 1 and not is_dynamic:
+    if all(example.axis is None for example in subject.examples.values()):
         yield Finding(Status.PASS, "the model takes one sample at a time, so none can mix")
         return
     subject.session(subject.feed(subject.samples[0]))

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explanation import Explanation
-from onnxcshap.inputs.samples import declared_examples, fit
+from onnxcshap.inputs.shapes import declared_examples, fit
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.layout import Layout, Shapes, possible_layouts
 from onnxcshap.structure.network import Example

@@ -7,6 +7,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.frontend.model import Model
 from onnxcshap.inputs.intake import Intake
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.batching import batching_of
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.network import Example, Network
 
@@ -33,6 +35,11 @@ class LenientIntake(Intake):
                 raise
             self.layout_doubt = str(error)
             return self.network_or_refusal(examples)
+
+    def _check_batching(self, arrays: Mapping[str, Array], role: str) -> None:
+        """The check `batch` names the node that mixes samples, wherever a batch can run."""
+        if not batching_of(self.model).axes:
+            super()._check_batching(arrays, role)
 
     def _layouts_shown(self, given: Mapping[str, Example]) -> Sequence[Layout]:
         network = self.network_or_refusal(self.examples(given))

@@ -36,8 +36,10 @@ def check_rotation(subject: Subject) -> Iterator[Finding]:
         figures["change_beyond_the_turn"] = max(distances(after, [y * _TURN for y in before]))
     if figures["change"] <= subject.precision.output:
         answer = "leaves the output as it is"
-    elif figures.get("change_beyond_the_turn", np.inf) <= subject.precision.output:
+    elif (beyond := figures.get("change_beyond_the_turn", np.inf)) <= subject.precision.output:
         answer = "turns the output with it"
+    elif beyond < figures["change"]:
+        answer = f"turns the output with it; turned back, it is within {beyond:.2g} of its size"
     else:
         answer = f"changes the output by up to {figures['change']:.2g} of its size"
     yield Finding(Status.INFO, f"turning the input's phase by 1 radian {answer}", figures=figures)

@@ -16,7 +16,8 @@ from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
 from onnxcshap.frontend.model import ModelSource
 from onnxcshap.inputs.backgrounds import shared_background
 from onnxcshap.inputs.formats.model_zoo import find_test_sets, read_recorded_outputs, read_test_sets
-from onnxcshap.inputs.samples import Samples, completed_examples, declared_examples
+from onnxcshap.inputs.samples import Samples
+from onnxcshap.inputs.shapes import completed_examples, declared_examples
 from onnxcshap.runtime.machine import open_device
 from onnxcshap.validation.axioms import check_axioms
 from onnxcshap.validation.batches import check_batches

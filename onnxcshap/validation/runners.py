@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,12 @@ class RuntimeRefusal(Exception):
 
 def feed(examples: Mapping[str, Example], batch: Sequence[Tensors]) -> Tensors:
     """The ONNX inputs for these samples. One sample fills a batch of fixed size with copies."""
-    return {
-        name: np.stack([batch[i % len(batch)][name] for i in range(max(len(batch), example.batch))])
-        if example.batch
-        else batch[0][name]
-        for name, example in examples.items()
-    }
+    count = max(len(batch), *[example.batch for example in examples.values()])
+    inputs = {}
+    for name, example in examples.items():
+        each = [batch[i % len(batch)][name].reshape(example.onnx_shape) for i in range(count)]
+        inputs[name] = each[0] if example.axis is None else np.concatenate(each, example.axis)
+    return inputs
 
 
 class Lowered:
@@ -57,11 +58,12 @@ class Lowered:
     def __init__(self, model: Model, examples: Mapping[str, Example], names: Sequence[str]) -> None:
         self.inputs = {name: variable(name, math.prod(e.shape)) for name, e in examples.items()}
         given: dict[str, Tensor] = {}
+        batch = max(example.batch for example in examples.values())
         for port in model.inputs:
             example = examples[port.name]
             tensor: Tensor = Addressed.of(self.inputs[port.name], example.onnx_shape, port.dtype)
-            if example.batch > 1:
-                tensor = tensor.broadcast_to((example.batch, *example.shape))
+            if batch > 1 and example.axis is not None:
+                tensor = tensor.view(partial(np.repeat, repeats=batch, axis=example.axis))
             given[port.name] = from_pairs(tensor) if port.is_complex else tensor
         tensors = model.graph.tensors()
         graph = gs.Graph(model.graph.nodes, model.graph.inputs, [tensors[name] for name in names])

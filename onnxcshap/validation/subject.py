@@ -15,7 +15,8 @@ import onnx
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explainer import Explainer
 from onnxcshap.frontend.model import ModelSource, load_model
-from onnxcshap.inputs.samples import Samples, completed_examples
+from onnxcshap.inputs.samples import Samples
+from onnxcshap.inputs.shapes import completed_examples
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.network import Network
 from onnxcshap.validation.findings import CannotRun
@@ -76,7 +77,7 @@ class Subject:
 
     def fitted(self, data: Any, role: str) -> Samples:
         """The user's data in the model's own real arrays."""
-        samples = self.intake.samples(data, role)
+        samples = self.intake.samples(data, role, is_complete=role == "input")
         self.intake.hints = samples.hints
         return samples
 

@@ -11,6 +11,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.choice import Choice, Contest
+from onnxcshap.frontend.number_types import wrapped, wrapped_product
 from onnxcshap.frontend.quantization import to_levels
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, is_integer, stack
@@ -29,7 +30,11 @@ _PRIMITIVES: dict[str, Op] = {
 
 @op(*_PRIMITIVES)
 def primitive(node: OnnxNode, first: Tensor, *others: Tensor) -> Tensor:
-    return first.apply(_PRIMITIVES[node.op_type], *others)
+    if node.op_type == "Mul":
+        return wrapped_product(first, *others)
+    result = first.apply(_PRIMITIVES[node.op_type], *others)
+    may_overflow = node.op_type in ("Add", "Sub", "Neg", "Abs")
+    return wrapped(result) if may_overflow else result
 
 
 def truncated(x: Tensor) -> Tensor:
@@ -142,13 +147,14 @@ def _converted(node: OnnxNode, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
         raise UnsupportedError("no rule for a cast to strings or to bare exponents")
     if dtype.name.startswith("float8"):
         return to_levels(x, None, dtype, node.get("saturate", 1))
-    return x.astype(dtype)
+    return wrapped(x.astype(dtype), x.dtype)
 
 
 @op("Cast")
 def cast(node: OnnxNode, x: Tensor) -> Tensor:
     """A cast to integers or to a narrower float rounds, and is explained as an activation.
-    A constant infinity becomes the nearest integer."""
+    Integers of up to 16 bits wrap, here and in arithmetic. A constant infinity becomes the nearest
+    integer."""
     return _converted(node, x, tensor_dtype_to_np_dtype(node.attrs["to"]))
 
 

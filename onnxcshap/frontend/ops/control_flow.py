@@ -9,10 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxcshap.errors import ModelError, UnsupportedError
-from onnxcshap.frontend.limits import MAX_TURNS
+from onnxcshap.frontend.limits import MAX_TURNS, TooLongToUnroll
 from onnxcshap.frontend.loops import LoopBuilder, PerTurn, scan
 from onnxcshap.frontend.registry import OnnxNode, Subgraph, op
 from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, stack
+
+_ENDLESS = 2**31 - 1  # from here on, a number of turns stands for "until the condition fails"
 
 _Turn = tuple[Sequence[Tensor], Sequence[Tensor]]
 
@@ -126,7 +128,14 @@ def loop_(
                 return results
     turns: list[Sequence[Tensor]] = []
     while going_on and len(turns) < length:
-        test, *values = body(Constant(np.int64(len(turns))), Constant(True), *carries)
+        try:
+            test, *values = body(Constant(np.int64(len(turns))), Constant(True), *carries)
+        except TooLongToUnroll:
+            if trips is not None and MAX_TURNS < length < _ENDLESS:
+                raise ModelError(
+                    f"its {length:,} turns are past the limit of {MAX_TURNS:,} for a loop"
+                ) from None
+            raise
         going_on = condition is None or _holds(test)
         carries = tuple(values[: len(carries)])
         turns.append(values[len(carries) :])

@@ -46,7 +46,8 @@ def batch_normalization(
     node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
 ) -> Tensor:
     """Linear, in inference mode; training mode is refused."""
-    if node.get("training_mode", 0):
+    # Before opset 14, only its further outputs show the mode.
+    if node.get("training_mode", node.opset < 14 and len(node.wanted) > 1):
         raise UnsupportedError("it is in training mode, which mixes samples; export in eval mode")
     gain = _wide(scale) / sqrt(_wide(variance) + _epsilon(node))
     mean, gain, bias = (
