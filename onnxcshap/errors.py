@@ -35,6 +35,10 @@ class LocalAccuracyError(OnnxCShapError, ArithmeticError):
     """The contributions do not sum to the change in the output, even in float64."""
 
 
+class MismatchError(OnnxCShapError, ArithmeticError):
+    """Our output is not ONNX Runtime's, so the explanation would be of another function."""
+
+
 def choice(name: str, value: object, choices: Sequence[str]) -> str:
     if value not in choices:
         raise InputError(f"unknown {name} {value!r}; the choices are {', '.join(choices)}")

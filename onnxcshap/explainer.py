@@ -21,7 +21,7 @@ from onnxcshap.explanation import Explanation
 from onnxcshap.frontend.model import Latest, Model, ModelSource
 from onnxcshap.inputs.intake import SHAPES_KEPT, Intake
 from onnxcshap.inputs.points import Points
-from onnxcshap.inputs.shapes import declared_examples
+from onnxcshap.inputs.samples import declared_examples
 from onnxcshap.methods.results import result_fields
 from onnxcshap.methods.table import ALIASES, METHODS
 from onnxcshap.multipliers.registry import GivenRules, own_rules

@@ -22,7 +22,7 @@ from onnxcshap.frontend.model import Model, ModelSource, load_model
 from onnxcshap.graph.node import ancestors
 from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.inputs.intake import Intake
-from onnxcshap.inputs.shapes import declared_example
+from onnxcshap.inputs.samples import declared_example
 from onnxcshap.multipliers.passes import merged, output_alone
 from onnxcshap.multipliers.registry import GivenRules, Settings, own_rules
 from onnxcshap.options import SPLITS

@@ -57,6 +57,7 @@ class Model:
     opsets: dict[str, int]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    is_cut: bool = False  # whether the output is one that the user chose
     analyses: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
     batching: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
 
@@ -182,4 +183,5 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
     if opsets.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
         raise ModelError(f"{name} has opset {opsets['']}; convert it to {_OLDEST_OPSET} or later")
     inputs = tuple(_input_port(t) for t in graph.inputs if isinstance(t, gs.Variable))
-    return Model(graph, opsets, inputs, tuple(_port(tensor) for tensor in graph.outputs))
+    ports = tuple(_port(tensor) for tensor in graph.outputs)
+    return Model(graph, opsets, inputs, ports, output is not None)

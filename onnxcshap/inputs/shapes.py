@@ -68,7 +68,7 @@ def fits(model: Model, port: Port, shape: Shape) -> list[Fit]:
     form, whole = _Form(port, batching), _Form(port, _NO_BATCH).fits(shape)
     if port.dims is None:
         return [Fit(form.example(shape[1:]), 0 if shape else None)]
-    if whole and batching.mixer and batching.size > 1:
+    if whole and batching.is_unlikely:
         return whole
     # An array with one more axis shows that the user takes a whole batch as one sample.
     is_plain = len(port.dims) > 1 and not batching.mixer and batching.size == 1
@@ -118,9 +118,10 @@ def check_unmixed(model: Model, port: Port, shape: Shape, role: str) -> None:
     if not batching.mixer or example is None or example.axis != 0:
         return
     mixes = f"{batching.mixer} mixes axis 0" + ", as in training mode" * bool(batching.averager)
-    if batching.size > 1:
+    is_split = len(shape) == len(port.dims or ()) and shape[0] > 1
+    if batching.is_unlikely or (is_split and batching.size not in (1, shape[0])):
         raise InputError(f"{_misfit(port, shape, role)}; {mixes}, so that is no batch axis")
-    if len(shape) == len(port.dims or ()) and shape[0] > 1:
+    if is_split:
         raise InputError(
             f"the {role} has shape {shape}, which fits {port.name!r} as {shape[0]} samples or as "
             f"one, since {mixes}; give the shape {(shape[0], 1, *shape[1:])} for {shape[0]} "
@@ -134,7 +135,7 @@ def _form(model: Model, port: Port, given: Mapping[str, Example] | None = None) 
     """As the given examples of other inputs are read, if that shows."""
     batching = batching_of(model)
     shown = [example.axis is not None for n, example in (given or {}).items() if n in batching.axes]
-    is_batched = any(shown) if shown else not (batching.mixer and batching.size > 1)
+    is_batched = any(shown) if shown else not batching.is_unlikely
     return _Form(port, batching if is_batched else _NO_BATCH)
 
 

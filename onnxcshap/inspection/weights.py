@@ -23,10 +23,16 @@ def _squares(vectors: Array) -> Array:
 
 
 def _pairs_off(vectors: Array) -> bool:
-    """Whether each vector has a twin as long as it and at right angles to it, as z and i·z are."""
+    """Whether each vector has a twin as long as it and at right angles to it, as z and i·z are.
+
+    They must read the same elements: the bands of a real filter bank are at right angles too.
+    """
     products, squares = _products(vectors[:_COLUMNS_TRIED], vectors), _squares(vectors)
     own = squares[:_COLUMNS_TRIED, None]
     twins = (abs(products) <= _ROUNDING * own) & (abs(squares - own) <= _ROUNDING * own)
+    read = (abs(vectors) > _ROUNDING * abs(vectors).max()).astype(np.float64)
+    shared, counts = _products(read[:_COLUMNS_TRIED], read), _squares(read)
+    twins &= (shared == counts) & (shared == counts[:_COLUMNS_TRIED, None])
     return bool(twins.any(1).all())
 
 
@@ -42,6 +48,8 @@ def is_complex_layer(weights: Array) -> bool:
     _, taps, fan_in, fan_out = weights.shape
     if fan_in % 2 or fan_out % 2 or np.count_nonzero(weights[0]) <= max(fan_in, fan_out):
         return False  # the last is a choice of channels, in which any two are twins
+    if is_filter_bank(weights):
+        return False
     filters = np.ascontiguousarray(weights[0].T, np.float64)  # as ONNX stores them
     if _pairs_off(filters) and _pairs_off(np.ascontiguousarray(filters.swapaxes(0, 1))):
         return True
@@ -49,11 +57,25 @@ def is_complex_layer(weights: Array) -> bool:
     return taps * fan_in > 2 and any(_is_tied(filters, *parts) for parts in packings)
 
 
-def is_fourier_basis(weights: Array) -> bool:
-    """Whether each filter is one pure tone, and there are enough tones for a DFT."""
-    groups, taps, fan_in, fan_out = weights.shape
-    if not _SHORTEST_DFT <= taps * fan_in <= groups * fan_out * 2:
-        return False
+def _are_tones(weights: Array) -> bool:
+    groups, taps, fan_in, _ = weights.shape
     filters = weights[..., :_COLUMNS_TRIED].reshape(groups, taps * fan_in, -1)
     spectra = abs(np.fft.rfft(filters, axis=1))
     return bool(spectra.any() and ((spectra > _ROUNDING * spectra.max()).sum(1) <= 1).all())
+
+
+def is_filter_bank(weights: Array) -> bool:
+    """Whether the filters are tones or Walsh's square waves, whose symmetries look complex."""
+    _, taps, fan_in, _ = weights.shape
+    if taps * fan_in < _SHORTEST_DFT:
+        return False
+    filters = weights[0].reshape(taps * fan_in, -1)[:, :_COLUMNS_TRIED].astype(np.float64)
+    overlaps = np.triu(filters.T @ filters, 1)
+    are_square = np.ptp(abs(filters)) == 0 and filters.shape[1] > 2 and not overlaps.any()
+    return bool(are_square) or _are_tones(weights)
+
+
+def is_fourier_basis(weights: Array) -> bool:
+    """Whether each filter is one pure tone, and there are enough tones for a DFT."""
+    groups, taps, fan_in, fan_out = weights.shape
+    return _SHORTEST_DFT <= taps * fan_in <= groups * fan_out * 2 and _are_tones(weights)

@@ -43,6 +43,7 @@ class Batching:
     is_named: bool = False  # whether the file itself calls the axis a batch
     mixer: str = ""  # a node that mixes along it: so it is a faulty batch, or else no batch at all
     averager: str = ""  # a node that takes a mean over it, as batch norm does while training
+    is_unlikely: bool = False  # whether an array that fits the whole shape is taken for one example
 
 
 @dataclass(frozen=True)
@@ -259,7 +260,9 @@ def _fixed(model: Model, lead: Port) -> Batching:
         return Batching(averager=_averager(model, trial) if trial and trial.reaches_output else "")
     if trial is None or trial.is_clean:
         return Batching(trial.axes if trial else axes, size)
-    return Batching(axes, size, mixer=trial.mixer, averager=_averager(model, trial))
+    # ONNX's convolutions call an axis that they do not mix the batch.
+    is_likely = not trial.is_layer and any(node.op == "Conv" for node in nodes_on_data(model))
+    return Batching(axes, size, False, trial.mixer, _averager(model, trial), not is_likely)
 
 
 def _find(model: Model) -> Batching:

@@ -18,6 +18,7 @@ from onnxcshap.plumbing.arrays import Array
 _LOOSEST_TIE = 0.03  # weights that were rounded to 8 bits one by one
 _CHANCE = 1e-10  # that unrelated weights pass for tied
 _INDEPENDENT = 0.01  # the least squared sine between two filters that count as two
+_FAINT = 0.01  # of a row's largest weight
 _FEWEST_PAIRS = 3
 _MOST_PAIRS = 256
 
@@ -52,12 +53,21 @@ def _beyond(vectors: Array, direction: Array) -> Array:
     return np.asarray(vectors - np.outer(vectors @ direction, direction) / (direction @ direction))
 
 
+def _telling_pairs(real: Array, imaginary: Array, row: int) -> int:
+    """How many weights of a row could break a tie. One that repeats, as under a mean, counts once,
+    and the faint tail of a filter not at all."""
+    mix = np.cos(np.arange(2 * len(real)))[:, None]  # equal columns get equal sums
+    _, distinct = np.unique((np.vstack([real, imaginary]) * mix).sum(0), return_index=True)
+    sizes = abs(np.stack([real[row, distinct], imaginary[row, distinct]]))
+    return int((sizes > _FAINT * sizes.max(initial=0)).sum(1).min())
+
+
 def ties(real: Array, imaginary: Array, row: int) -> Iterator[Tie]:
     """With each row that could be this one's other part. The arrays hold, for each result, the
     weights on the real and on the imaginary parts."""
     real, imaginary = real[:, :_MOST_PAIRS], imaginary[:, :_MOST_PAIRS]
     own, other = real[row], imaginary[row]
-    pairs = min(np.count_nonzero(own), np.count_nonzero(other))
+    pairs = _telling_pairs(real, imaginary, row)
     if pairs < _FEWEST_PAIRS:
         return
     (wanted,), offered = _beyond(other[None], own), _beyond(real, own)

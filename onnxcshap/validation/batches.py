@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.batching import batching_of
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
 from onnxcshap.validation.precision import FLOAT32, distance
@@ -86,6 +87,8 @@ def check_batches(subject: Subject) -> Iterator[Finding]:
     fixed_at = max(example.batch for example in subject.examples.values())
     if all(example.axis is None for example in subject.examples.values()):
         yield Finding(Status.PASS, "the model takes one sample at a time, so none can mix")
+        if mixer := batching_of(subject.model).mixer:
+            yield Finding(Status.INFO, "axis 0 is not read as a batch, since it is mixed", [mixer])
         return
     subject.session(subject.feed(subject.samples[0]))
     size = _SAMPLES if fixed_at <= 1 else fixed_at

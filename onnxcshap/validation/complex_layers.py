@@ -10,8 +10,10 @@ import numpy as np
 from onnxcshap.display.labels import counted
 from onnxcshap.graph.node import Node, ancestors, consumers
 from onnxcshap.graph.primitives import concatenate, inline_steps, rebuild, rewrite, scan_of
+from onnxcshap.graph.routines import Fourier
 from onnxcshap.inspection.blocks import Block, find_blocks
 from onnxcshap.inspection.origins import Origins
+from onnxcshap.inspection.weights import is_filter_bank
 from onnxcshap.structure.regions import Regions
 from onnxcshap.structure.steps import find_steps
 from onnxcshap.structure.ties import Tie
@@ -32,6 +34,11 @@ class Census:
     conjugate: list[list[str]] = field(default_factory=list)
     real: list[list[str]] = field(default_factory=list)
     wrong: list[tuple[list[str], Tie]] = field(default_factory=list)
+    # Complex, if anything else is. A real transformer turns its positions by a complex product,
+    # and the broad filters of one real matrix are tied by chance.
+    unsure: list[list[str]] = field(default_factory=list)
+    # One matrix with a plain wrong sign is tied as a bank of shifted filters is.
+    suspect: list[tuple[list[str], Tie]] = field(default_factory=list)
     # One matrix with a whitening folded in is tied as a cosine transform is.
     doubtful: list[tuple[list[str], Tie]] = field(default_factory=list)
 
@@ -82,6 +89,9 @@ def _spelling(results: Sequence[Node], layers: Sequence[Node]) -> list[str]:
 
 
 def _count_layers(census: Census, layers: Sequence[Node], users: Mapping[Node, list[Node]]) -> None:
+    if len(layers) == 1 and is_filter_bank(layers[0].layer.weights):
+        census.real.append([layers[0].origin])
+        return
     with np.errstate(all="ignore"):
         weights = local_weights(layers, users)
     if weights is None or not np.isfinite(weights.matrix).all():
@@ -99,8 +109,10 @@ def _count_layers(census: Census, layers: Sequence[Node], users: Mapping[Node, l
         spelled.setdefault(frozenset(nodes), (nodes, []))[1].append(tie)
     for nodes, ties in spelled.values():
         if wrong := [tie for tie in ties if not tie.is_complex]:
-            is_sure = len(layers) > 1 or wrong[0].is_plain
-            (census.wrong if is_sure else census.doubtful).append((nodes, wrong[0]))
+            alone = census.suspect if wrong[0].is_plain else census.doubtful
+            (census.wrong if len(layers) > 1 else alone).append((nodes, wrong[0]))
+        elif len(layers) == 1 and not any(tie.is_plain for tie in ties):
+            census.unsure.append(nodes)
         elif all(tie.is_conjugate for tie in ties):
             census.conjugate.append(nodes)
         else:
@@ -117,7 +129,7 @@ def _count(census: Census, outputs: Sequence[Node], origins: Origins) -> None:
     for product in find_products(inline_steps([output])):
         sums = list(dict.fromkeys(node.origin for node in product.sums))
         if product.tie.is_complex:
-            census.complex.append(sums)
+            (census.unsure if product.is_rotation else census.complex).append(sums)
         else:
             census.wrong.append((sums, product.tie))
     for scan in dict.fromkeys(scan_of(node) for node in nodes if node.op == "scan"):
@@ -127,8 +139,17 @@ def _count(census: Census, outputs: Sequence[Node], origins: Origins) -> None:
 def take_census(subject: Subject) -> Census:
     """Of all the outputs, and with no layout, since a wrong sign hides that."""
     census, outputs = Census(), _without_rounding(subject.lowered.outputs)
-    in_steps = find_steps(Regions(outputs, subject.lowered.inputs.values(), {}), outputs)
-    _count(census, in_steps, Origins(subject.model.graph))
+    regions = Regions(outputs, subject.lowered.inputs.values(), {})
+    _count(census, find_steps(regions, outputs), Origins(subject.model.graph))
+    is_complex = (
+        bool(census.complex or census.conjugate or census.wrong or census.suspect[1:])
+        or any(regions.pairs.values())
+        or any(isinstance(node.attr, Fourier) for node in regions.nodes)
+        or bool(not subject.refusal and subject.network.layouts)
+    )
+    if is_complex:
+        census.complex += census.unsure
+        census.wrong += census.suspect
     if census.complex or census.conjugate or census.wrong:
         census.wrong += census.doubtful
     return census

@@ -24,6 +24,7 @@ _Form = dict[tuple[Hashable, Hashable], float]  # the coefficient of each produc
 class Product:
     sums: Sequence[Node]
     tie: Tie
+    is_rotation: bool  # whether one factor is a constant, or a cosine and a sine
 
 
 def _is_product(node: Node) -> bool:
@@ -46,6 +47,12 @@ def _factor(node: Node, factors: Collection[Node]) -> list[tuple[Hashable, float
     if node.op == "neg" or (node.op in _SUMS and all(arg in factors for arg in node.args)):
         return [(t, s * sign) for arg, sign in _signed_args(node) for t, s in _factor(arg, factors)]
     return [(node, 1.0)]
+
+
+def _is_turn(term: Hashable) -> bool:
+    while isinstance(term, tuple):  # a view
+        term = term[0]
+    return isinstance(term, bytes) or (isinstance(term, Node) and term.op in ("sin", "cos"))
 
 
 def _forms(nodes: Sequence[Node]) -> dict[Node, _Form]:
@@ -101,6 +108,6 @@ def find_products(outputs: Sequence[Node]) -> Iterator[Product]:
                     seen.add(key)
                     p, q = both[:, 0], both[:, 1]
                     p, q = (p, q) if np.linalg.det(p) else (q, p)
-                    yield Product(
-                        _sums_behind([node, other], sums), Tie((0, 1), q @ np.linalg.pinv(p))
-                    )
+                    tie = Tie((0, 1), q @ np.linalg.pinv(p))
+                    is_rotation = sum(map(_is_turn, key)) >= 2
+                    yield Product(_sums_behind([node, other], sums), tie, is_rotation)

@@ -10,11 +10,9 @@ import numpy as np
 from onnxcshap.display.labels import counted
 from onnxcshap.validation.findings import CannotRun, Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
-from onnxcshap.validation.precision import Limits, distance, distances, typical_norm
+from onnxcshap.validation.precision import CONDITIONING, Limits, distance, distances, typical_norm
 from onnxcshap.validation.runners import CPU, CUDA, RuntimeRefusal, Session, Tensors, onnx_runtime
 from onnxcshap.validation.subject import Subject
-
-_CONDITIONING = 10  # two float32 runs may differ by so many times the error of one
 
 
 def _first_difference(subject: Subject, sample: Tensors, output: str, provider: str) -> list[str]:
@@ -42,7 +40,7 @@ def _compared(
         exact = subject.lowered.each([subject.samples[i] for i in doubted], np.float64)
         typical = typical_norm([each[name] for each in ours])
         for i, redone in zip(doubted, exact, strict=True):
-            if gaps[i] <= _CONDITIONING * distance(ours[i][name], redone[name], typical) < 1:
+            if gaps[i] <= CONDITIONING * distance(ours[i][name], redone[name], typical) < 1:
                 unexplained[i] = 0
         if not limits.admit(unexplained):
             sample = subject.samples[int(np.argmax(unexplained))]

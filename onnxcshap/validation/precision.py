@@ -12,6 +12,7 @@ from onnxcshap.frontend.model import Model
 from onnxcshap.inspection.origins import Origins
 from onnxcshap.plumbing.arrays import Array
 
+CONDITIONING = 10  # two float32 runs may differ by so many times the error of one
 _WORST_TO_MEDIAN = 4
 _SAMPLES_LISTED = 8
 
@@ -24,11 +25,12 @@ class Precision:
     attribution: float
     inner: float
     name: str
+    unit: float  # the relative step between its numbers
 
 
-FLOAT32 = Precision(1e-4, 1e-2, 1e-3, "float32")
-FLOAT16 = Precision(2e-2, 2e-1, 3e-2, "float16")
-INT8 = Precision(1.5e-1, 5e-1, 3e-1, "int8")
+FLOAT32 = Precision(1e-4, 1e-2, 1e-3, "float32", 2**-23)
+FLOAT16 = Precision(2e-2, 2e-1, 3e-2, "float16", 2**-10)
+INT8 = Precision(1.5e-1, 5e-1, 3e-1, "int8", 2**-7)
 
 
 @dataclass(frozen=True)

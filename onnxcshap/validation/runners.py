@@ -138,6 +138,7 @@ class Session:
         inner: bool,
         threads: int | None,
         provider: str = CPU,
+        is_optimised: bool = True,
     ) -> None:
         runtime = onnx_runtime()
         self.names, self.ports = list(names), model.inputs
@@ -146,14 +147,16 @@ class Session:
         # Spinning threads would take the cores from the checks that follow.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         content: str | bytes
-        if inner:
+        if inner or not is_optimised:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if inner:
             content = _with_outputs(source, names)
         elif isinstance(source, onnx.ModelProto):
             content = source.SerializeToString()
         else:
             content = os.fspath(source)
-            _check_survives_loading(content)
+            if is_optimised:
+                _check_survives_loading(content)
         # TF32 is its default on CUDA, and is as coarse as float16.
         providers = [(CUDA, {"use_tf32": "0"}), CPU] if provider == CUDA else [CPU]
         try:

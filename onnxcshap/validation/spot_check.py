@@ -1,0 +1,117 @@
+"""One sample's output, as we compute it, against ONNX Runtime's."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxcshap.errors import MismatchError
+from onnxcshap.frontend.model import Model, ModelSource
+from onnxcshap.frontend.number_types import computes_in_float64
+from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.primitives import scan_of
+from onnxcshap.inputs.points import Points
+from onnxcshap.plumbing.arrays import Array, on_host
+from onnxcshap.structure.network import Network
+from onnxcshap.validation.findings import CannotRun
+from onnxcshap.validation.precision import CONDITIONING, Limits, Precision, distance, precision_of
+from onnxcshap.validation.runners import RuntimeRefusal, Session, Tensors, feed
+
+_SHARE = 0.1  # of the run, that the check may take
+# Seconds, measured on one core: to import ONNX Runtime and open a session, and then for each
+# node, byte of the file, element that a node makes, and multiply-add.
+_START, _NODE, _BYTE, _ELEMENT, _PRODUCT = 0.06, 2e-4, 4e-9, 1e-8, 1e-10
+_PRIMITIVE = 2e-5
+
+
+def _pass_seconds(outputs: list[Node]) -> float:
+    seconds = 0.0
+    for node in ancestors(outputs):
+        seconds += _PRIMITIVE + node.size * _ELEMENT
+        if node.op == "linear":
+            seconds += node.layer.products * _PRODUCT
+        elif node.op == "scan":
+            seconds += scan_of(node).length * _pass_seconds(list(scan_of(node).body.outputs))
+    return seconds
+
+
+def expected_seconds(source: ModelSource, model: Model, network: Network) -> float:
+    """Roughly what the check takes: our pass in NumPy, and ONNX Runtime's."""
+    size = source.ByteSize() if isinstance(source, onnx.ModelProto) else os.path.getsize(source)
+    return _START + len(model.graph.nodes) * _NODE + size * _BYTE + _pass_seconds([network.output])
+
+
+def _flat_output(network: Network, tensors: Tensors, name: str) -> Array:
+    """As `Network.output` has it, without the copies that fill a batch of fixed size."""
+    layout, shape = network.output_layout, network.output_shape
+    parts = layout.parts(tensors) if layout else [tensors[name]]
+    own = [
+        part[:1] if shape[:1] == (1,) and part.shape[1:] == shape[1:] else part for part in parts
+    ]
+    return np.concatenate([np.ravel(part) for part in own]).astype(np.float64)
+
+
+def _runtime_output(
+    source: ModelSource, model: Model, network: Network, sample: Tensors, threads: int | None
+) -> Array | None:
+    names = list(network.output_layout.names if network.output_layout else [model.outputs[0].name])
+    try:
+        # Unoptimised, since its optimiser takes time, and crashes on some files.
+        session = Session(source, model, names, model.is_cut, threads, is_optimised=False)
+        tensors = session(feed(network.examples, [sample]))
+    except (CannotRun, RuntimeRefusal):
+        return None
+    return _flat_output(network, tensors, names[0]) if len(tensors) == len(names) else None
+
+
+def _rounding_noise(network: Network, sample: Tensors, found: Array, precision: Precision) -> float:
+    """How far the output moves in other arithmetic, or if the input is rounded another way."""
+    rng = np.random.default_rng(0)
+    shaken = {
+        name: a * (1 + precision.unit * rng.choice([-1, 1], a.shape) * (a % 1 != 0))
+        for name, a in sample.items()
+    }
+    others = [_our_output(network, sample, dtype) for dtype in (np.float32, np.float64)]
+    others.append(_our_output(network, shaken, np.float64))
+    return max(distance(other, found) for other in others)
+
+
+def _our_output(network: Network, sample: Tensors, dtype: Any) -> Array:
+    given = {node: sample[name].astype(dtype) for name, node in network.inputs.items()}
+    return evaluate([network.output], given, dtype)[0][0, ...]
+
+
+def check_first_output(
+    source: ModelSource,
+    model: Model,
+    network: Network,
+    samples: Points,
+    seconds: float,
+    threads: int | None = None,
+) -> float | None:
+    """Raises `MismatchError` unless the first sample's output is ONNX Runtime's.
+
+    `network` and `samples` are what `Intake.points` gives. Returns the relative distance. None
+    means that ONNX Runtime is absent or refuses the model, or that the check would take over a
+    tenth of `seconds`.
+    """
+    if expected_seconds(source, model, network) > _SHARE * seconds:
+        return None
+    sample = {n: on_host(rows[:1]) for n, rows in zip(network.inputs, samples.rows, strict=True)}
+    if (wanted := _runtime_output(source, model, network, sample, threads)) is None:
+        return None
+    found = _our_output(network, sample, np.float64 if computes_in_float64(model) else np.float32)
+    gap, precision = distance(found, wanted), precision_of(model)
+    limit = Limits.of(precision.output, None).worst_limit
+    # An output that is a small difference of large numbers is mostly rounding, in any runtime.
+    if gap <= limit or gap <= CONDITIONING * _rounding_noise(network, sample, found, precision):
+        return gap
+    raise MismatchError(
+        f"the first sample's output {model.outputs[0].name!r} differs from ONNX Runtime's by "
+        f"{gap:.2g} of its size (limit {limit:g} in {precision.name}), so the explanation is not of "
+        "what that runtime computes; `onnxcshap validate` names the first node that differs"
+    )
