@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from onnxcshap.validation.runners import RuntimeRefusal, Session, Tensors, feed
 _SHARE = 0.1  # of the run, that the check may take
 # Seconds, measured on one core: to import ONNX Runtime and open a session, and then for each
 # node, byte of the file, element that a node makes, and multiply-add.
-_START, _NODE, _BYTE, _ELEMENT, _PRODUCT = 0.06, 2e-4, 4e-9, 1e-8, 1e-10
+_START, _NODE, _BYTE, _ELEMENT, _PRODUCT = 0.05, 1e-4, 4e-9, 1e-8, 3e-10
 _PRIMITIVE = 2e-5
 
 
@@ -49,10 +50,9 @@ def _flat_output(network: Network, tensors: Tensors, name: str) -> Array:
     """As `Network.output` has it, without the copies that fill a batch of fixed size."""
     layout, shape = network.output_layout, network.output_shape
     parts = layout.parts(tensors) if layout else [tensors[name]]
-    own = [
-        part[:1] if shape[:1] == (1,) and part.shape[1:] == shape[1:] else part for part in parts
-    ]
-    return np.concatenate([np.ravel(part) for part in own]).astype(np.float64)
+    if shape[:1] == (1,) and parts[0].shape[1:] == shape[1:]:
+        parts = [part[:1] for part in parts]
+    return np.concatenate([np.ravel(part) for part in parts]).astype(np.float64)
 
 
 def _runtime_output(
@@ -71,8 +71,8 @@ def _runtime_output(
 def _rounding_noise(network: Network, sample: Tensors, found: Array, precision: Precision) -> float:
     """How far the output moves in other arithmetic, or if the input is rounded another way."""
     rng = np.random.default_rng(0)
-    shaken = {
-        name: a * (1 + precision.unit * rng.choice([-1, 1], a.shape) * (a % 1 != 0))
+    shaken = {  # whole numbers may be tokens
+        name: a * (1 + precision.unit * rng.choice([-1, 1], a.shape) * (np.trunc(a) != a))
         for name, a in sample.items()
     }
     others = [_our_output(network, sample, dtype) for dtype in (np.float32, np.float64)]
@@ -92,26 +92,32 @@ def check_first_output(
     samples: Points,
     seconds: float,
     threads: int | None = None,
+    reported: Mapping[int, complex] | None = None,
 ) -> float | None:
     """Raises `MismatchError` unless the first sample's output is ONNX Runtime's.
 
-    `network` and `samples` are what `Intake.points` gives. Returns the relative distance. None
-    means that ONNX Runtime is absent or refuses the model, or that the check would take over a
-    tenth of `seconds`.
+    `network` and `samples` are what `Intake.points` gives. `reported` has what an explanation gave
+    for some outputs, by flat index, so that the compiled kernels are compared too.
+
+    Returns the relative distance. None means that ONNX Runtime is absent or refuses the model, or
+    that the check would take over a tenth of `seconds`.
     """
     if expected_seconds(source, model, network) > _SHARE * seconds:
         return None
     sample = {n: on_host(rows[:1]) for n, rows in zip(network.inputs, samples.rows, strict=True)}
     if (wanted := _runtime_output(source, model, network, sample, threads)) is None:
         return None
-    found = _our_output(network, sample, np.float64 if computes_in_float64(model) else np.float32)
+    ours = _our_output(network, sample, np.float64 if computes_in_float64(model) else np.float32)
+    found = ours.astype(np.float64).reshape(1 + network.is_complex, -1)
+    for index, value in (reported or {}).items():
+        found[:, index] = (value.real, value.imag)[: len(found)]
     gap, precision = distance(found, wanted), precision_of(model)
     limit = Limits.of(precision.output, None).worst_limit
     # An output that is a small difference of large numbers is mostly rounding, in any runtime.
-    if gap <= limit or gap <= CONDITIONING * _rounding_noise(network, sample, found, precision):
+    if gap <= limit or gap <= CONDITIONING * _rounding_noise(network, sample, ours, precision):
         return gap
     raise MismatchError(
         f"the first sample's output {model.outputs[0].name!r} differs from ONNX Runtime's by "
-        f"{gap:.2g} of its size (limit {limit:g} in {precision.name}), so the explanation is not of "
-        "what that runtime computes; `onnxcshap validate` names the first node that differs"
+        f"{gap:.2g} of its size (limit {limit:g} in {precision.name}), so the explanation is not "
+        "of what that runtime computes; `onnxcshap validate` names the first node that differs"
     )

@@ -1,5 +1,8 @@
 """Models that are malformed, reach outside their folder, or are past a limit."""
 
+import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -9,8 +12,9 @@ from graphs import Graph, Tensor
 from onnx import TensorProto, helper
 
 from onnxcshap import Explainer
-from onnxcshap.errors import InputError, ModelError, UnsupportedError
+from onnxcshap.errors import InputError, ModelError, OnnxCShapError, UnsupportedError
 from onnxcshap.frontend.limits import MAX_NODES
+from onnxcshap.frontend.walker import UnsupportedNodes
 
 HUGE = 2**20
 
@@ -155,3 +159,46 @@ def test_a_model_that_is_not_finite_names_the_node():
         Explainer(model)(np.ones(4))
     with pytest.raises(InputError, match="sample 1, from Log 'Log2'"):
         Explainer(model, np.ones(4))(np.array([[1.0] * 4, [-1] * 4]))
+
+
+def test_a_loop_of_too_many_turns_names_that_limit():
+    inputs = [helper.make_empty_tensor_value_info(name) for name in ("turn", "on", "state")]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in ("on", "next")]
+    body = helper.make_graph([helper.make_node("Neg", ["state"], ["next"])], "b", inputs, outputs)
+    model = model_of(lambda x: x.graph.op("Loop", 2**20 + 1, Tensor(x.graph, ""), x, body=body))
+    with pytest.raises(ModelError, match="1,048,577 turns are past the limit of 1,048,576"):
+        Explainer(model)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_a_model_that_outgrows_the_process_names_its_limit(tmp_path):
+    onnx.save(model_of(lambda x: x.op("Tile", [1, 2**26]).op("Tanh")), tmp_path / "model.onnx")
+    program = (
+        "import resource, sys; from onnxcshap import Explainer\n"
+        "resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30)); Explainer(sys.argv[1])"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", program, tmp_path / "model.onnx"], capture_output=True
+    )
+    assert b"more than the process's limit of 1 GiB" in run.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+def test_batch_norm_with_its_statistics_is_training_mode(opset):
+    graph = Graph()
+    y, *_ = graph.input("x", [3, 2]).op("BatchNormalization", *np.ones((4, 3)), results=5)
+    with pytest.raises(UnsupportedError, match="training mode"):
+        Explainer(graph.model(y, [3, 2], opset))
+
+
+def subclasses(kind):
+    return [each for own in kind.__subclasses__() for each in (own, *subclasses(own))]
+
+
+def test_every_error_survives_pickling():
+    with pytest.raises(UnsupportedNodes) as caught:
+        Explainer(model_of(lambda x: x.op("NoSuchOperator")))
+    kinds = [kind for kind in subclasses(OnnxCShapError) if kind is not UnsupportedNodes]
+    for error in (caught.value, *[kind("the cause") for kind in kinds]):
+        copy = pickle.loads(pickle.dumps(error))
+        assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
