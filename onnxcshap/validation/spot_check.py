@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ _SHARE = 0.1  # of the run, that the check may take
 # Seconds, measured on one core: to import ONNX Runtime and open a session, and then for each
 # node, byte of the file, element that a node makes, and multiply-add.
 _START, _NODE, _BYTE, _ELEMENT, _PRODUCT = 0.05, 1e-4, 4e-9, 1e-8, 3e-10
-_PRIMITIVE = 2e-5
+_PRIMITIVE = 2e-5  # and for each of our own nodes
+_SHAKES = 8  # since only some change a pool's winner
 
 
 def _pass_seconds(outputs: list[Node]) -> float:
@@ -56,33 +58,36 @@ def _flat_output(network: Network, tensors: Tensors, name: str) -> Array:
 
 
 def _runtime_output(
-    source: ModelSource, model: Model, network: Network, sample: Tensors, threads: int | None
+    source: ModelSource,
+    model: Model,
+    network: Network,
+    sample: Tensors,
+    threads: int | None,
+    is_optimised: bool,
 ) -> Array | None:
     names = list(network.output_layout.names if network.output_layout else [model.outputs[0].name])
     try:
-        # Unoptimised, since its optimiser takes time, and crashes on some files.
-        session = Session(source, model, names, model.is_cut, threads, is_optimised=False)
+        session = Session(source, model, names, model.is_cut, threads, is_optimised=is_optimised)
         tensors = session(feed(network.examples, [sample]))
     except (CannotRun, RuntimeRefusal):
         return None
     return _flat_output(network, tensors, names[0]) if len(tensors) == len(names) else None
 
 
-def _rounding_noise(network: Network, sample: Tensors, found: Array, precision: Precision) -> float:
-    """How far the output moves in other arithmetic, or if the input is rounded another way."""
-    rng = np.random.default_rng(0)
-    shaken = {  # whole numbers may be tokens
-        name: a * (1 + precision.unit * rng.choice([-1, 1], a.shape) * (np.trunc(a) != a))
-        for name, a in sample.items()
-    }
-    others = [_our_output(network, sample, dtype) for dtype in (np.float32, np.float64)]
-    others.append(_our_output(network, shaken, np.float64))
-    return max(distance(other, found) for other in others)
+def _our_outputs(network: Network, rows: Tensors, dtype: Any) -> Array:
+    given = {node: rows[name].astype(dtype) for name, node in network.inputs.items()}
+    return evaluate([network.output], given, dtype)[0]
 
 
-def _our_output(network: Network, sample: Tensors, dtype: Any) -> Array:
-    given = {node: sample[name].astype(dtype) for name, node in network.inputs.items()}
-    return evaluate([network.output], given, dtype)[0][0, ...]
+def _rounding_noise(network: Network, sample: Tensors, ours: Array, precision: Precision) -> float:
+    """How far the output moves in other arithmetic, or if the input is rounded other ways."""
+    rng, shaken = np.random.default_rng(0), {}
+    for name, row in sample.items():
+        steps = rng.choice([-1, 1], (_SHAKES, row.size)) * (np.trunc(row) != row)  # not tokens
+        shaken[name] = row * (1 + precision.unit * steps)
+    others = [_our_outputs(network, sample, dtype) for dtype in (np.float32, np.float64)]
+    others += list(_our_outputs(network, shaken, np.float64))
+    return max(distance(other, ours) for other in others)
 
 
 def check_first_output(
@@ -105,9 +110,11 @@ def check_first_output(
     if expected_seconds(source, model, network) > _SHARE * seconds:
         return None
     sample = {n: on_host(rows[:1]) for n, rows in zip(network.inputs, samples.rows, strict=True)}
-    if (wanted := _runtime_output(source, model, network, sample, threads)) is None:
+    runtime_output = partial(_runtime_output, source, model, network, sample, threads)
+    # Unoptimised, since its optimiser takes time, and crashes on some files.
+    if (wanted := runtime_output(is_optimised=False)) is None:
         return None
-    ours = _our_output(network, sample, np.float64 if computes_in_float64(model) else np.float32)
+    ours = _our_outputs(network, sample, np.float64 if computes_in_float64(model) else np.float32)
     found = ours.astype(np.float64).reshape(1 + network.is_complex, -1)
     for index, value in (reported or {}).items():
         found[:, index] = (value.real, value.imag)[: len(found)]
@@ -115,6 +122,11 @@ def check_first_output(
     limit = Limits.of(precision.output, None).worst_limit
     # An output that is a small difference of large numbers is mostly rounding, in any runtime.
     if gap <= limit or gap <= CONDITIONING * _rounding_noise(network, sample, ours, precision):
+        return gap
+    # Some float16 graphs give NaN unless they are optimised, as they are in production.
+    if (wanted := runtime_output(is_optimised=True)) is None:
+        return None
+    if (gap := distance(found, wanted)) <= limit:
         return gap
     raise MismatchError(
         f"the first sample's output {model.outputs[0].name!r} differs from ONNX Runtime's by "
