@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.frontend.limits import check_size
-from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, concatenate, located
+from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, concatenate, folded, located
 from onnxcshap.frontend.windows import Windows, sum_over
 from onnxcshap.graph.formula import Op, where
 from onnxcshap.graph.index import PAD, Index, inverse, positions
@@ -32,6 +32,8 @@ class Contest:
     """In each window the greatest key wins, and of equal keys the first."""
 
     def __init__(self, windows: Windows) -> None:
+        if isinstance(keys := windows.tensor, Addressed):  # a product with 0 may be a constant
+            windows = Windows(folded(keys), windows.table)
         self.windows = windows
         self.members = windows.ordered()
 

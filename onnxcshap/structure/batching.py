@@ -28,6 +28,8 @@ _SMALL_INPUT = 2**9  # elements of one sample. A larger one is tried in a batch 
 _TRIAL_BATCH = 7  # a length that few other axes have
 _TRIAL_LENGTHS = (8, 64)  # of the other dynamic axes
 _MOST_TRIALS = 4  # of ways to pair one input's axis with those of the others
+_LARGEST_TRIAL = 2**15  # elements of the inputs, at a length that the data gives
+_ANSWERS_KEPT = 16
 _LAYERS = ("linear", "call", "scan")  # which nobody runs along a batch by accident
 _AVERAGES = ("ReduceMean", "ReduceSum")
 _RECURRENT = ("RNN", "GRU", "LSTM", "Scan")
@@ -44,6 +46,7 @@ class Batching:
     mixer: str = ""  # a node that mixes along it: so it is a faulty batch, or else no batch at all
     averager: str = ""  # a node that takes a mean over it, as batch norm does while training
     is_unlikely: bool = False  # whether an array that fits the whole shape is taken for one example
+    is_untried: bool = False  # whether the model ran at none of the lengths that were tried, but 1
 
 
 @dataclass(frozen=True)
@@ -139,12 +142,11 @@ def _trial(model: Model, axes: Axes, size: int) -> _Trial | None:
     counts = np.bincount(marks, minlength=BOTH + 1)
     is_shared_out = counts[FIRST] * (size - 1) == counts[OTHERS] and not counts[BOTH]
     is_in_order = marks[np.argmax(marks > 0)] != OTHERS
-    declared = _dims(model.outputs[0])
-    reaches = any(
-        length == size and not (len(declared) == output.ndim and declared[axis] == size)
-        for axis, length in enumerate(output.shape)
-    )
     is_clean, is_layer = bool(is_shared_out and is_in_order), bool(mixer and mixer.op in _LAYERS)
+    reaches = is_clean
+    if not is_clean and size in output.shape:  # which may be chance
+        alone = _lowered(model, axes, 1)
+        reaches = alone is not None and alone[0].shape != output.shape
     return _Trial(axes, is_clean, reaches, (mixer or node).origin, is_layer)
 
 
@@ -237,10 +239,10 @@ def _dynamic(model: Model, lead: Port) -> Batching:
             sizes_are_known = _shapes(model, declared, 1, 1) == _shapes(model, declared, 1, 2)
             if not _lowered(model, declared, 1) and (sizes_are_known or _lowered(model, {}, 1)):
                 return Batching()
-        elif first.reaches_output and not first.is_layer and len(_dims(lead)) > 1 + lead.is_complex:
+            return Batching(declared, is_untried=True)
+        if first.reaches_output and not first.is_layer and len(_dims(lead)) > 1 + lead.is_complex:
             return Batching(first.axes, mixer=first.mixer, averager=_averager(model, first))
-        else:
-            return Batching()
+        return Batching()
     return Batching(declared)
 
 
@@ -277,4 +279,21 @@ def _find(model: Model) -> Batching:
 
 
 def batching_of(model: Model) -> Batching:
-    return model.batching.get(None, lambda: _find(model), 1)
+    return model.batching.get(None, lambda: _find(model), _ANSWERS_KEPT)
+
+
+def mixes_at(model: Model, length: int) -> bool:
+    """Whether the model runs with the axis at this length, and it then is no batch.
+
+    One that adds a table of positions runs only at the table's length, and at 1.
+    """
+    axes = batching_of(model).axes
+
+    def mixes() -> bool:
+        with contextlib.suppress(UnsupportedError):
+            return (trial := _trial(model, axes, length)) is not None and not trial.is_clean
+        return False
+
+    shapes = _shapes(model, axes, length, _TRIAL_LENGTHS[0]).values()
+    is_cheap = sum(map(math.prod, shapes)) <= _LARGEST_TRIAL
+    return is_cheap and model.batching.get(length, mixes, _ANSWERS_KEPT)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,14 @@ from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.structure.network import Network
 from onnxcshap.validation.findings import CannotRun
-from onnxcshap.validation.precision import CONDITIONING, Limits, Precision, distance, precision_of
+from onnxcshap.validation.precision import (
+    CONDITIONING,
+    FLOAT32,
+    Limits,
+    Precision,
+    distance,
+    precision_of,
+)
 from onnxcshap.validation.runners import RuntimeRefusal, Session, Tensors, feed
 
 _SHARE = 0.1  # of the run, that the check may take
@@ -58,16 +64,12 @@ def _flat_output(network: Network, tensors: Tensors, name: str) -> Array:
 
 
 def _runtime_output(
-    source: ModelSource,
-    model: Model,
-    network: Network,
-    sample: Tensors,
-    threads: int | None,
-    is_optimised: bool,
+    source: ModelSource, model: Model, network: Network, sample: Tensors, threads: int | None
 ) -> Array | None:
     names = list(network.output_layout.names if network.output_layout else [model.outputs[0].name])
     try:
-        session = Session(source, model, names, model.is_cut, threads, is_optimised=is_optimised)
+        # Unoptimised, since its optimiser takes time, and crashes on some files.
+        session = Session(source, model, names, model.is_cut, threads, is_optimised=False)
         tensors = session(feed(network.examples, [sample]))
     except (CannotRun, RuntimeRefusal):
         return None
@@ -110,9 +112,7 @@ def check_first_output(
     if expected_seconds(source, model, network) > _SHARE * seconds:
         return None
     sample = {n: on_host(rows[:1]) for n, rows in zip(network.inputs, samples.rows, strict=True)}
-    runtime_output = partial(_runtime_output, source, model, network, sample, threads)
-    # Unoptimised, since its optimiser takes time, and crashes on some files.
-    if (wanted := runtime_output(is_optimised=False)) is None:
+    if (wanted := _runtime_output(source, model, network, sample, threads)) is None:
         return None
     ours = _our_outputs(network, sample, np.float64 if computes_in_float64(model) else np.float32)
     found = ours.astype(np.float64).reshape(1 + network.is_complex, -1)
@@ -123,11 +123,8 @@ def check_first_output(
     # An output that is a small difference of large numbers is mostly rounding, in any runtime.
     if gap <= limit or gap <= CONDITIONING * _rounding_noise(network, sample, ours, precision):
         return gap
-    # Some float16 graphs give NaN unless they are optimised, as they are in production.
-    if (wanted := runtime_output(is_optimised=True)) is None:
-        return None
-    if (gap := distance(found, wanted)) <= limit:
-        return gap
+    if precision != FLOAT32 and not np.isfinite(wanted).all():
+        return None  # its narrow numbers have overflowed, which `validate` reports
     raise MismatchError(
         f"the first sample's output {model.outputs[0].name!r} differs from ONNX Runtime's by "
         f"{gap:.2g} of its size (limit {limit:g} in {precision.name}), so the explanation is not "

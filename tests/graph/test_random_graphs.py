@@ -179,3 +179,10 @@ def test_another_process_gives_the_same_bits():
         check=True,
     )
     assert other.stdout.strip() == digest()
+
+
+def test_a_pool_of_what_a_zero_has_made_constant():
+    graph = Graph()
+    x = graph.input("x", [1, 4])
+    model = graph.model(x + (x * 0.0 + 2.0).op("MaxPool", kernel_shape=[4]), [1, 4])
+    np.testing.assert_array_equal(Explainer(model)(np.ones((1, 4)), "all").outputs, [[3] * 4])
