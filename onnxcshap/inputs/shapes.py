@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
-from onnxcshap.structure.batching import Batching, batching_of, mixes_at
+from onnxcshap.structure.batching import Batching, batching_of, runs_at
 from onnxcshap.structure.network import Example
 
 _PROBE_LENGTH = 64  # of a dynamic axis, where there is no data to tell
@@ -72,7 +72,7 @@ def fits(model: Model, port: Port, shape: Shape) -> list[Fit]:
         return whole
     if whole and batching.is_untried and form.axis == 0:
         length = whole[0].example.shape[0]
-        if length > 1 and mixes_at(model, length):
+        if length > 1 and runs_at(model, length):
             return whole
     # An array with one more axis shows that the user takes a whole batch as one sample.
     is_plain = len(port.dims) > 1 and not batching.mixer and batching.size == 1

@@ -19,8 +19,11 @@ from onnxcshap.frontend.complex_tensor import as_pairs, from_pairs
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import Addressed, Tensor, flat_node
 from onnxcshap.frontend.walker import label, lower, nodes_on_data
+from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.node import Node, variable
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.mixing import BOTH, FIRST, OTHERS, follow
+from onnxcshap.structure.selections import find_selections
 
 Axes = Mapping[str, int]  # by input name
 
@@ -28,8 +31,9 @@ _SMALL_INPUT = 2**9  # elements of one sample. A larger one is tried in a batch 
 _TRIAL_BATCH = 7  # a length that few other axes have
 _TRIAL_LENGTHS = (8, 64)  # of the other dynamic axes
 _MOST_TRIALS = 4  # of ways to pair one input's axis with those of the others
-_LARGEST_TRIAL = 2**15  # elements of the inputs, at a length that the data gives
+_LARGEST_TRIAL = 2**15  # elements of the inputs, for trials that most models do not need
 _ANSWERS_KEPT = 16
+_ROUNDING = 1e-6
 _LAYERS = ("linear", "call", "scan")  # which nobody runs along a batch by accident
 _AVERAGES = ("ReduceMean", "ReduceSum")
 _RECURRENT = ("RNN", "GRU", "LSTM", "Scan")
@@ -55,7 +59,7 @@ class _Trial:
     is_clean: bool  # each sample has an equal share of the output, to itself and in order
     reaches_output: bool
     mixer: str
-    is_layer: bool  # of the mixer
+    is_layer: bool  # whether what spoils it is done on purpose, as by a layer
 
 
 def _dims(port: Port) -> tuple[int | str, ...]:
@@ -106,8 +110,33 @@ def _shapes(model: Model, axes: Axes, size: int, length: int) -> dict[str, list[
     }
 
 
-def _lowered(model: Model, axes: Axes, size: int) -> tuple[Tensor, dict[Node, np.ndarray]] | None:
-    """The output for a batch of this size, and the inputs' marks. None if it does not run."""
+@dataclass(frozen=True)
+class _Lowered:
+    output: Tensor
+    inputs: Mapping[Node, tuple[list[int], int | None]]  # the shape and the batch axis of each
+
+    def marks(self) -> dict[Node, Array]:
+        marks = {}
+        for node, (shape, axis) in self.inputs.items():
+            if axis is not None:
+                marks[node] = np.full(node.size, OTHERS, np.uint8)
+                np.moveaxis(marks[node].reshape(shape), axis, 0)[0] = FIRST
+        return marks
+
+    def treats_alike(self, marks: Array) -> bool:
+        """Whether equal samples get equal outputs. Positions in a table or a window do not."""
+        rng, given = np.random.default_rng(0), {}
+        for node, (shape, axis) in self.inputs.items():
+            sample = rng.uniform(0.1, 1, [1 if i == axis else n for i, n in enumerate(shape)])
+            given[node] = np.broadcast_to(sample, shape).reshape(1, -1)
+        values = np.nan_to_num(evaluate(find_selections([flat_node(self.output)]), given)[0][0])
+        first, others = (np.sort(values[marks == mark]) for mark in (FIRST, OTHERS))
+        slack = _ROUNDING * abs(first).max()
+        return np.allclose(others.reshape(len(first), -1), first[:, None], 0, slack)
+
+
+def _lowered(model: Model, axes: Axes, size: int) -> _Lowered | None:
+    """For a batch of this size. None if it does not run."""
     if any(port.dims is None for port in model.inputs):
         raise UnsupportedError("an input has no shape")
     tried = []
@@ -115,38 +144,40 @@ def _lowered(model: Model, axes: Axes, size: int) -> tuple[Tensor, dict[Node, np
         if (shapes := _shapes(model, axes, size, length)) in tried:
             break
         tried.append(shapes)
-        inputs, marks = {}, {}
+        inputs, nodes = {}, {}
         try:
             for port in model.inputs:
                 node = variable(port.name, math.prod(shape := shapes[port.name]))
                 tensor = Addressed.of(node, shape, port.dtype)
                 inputs[port.name] = from_pairs(tensor) if port.is_complex else tensor
-                if port.name in axes:
-                    marks[node] = np.full(node.size, OTHERS, np.uint8)
-                    np.moveaxis(marks[node].reshape(shape), axes[port.name], 0)[0] = FIRST
+                nodes[node] = shape, axes.get(port.name)
             (output,) = lower(model, inputs, [model.outputs[0].name])
         except UnsupportedError:
             raise
         except ModelError:
             continue
         if output.size:
-            return as_pairs(output), marks
+            return _Lowered(as_pairs(output), nodes)
     return None
 
 
 def _trial(model: Model, axes: Axes, size: int) -> _Trial | None:
     if (lowered := _lowered(model, axes, size)) is None:
         return None
-    output, node = lowered[0], flat_node(lowered[0])
-    (marks,), mixer = follow([node], lowered[1])
+    output, node = lowered.output, flat_node(lowered.output)
+    (marks,), mixer = follow([node], lowered.marks())
     counts = np.bincount(marks, minlength=BOTH + 1)
     is_shared_out = counts[FIRST] * (size - 1) == counts[OTHERS] and not counts[BOTH]
     is_in_order = marks[np.argmax(marks > 0)] != OTHERS
     is_clean, is_layer = bool(is_shared_out and is_in_order), bool(mixer and mixer.op in _LAYERS)
+    is_named = any(_named_axis(port) is not None for port in model.inputs)
+    is_small = sum(each.size for each in lowered.inputs) <= _LARGEST_TRIAL
+    if is_clean and counts[FIRST] and is_small and not is_named and not lowered.treats_alike(marks):
+        is_clean, is_layer = False, True
     reaches = is_clean
     if not is_clean and size in output.shape:  # which may be chance
         alone = _lowered(model, axes, 1)
-        reaches = alone is not None and alone[0].shape != output.shape
+        reaches = alone is not None and alone.output.shape != output.shape
     return _Trial(axes, is_clean, reaches, (mixer or node).origin, is_layer)
 
 
@@ -263,7 +294,8 @@ def _fixed(model: Model, lead: Port) -> Batching:
     if trial is None or trial.is_clean:
         return Batching(trial.axes if trial else axes, size)
     # ONNX's convolutions call an axis that they do not mix the batch.
-    is_likely = not trial.is_layer and any(node.op == "Conv" for node in nodes_on_data(model))
+    has_conv = any(node.op == "Conv" for node in nodes_on_data(model))
+    is_likely = has_conv and trial.reaches_output and not trial.is_layer
     return Batching(axes, size, False, trial.mixer, _averager(model, trial), not is_likely)
 
 
@@ -282,18 +314,18 @@ def batching_of(model: Model) -> Batching:
     return model.batching.get(None, lambda: _find(model), _ANSWERS_KEPT)
 
 
-def mixes_at(model: Model, length: int) -> bool:
-    """Whether the model runs with the axis at this length, and it then is no batch.
+def runs_at(model: Model, length: int) -> bool:
+    """Whether the model runs with an untried axis at this length, which a batch of 1 would not.
 
     One that adds a table of positions runs only at the table's length, and at 1.
     """
     axes = batching_of(model).axes
 
-    def mixes() -> bool:
+    def runs() -> bool:
         with contextlib.suppress(UnsupportedError):
-            return (trial := _trial(model, axes, length)) is not None and not trial.is_clean
+            return _lowered(model, axes, length) is not None
         return False
 
     shapes = _shapes(model, axes, length, _TRIAL_LENGTHS[0]).values()
     is_cheap = sum(map(math.prod, shapes)) <= _LARGEST_TRIAL
-    return is_cheap and model.batching.get(length, mixes, _ANSWERS_KEPT)
+    return is_cheap and model.batching.get(length, runs, _ANSWERS_KEPT)

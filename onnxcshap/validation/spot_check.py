@@ -21,7 +21,6 @@ from onnxcshap.structure.network import Network
 from onnxcshap.validation.findings import CannotRun
 from onnxcshap.validation.precision import (
     CONDITIONING,
-    FLOAT32,
     Limits,
     Precision,
     distance,
@@ -123,8 +122,6 @@ def check_first_output(
     # An output that is a small difference of large numbers is mostly rounding, in any runtime.
     if gap <= limit or gap <= CONDITIONING * _rounding_noise(network, sample, ours, precision):
         return gap
-    if precision != FLOAT32 and not np.isfinite(wanted).all():
-        return None  # its narrow numbers have overflowed, which `validate` reports
     raise MismatchError(
         f"the first sample's output {model.outputs[0].name!r} differs from ONNX Runtime's by "
         f"{gap:.2g} of its size (limit {limit:g} in {precision.name}), so the explanation is not "

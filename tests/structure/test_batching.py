@@ -77,6 +77,7 @@ ONE_EXAMPLE = {
     "a running sum": (lambda x: x.op("CumSum", 0).op("Tanh"), ["n", 3], (5, 3)),
     "differences": (lambda x: x.op("Slice", [1], [99]) - x.op("Slice", [0], [-1]), ["n"], (5,)),
     "positions": (lambda x: (x + normal(5, 3)).op("Tanh"), ["seq", 3], (5, 3)),
+    "static positions": (lambda x: (x + normal(5, 3)).op("Tanh"), [5, 3], (5, 3)),
     "long windows": (windows, ["n"], (90,)),
     "frames that do not mix": (lambda x: x.graph.op("MatMul", normal(2, 3), x), [3, "t"], (3, 5)),
 }
