@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from onnxcshap.inputs import tables
 from onnxcshap.inputs.shapes import fit
 from onnxcshap.plumbing.arrays import Array, as_array, on_host
 
+_LISTED = 4  # inputs, in a message
 _NO_ARRAY = (ValueError, TypeError, RuntimeError, BufferError)
 
 
@@ -56,9 +57,11 @@ def finite_array(value: Any, what: str, may_be_infinite: bool, xp: Any) -> Array
     return array
 
 
-def lacking(missing: Collection[str], names: Sequence[str], role: str) -> InputError:
-    listed = " and ".join(map(repr, missing)) if len(missing) < 3 else str(list(missing))[1:-1]
-    renamed = ",".join(f"{name}=NAME" for name in names[:3]) + ",..." * (len(names) > 3)
+def lacking(missing: Sequence[str], names: Sequence[str], role: str) -> InputError:
+    listed = ", ".join(map(repr, missing[:_LISTED]))
+    listed += f" and {len(missing) - _LISTED} more" * (len(missing) > _LISTED)
+    renamed = ",".join(f"{name}=NAME" for name in names[:_LISTED])
+    renamed += ",..." * (len(names) > _LISTED)
     return InputError(
         f"the {role} lacks the model's input{'s' * (len(missing) > 1)} {listed}; give a dict by "
         f"name, or on the command line --{role} with a .npz or a folder whose arrays or files "
@@ -79,4 +82,4 @@ def check_complete(model: Model, arrays: Mapping[str | None, Array]) -> None:
             others = [n for n, port in missing.items() if fit(model, port, array.shape)]
             missing.pop(next(iter(others), ""), None)
     if missing:
-        raise lacking(missing, list(ports), "input")
+        raise lacking(list(missing), list(ports), "input")

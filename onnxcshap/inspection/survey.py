@@ -34,15 +34,16 @@ def inspect(
     output: str | None = None,
     fixed: str | Sequence[str] = (),
     rules: GivenRules | None = None,
+    output_layout: str | None = None,
 ) -> Inspection:
     """Finds a model's complex layers and the rule that each gets. It compiles no kernel.
 
     Args:
         model: a path, or an `onnx.ModelProto`.
         inputs: samples, as `Explainer` takes them. They only give the dynamic sizes.
-        layout, output, fixed, rules: as for `Explainer`.
+        layout, output, fixed, rules, output_layout: as for `Explainer`.
     """
-    intake = _Surveyed(model, layout, output, fixed)
+    intake = _Surveyed(model, layout, output, fixed, output_layout)
     loaded = intake.model
     try:
         network = intake.network(None if inputs is None else intake.samples(inputs))

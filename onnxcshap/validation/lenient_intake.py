@@ -14,8 +14,10 @@ from onnxcshap.structure.network import Example, Network
 
 
 class LenientIntake(Intake):
-    def __init__(self, model: Model, layout: str | None, fixed: Sequence[str]) -> None:
-        super().__init__(model, layout, None, fixed)
+    def __init__(
+        self, model: Model, layout: str | None, fixed: Sequence[str], output_layout: str | None
+    ) -> None:
+        super().__init__(model, layout, None, fixed, output_layout)
         self.layout_doubt = ""
         self._refusals: dict[Hashable, ModelError] = {}
 

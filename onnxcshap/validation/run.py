@@ -51,6 +51,7 @@ def validate(
     max_attribution_drift: float | None = None,
     layout: str | None = None,
     output: str | None = None,
+    output_layout: str | None = None,
     fixed: str | Sequence[str] = (),
     device: str = "auto",
     threads: int | None = None,
@@ -66,7 +67,7 @@ def validate(
         against: a trusted export of the same network.
         max_output_drift: from `expected` and from `against`; by default, as suits the precision.
         max_attribution_drift: from `against`; likewise.
-        layout, output, fixed, device, threads: as for `Explainer`.
+        layout, output, output_layout, fixed, device, threads: as for `Explainer`.
         progress: called with the counts of checks done and in all.
     """
     start = time.perf_counter()
@@ -77,7 +78,7 @@ def validate(
         raise InputError("the number of threads must be positive")
     open_device(device, threads)
     held = [fixed] if isinstance(fixed, str) else list(fixed)
-    subject = Subject(model, Reading(layout, output, held, device, threads))
+    subject = Subject(model, Reading(layout, output, held, device, threads, output_layout))
     note, recorded = _give_data(subject, inputs, shared_background(background), expected)
     census = cache(partial(take_census, subject))
     checks: dict[str, Check] = {

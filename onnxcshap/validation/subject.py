@@ -35,6 +35,7 @@ class Reading:
     fixed: Sequence[str] = ()
     device: str = "auto"
     threads: int | None = None
+    output_layout: str | None = None
 
 
 def stacked(samples: Sequence[Tensors]) -> Tensors:
@@ -73,7 +74,9 @@ class Subject:
     def read_as(self, reading: Reading) -> None:
         """Before any check, and for the same output."""
         self.reading = reading
-        self.intake = LenientIntake(self.model, reading.layout, reading.fixed)
+        self.intake = LenientIntake(
+            self.model, reading.layout, reading.fixed, reading.output_layout
+        )
 
     def fitted(self, data: Any, role: str) -> Samples:
         """The user's data in the model's own real arrays."""

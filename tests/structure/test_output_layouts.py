@@ -5,7 +5,7 @@ import pytest
 from graphs import Graph
 from small_models import normal
 
-from onnxcshap import Explainer
+from onnxcshap import Explainer, inspect
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.structure.inner_layer import at_layer
@@ -60,3 +60,7 @@ def test_the_user_has_the_last_word(body, word, shape):
 def test_an_output_layout_that_does_not_fit():
     with pytest.raises(InputError, match=r"output layout 'axis:2' does not fit.*'axis:-3'"):
         Intake(model_of(of_parts), output_layout="axis:2").points(Z)
+
+
+def test_inspect_takes_the_word_too():
+    assert inspect(model_of(of_parts), Z, output_layout="real").outputs[0].layout == "real"
