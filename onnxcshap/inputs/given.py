@@ -63,9 +63,9 @@ def lacking(missing: Sequence[str], names: Sequence[str], role: str) -> InputErr
     renamed = ",".join(f"{name}=NAME" for name in names[:_LISTED])
     renamed += ",..." * (len(names) > _LISTED)
     return InputError(
-        f"the {role} lacks the model's input{'s' * (len(missing) > 1)} {listed}; give a dict by "
-        f"name, or on the command line --{role} with a .npz or a folder whose arrays or files "
-        f"are named as the inputs, or with FILE:{renamed}"
+        f"the {role} lacks the model's input{'s' * (len(missing) > 1)} {listed}; give the {role} "
+        f"as a dict by name, or on the command line --{role} with a .npz or a folder whose arrays "
+        f"or files are named as the inputs, or with FILE:{renamed}"
     )
 
 
