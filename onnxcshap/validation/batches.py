@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.batching import batching_of
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
 from onnxcshap.validation.precision import FLOAT32, distance
@@ -47,6 +48,9 @@ def _gap_to_own(together: Array, apart: Sequence[Array], size: int) -> float:
 class _Runs:
     def __init__(self, subject: Subject, session: Session, size: int) -> None:
         samples = subject.variants(min(size, _SAMPLES))
+        # An input with no batch axis is the same for the whole batch.
+        common = {n: a for n, a in samples[0].items() if subject.examples[n].axis is None}
+        samples = [sample | common for sample in samples]
         self.size = size
         self.together = session(subject.feed(*samples))
         self.apart = [session(subject.feed(*[sample] * len(samples))) for sample in samples]
@@ -80,11 +84,11 @@ def _gap_to_alone(subject: Subject, copies: Tensors) -> float:
 
 
 def check_batches(subject: Subject) -> Iterator[Finding]:
-    first = next((p for p in subject.model.inputs if subject.examples[p.name].batch), None)
     fixed_at = max(example.batch for example in subject.examples.values())
-    is_dynamic = first is not None and (first.dims is None or isinstance(first.dims[0], str))
-    if fixed_at <= 1 and not is_dynamic:
+    if all(example.axis is None for example in subject.examples.values()):
         yield Finding(Status.PASS, "the model takes one sample at a time, so none can mix")
+        if mixer := batching_of(subject.model).mixer:
+            yield Finding(Status.INFO, "axis 0 is not read as a batch, since it is mixed", [mixer])
         return
     subject.session(subject.feed(subject.samples[0]))
     size = _SAMPLES if fixed_at <= 1 else fixed_at

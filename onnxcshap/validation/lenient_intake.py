@@ -7,13 +7,17 @@ from collections.abc import Hashable, Mapping, Sequence
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.frontend.model import Model
 from onnxcshap.inputs.intake import Intake
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.batching import batching_of
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.network import Example, Network
 
 
 class LenientIntake(Intake):
-    def __init__(self, model: Model, layout: str | None, fixed: Sequence[str]) -> None:
-        super().__init__(model, layout, None, fixed)
+    def __init__(
+        self, model: Model, layout: str | None, fixed: Sequence[str], output_layout: str | None
+    ) -> None:
+        super().__init__(model, layout, None, fixed, output_layout)
         self.layout_doubt = ""
         self._refusals: dict[Hashable, ModelError] = {}
 
@@ -33,6 +37,11 @@ class LenientIntake(Intake):
                 raise
             self.layout_doubt = str(error)
             return self.network_or_refusal(examples)
+
+    def _check_batching(self, arrays: Mapping[str, Array], role: str) -> None:
+        """The check `batch` names the node that mixes samples, wherever a batch can run."""
+        if not batching_of(self.model).axes:
+            super()._check_batching(arrays, role)
 
     def _layouts_shown(self, given: Mapping[str, Example]) -> Sequence[Layout]:
         network = self.network_or_refusal(self.examples(given))

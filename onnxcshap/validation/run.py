@@ -16,7 +16,8 @@ from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
 from onnxcshap.frontend.model import ModelSource
 from onnxcshap.inputs.backgrounds import shared_background
 from onnxcshap.inputs.formats.model_zoo import find_test_sets, read_recorded_outputs, read_test_sets
-from onnxcshap.inputs.samples import Samples, completed_examples, declared_examples
+from onnxcshap.inputs.samples import Samples
+from onnxcshap.inputs.shapes import completed_examples, declared_examples
 from onnxcshap.runtime.machine import open_device
 from onnxcshap.validation.axioms import check_axioms
 from onnxcshap.validation.batches import check_batches
@@ -50,6 +51,7 @@ def validate(
     max_attribution_drift: float | None = None,
     layout: str | None = None,
     output: str | None = None,
+    output_layout: str | None = None,
     fixed: str | Sequence[str] = (),
     device: str = "auto",
     threads: int | None = None,
@@ -65,7 +67,7 @@ def validate(
         against: a trusted export of the same network.
         max_output_drift: from `expected` and from `against`; by default, as suits the precision.
         max_attribution_drift: from `against`; likewise.
-        layout, output, fixed, device, threads: as for `Explainer`.
+        layout, output, output_layout, fixed, device, threads: as for `Explainer`.
         progress: called with the counts of checks done and in all.
     """
     start = time.perf_counter()
@@ -76,7 +78,7 @@ def validate(
         raise InputError("the number of threads must be positive")
     open_device(device, threads)
     held = [fixed] if isinstance(fixed, str) else list(fixed)
-    subject = Subject(model, Reading(layout, output, held, device, threads))
+    subject = Subject(model, Reading(layout, output, held, device, threads, output_layout))
     note, recorded = _give_data(subject, inputs, shared_background(background), expected)
     census = cache(partial(take_census, subject))
     checks: dict[str, Check] = {
