@@ -18,9 +18,29 @@ from onnxcshap.plumbing.files import atomic_write
 _DIGEST_BYTES = 32
 
 
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("ONNXCSHAP_CACHE") or Path(base, "onnxcshap"))
+def cache_folder() -> Path | None:
+    """None where the user names no folder and has no home directory."""
+    for variable, below in (("ONNXCSHAP_CACHE", ""), ("XDG_CACHE_HOME", "onnxcshap")):
+        if named := os.environ.get(variable):
+            folder = os.path.expanduser(named)
+            return None if folder.startswith("~") else Path(folder, below)
+    home = Path(os.path.expanduser("~"))  # which stays "~" if there is none
+    return home / ".cache" / "onnxcshap" if home.is_absolute() and os.path.isdir(home) else None
+
+
+def _read_cached(path: Path) -> bytes | None:
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+            return stored[_DIGEST_BYTES:]
+    return None
+
+
+def _write_cached(path: Path, code: bytes) -> None:
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(hashlib.sha256(code).digest() + code)
 
 
 @contextlib.contextmanager
@@ -59,20 +79,16 @@ class Compiler:
 
     def _object_code(self, name: str, source: str, is_formula: bool) -> bytes:
         """A file that is missing, damaged or unwritable only costs a compilation."""
-        path = cache_folder() / f"{name}.o"
-        with contextlib.suppress(OSError):
-            stored = path.read_bytes()
-            if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-                return stored[_DIGEST_BYTES:]
+        folder = cache_folder()
+        if folder and (cached := _read_cached(folder / f"{name}.o")):
+            return cached
         module = llvm.parse_assembly(source.replace("@kernel", f"@{name}"))
         module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
         module.verify()
         with _sparing_registers() if is_formula else contextlib.nullcontext():
             code: bytes = self._machine.emit_object(module)
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with atomic_write(path) as file:
-                file.write(hashlib.sha256(code).digest() + code)
+        if folder:
+            _write_cached(folder / f"{name}.o", code)
         return code
 
     def address(self, source: str, is_formula: bool = False) -> int:

@@ -6,8 +6,6 @@ import ctypes
 import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +17,7 @@ from onnxcshap.graph.routines import MatMul, Routine
 from onnxcshap.runtime.cpu.compiler import host_compiler
 from onnxcshap.runtime.cpu.forms import best_form
 from onnxcshap.runtime.cpu.fused import fused_source
+from onnxcshap.runtime.cpu.helpers import ask_helper
 from onnxcshap.runtime.cpu.layers import CompiledLayer
 from onnxcshap.runtime.cpu.memory import aligned_zeros
 from onnxcshap.runtime.cpu.products import CompiledProduct
@@ -85,12 +84,6 @@ _Slots = ctypes.c_int64 * (STRIP_OUTPUT + 1)
 _Walk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
-@cache
-def _helpers(count: int, process: int) -> ThreadPoolExecutor:
-    """Threads do not survive a fork, so each process has its own."""
-    return ThreadPoolExecutor(count, "onnxcshap")
-
-
 class Cpu(Device):
     name = "cpu"
     xp = np
@@ -154,7 +147,7 @@ class Cpu(Device):
                 self._walk(table, len(launches), own, counters)
 
             for _ in range(self.threads - 1 if counters else 0):
-                _helpers(self.threads - 1, os.getpid()).submit(walk)
+                ask_helper(self.threads - 1, walk)
             walk()
 
         return run
@@ -180,7 +173,7 @@ class Cpu(Device):
                 waiting.clear()  # after an error, the other threads stop too
 
         count = min(self.threads, len(waiting)) - 1
-        futures = [_helpers(self.threads - 1, os.getpid()).submit(work) for _ in range(count)]
+        futures = [ask_helper(self.threads - 1, work) for _ in range(count)]
         try:
             work()
         finally:
