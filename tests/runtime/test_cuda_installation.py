@@ -2,11 +2,14 @@
 
 import builtins
 import sys
+from importlib.util import find_spec
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 
 from onnxcshap.errors import DeviceError
+from onnxcshap.graph.routines import CumulativeSum, Fourier
 from onnxcshap.runtime.cuda.device import open_cuda
 from onnxcshap.runtime.machine import open_device
 
@@ -68,7 +71,7 @@ def test_two_wheels(cupy, tmp_path, monkeypatch):
         ("asarray", RuntimeError("cudaErrorDevicesUnavailable"), "cuda:0 cannot be used"),
         ("add", RuntimeError('Failure finding "libnvrtc.so.12"\n  listdir'), "NVRTC is missing"),
         ("matmul", ImportError("libcublas.so.12: cannot open"), "cuBLAS is missing"),
-        ("cuda.cufft.getVersion", ImportError("libcufft.so.11"), "'cupy-cuda12x[ctk]'"),
+        ("cuda.runtime.runtimeGetVersion", RuntimeError("cudaErrorUnknown"), "driver or runtime"),
     ],
 )
 def test_a_missing_part(cupy, part, outcome, words):
@@ -76,6 +79,27 @@ def test_a_missing_part(cupy, part, outcome, words):
     cupy.configure_mock(**{f"{part}.{'side_effect' if failed else 'return_value'}": outcome})
     assert words in complaint()
     assert not failed or str(outcome).splitlines()[0] in complaint()
+    assert open_device("auto", None).name == "cpu"
+
+
+def test_only_a_model_with_an_fft_needs_cufft(cupy):
+    cupy.cuda.cufft.getVersion.side_effect = ImportError("libcufft.so.11")
+    device, float32 = open_device("auto", None), np.dtype(np.float32)
+    assert device.name == "cuda:0" and device.compile_routine(CumulativeSum(1, 8), float32) is None
+    with pytest.raises(DeviceError, match=r"cuFFT.*\(libcufft.so.11\).*'cupy-cuda12x\[ctk\]'"):
+        device.compile_routine(Fourier(1, 8), float32)
+
+
+@pytest.mark.parametrize("file", ["cupy/cuda/notes.txt", "cupy/__init__.py", "cupy.py"])
+def test_something_else_named_cupy(file, tmp_path, monkeypatch):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).touch()
+    monkeypatch.setitem(sys.modules, "cupy", None)  # so that the import is undone afterwards
+    del sys.modules["cupy"]
+    monkeypatch.syspath_prepend(tmp_path)
+    if not str(find_spec("cupy").origin or tmp_path).startswith(str(tmp_path)):
+        pytest.skip("an installed CuPy comes before a plain folder")
+    assert "CUDA needs CuPy" in complaint()
     assert open_device("auto", None).name == "cpu"
 
 

@@ -98,6 +98,8 @@ class HostCupy(DeviceLibrary):
             get_current_stream=lambda: [new_stream.null, *self.thread.streams][-1],
             Device=Gpu,
             cublas=Cublas(),
+            cufft=SimpleNamespace(getVersion=lambda: 12000),
+            runtime=SimpleNamespace(runtimeGetVersion=lambda: 13000),
         )
 
     def _refuse_in_capture(self, what):

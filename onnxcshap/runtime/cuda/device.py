@@ -10,8 +10,9 @@ import numpy as np
 
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
+from onnxcshap.graph.routines import Fourier, Routine
 from onnxcshap.runtime.cuda.forms import best_form
-from onnxcshap.runtime.cuda.installation import working_cupy
+from onnxcshap.runtime.cuda.installation import check_cufft, working_cupy
 from onnxcshap.runtime.cuda.launching import CompiledKernel, Launcher
 from onnxcshap.runtime.cuda.layers import CompiledLayer
 from onnxcshap.runtime.cuda.source import FUSED_THREADS, NAME, OPTIONS, cuda_source
@@ -47,6 +48,11 @@ class Cuda(Device):
 
     def compile_layer(self, layer: Layer, dtype: np.dtype[Any]) -> CompiledLayer:
         return CompiledLayer(layer, dtype, self.card, self.xp, self._function)
+
+    def compile_routine(self, routine: Routine, dtype: np.dtype[Any]) -> None:
+        """CuPy runs them all."""
+        if isinstance(routine, Fourier):
+            check_cufft(self.xp)
 
     def stretch(self, launches: Sequence[tuple[Launch, int]]) -> Stretch:
         return Launcher(self.xp, launches)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ def _imported() -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # CuPy warns of what the errors here report
             import cupy
+            from cupy import RawKernel  # noqa: F401  (any folder named cupy can be imported)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             raise DeviceError("CUDA needs CuPy; run: pip install 'onnxcshap[gpu]'") from None
@@ -53,8 +54,15 @@ def _imported() -> Any:
     return cupy
 
 
-def _check_driver(runtime: Any, major: int) -> None:
-    driver = runtime.driverGetVersion()
+def _major(runtime: Any) -> int:
+    """The CUDA that this CuPy is for."""
+    return int(runtime.runtimeGetVersion()) // 1000
+
+
+def _check_driver(runtime: Any) -> None:
+    with _reported("CUDA's driver or runtime fails", "check nvidia-smi"):
+        driver = runtime.driverGetVersion()
+        major = driver and _major(runtime)
     if not driver:
         raise DeviceError(
             "CUDA finds no NVIDIA driver; install one, or start the container with its GPUs"
@@ -75,22 +83,29 @@ def _check_number(runtime: Any, number: int) -> None:
         raise DeviceError(f"there is no cuda:{number}; CUDA finds {found}")
 
 
+def _needing(cupy: Any, part: str) -> AbstractContextManager[None]:
+    major = _major(cupy.cuda.runtime)
+    cure = f"install the CUDA {major} toolkit, or run: pip install 'cupy-cuda{major}x[ctk]'"
+    return _reported(f"CUDA's {part} is missing or fails", cure)
+
+
 def working_cupy(number: int) -> Any:
     """CuPy, once it has compiled a kernel and multiplied matrices on this GPU."""
     cupy = _imported()
     runtime = cupy.cuda.runtime
-    major = runtime.runtimeGetVersion() // 1000
-    _check_driver(runtime, major)
+    _check_driver(runtime)
     _check_number(runtime, number)
     busy = _reported(f"cuda:{number} cannot be used", "check with nvidia-smi that it is free")
     with busy, cupy.cuda.Device(number):
         square = cupy.asarray(np.ones((1, 2, 2), np.float32))
-    cure = f"install the CUDA {major} toolkit, or run: pip install 'cupy-cuda{major}x[ctk]'"
     with cupy.cuda.Device(number):
-        with _reported("CUDA's compiler NVRTC is missing or fails", cure):
+        with _needing(cupy, "compiler NVRTC"):
             square = cupy.add(square, square)
-        with _reported("CUDA's library cuBLAS is missing or fails", cure):
+        with _needing(cupy, "library cuBLAS"):
             cupy.asnumpy(cupy.matmul(square, square))
-        with _reported("CUDA's library cuFFT is missing or fails", cure):
-            cupy.cuda.cufft.getVersion()
     return cupy
+
+
+def check_cufft(cupy: Any) -> None:
+    with _needing(cupy, "library cuFFT, which the model's FFT needs,"):
+        cupy.cuda.cufft.getVersion()
