@@ -17,21 +17,43 @@ from onnxcshap.inputs.features import Features, spatial_axes
 from onnxcshap.multipliers.passes import alone, multiplier_graph
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.inner_layer import at_layer
+from onnxcshap.structure.network import Network
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv", "ConvInteger")
 
 
-def _last_convolutions(model: Model) -> list[str]:
-    """The results of those that no other follows. A complex one is up to four."""
+def _channels(network: Network) -> dict[str, Array]:
+    """The slots of each tensor of a layer, as (channels and parts, *positions)."""
+    found = {}
+    for name, slots in Features(network).slots.items():
+        name = name or next(iter(network.explained))
+        leading = 2 if network.examples[name].batch else 3
+        if slots.ndim <= leading:
+            raise InputError(
+                f"gradcam needs a layer of channels and positions, but {name!r} has "
+                f"features of shape {slots.shape[1:]}"
+            )
+        found[name] = slots.reshape(-1, *slots.shape[leading:])
+    return found
+
+
+def _at_last_convolutions(model: Model, whole: Network) -> Network:
+    """The network from those with positions that no other follows. A complex one is up to four."""
     graph = model.graph
     found = [node for node in needed_nodes(graph, graph.outputs) if node.op in _CONVOLUTIONS]
-    if not found:
-        raise InputError(
-            "gradcam needs a convolution, and the model has none before its output; "
-            "set the layer to a tensor of channels and positions, or use another method"
-        )
-    earlier = {id(node) for node in needed_nodes(graph, [node.inputs[0] for node in found])}
-    return [node.outputs[0].name for node in found if id(node) not in earlier]
+    while found:
+        earlier = {id(node) for node in needed_nodes(graph, [node.inputs[0] for node in found])}
+        last = [node.outputs[0].name for node in found if id(node) not in earlier]
+        network = at_layer(model, whole, last, is_real=True)
+        # A head after a global pool has one position, and so would give a constant map.
+        flat = {name for name, slots in _channels(network).items() if slots[0].size == 1}
+        if not flat:
+            return network
+        found = [node for node in found if node.outputs[0].name not in flat]
+    raise InputError(
+        "gradcam needs a convolution with more than one position, and the model has none before "
+        "its output; set the layer to a tensor of channels and positions, or use another method"
+    )
 
 
 class GradCam(Engine):
@@ -41,18 +63,8 @@ class GradCam(Engine):
         """With no layer named, the map of the last convolution is laid over the input."""
         valued = job
         if not job.options.layer:
-            network = at_layer(job.model, job.network, _last_convolutions(job.model), is_real=True)
-            job = replace(job, network=network)
-        self.channels: list[Array] = []  # slots, as (channels and parts, *positions)
-        for name, slots in Features(job.network).slots.items():
-            name = name or next(iter(job.network.explained))
-            leading = 2 if job.network.examples[name].batch else 3
-            if slots.ndim <= leading:
-                raise InputError(
-                    f"gradcam needs a layer of channels and positions, but {name!r} has "
-                    f"features of shape {slots.shape[1:]}"
-                )
-            self.channels.append(slots.reshape(-1, *slots.shape[leading:]))
+            job = replace(job, network=_at_last_convolutions(job.model, job.network))
+        self.channels = list(_channels(job.network).values())
         self._overlays = [Overlay(c, valued.features) for c in self.channels if valued is not job]
         inputs = list(job.network.explained.values())
         super().__init__(job, multiplier_graph(job.output, inputs, job.settings, alone))
