@@ -111,6 +111,27 @@ def _weights(given: ArrayLike, shape: tuple[int, ...], is_complex: bool) -> Arra
     return weights.reshape(-1, size).astype(np.result_type(weights, np.float64))
 
 
+def _may_be_labels(array: Array, samples: int) -> bool:
+    """Whether it has a class for each sample. As weights, it would have as many as the classes."""
+    is_column = array.dtype.kind != "c" and array.shape in ((samples,), (samples, 1))
+    return is_column and bool(np.isin(array, np.arange(samples)).all())
+
+
+def explicit_targets(given: TargetsLike, samples: int) -> TargetsLike:
+    """A bare array of floats becomes `Weights`, unless it could as well be the samples' labels."""
+    if hasattr(given, "__dlpack_device__"):
+        given = as_array(given)
+    if not isinstance(given, np.ndarray) or given.dtype.kind not in "bfc":
+        return given
+    if _may_be_labels(given, samples):
+        raise InputError(
+            f"the targets are whole numbers of type {given.dtype}, one for each sample, so they "
+            "may be labels or weights; give labels as integers (in Python, as PerSample), and "
+            f"weights with shape (1, {samples}) or as Weights"
+        )
+    return Weights(given)
+
+
 def resolve_targets(
     given: TargetsLike, samples: int, shape: tuple[int, ...], is_complex: bool
 ) -> Targets | None:
@@ -120,10 +141,7 @@ def resolve_targets(
     weights: Array | None = None
     if given is None:
         return None
-    if hasattr(given, "__dlpack_device__"):
-        given = as_array(given)
-    if isinstance(given, np.ndarray) and given.dtype.kind in "bfc":
-        given = Weights(given)
+    given = explicit_targets(given, samples)
     if isinstance(given, Weights):
         weights = _weights(given.weights, shape, is_complex)
         indices = np.full(len(weights), -1)

@@ -4,9 +4,10 @@ import re
 
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.readers import read_data
-from onnxcshap.targets import Difference, PerSample, Weights
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.targets import Difference, PerSample
 
-ParsedTargets = list[int] | str | Difference | PerSample | Weights | None
+ParsedTargets = list[int] | str | Difference | PerSample | Array | None
 
 _INDEX = r"\s*(\d{1,18})\s*"
 
@@ -28,12 +29,12 @@ def parse_targets(text: str | None) -> tuple[ParsedTargets, str | None]:
     )
 
 
-def _read_targets(path: str) -> PerSample | Weights:
+def _read_targets(path: str) -> PerSample | Array:
     array = read_data(path)
     if isinstance(array, dict):
         raise InputError(f"{path} is a .npz archive, and --target needs a single array")
     if array.dtype.kind not in "iu":
-        return Weights(array)
+        return array  # weights, unless the number of samples shows that they may be labels
     if array.ndim != 1:
         raise InputError(
             f"{path} holds integers of shape {array.shape}; give one index for each sample, "

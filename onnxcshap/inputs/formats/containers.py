@@ -11,6 +11,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.faults import library, reading
 from onnxcshap.inputs.formats.model_zoo import read_tensor
 from onnxcshap.inputs.formats.numpy_files import open_numpy
+from onnxcshap.inputs.formats.packing import unpacked
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Contents, Key, Stored, check_numbers, joined, part_of
 from onnxcshap.plumbing.arrays import Array
@@ -102,7 +103,8 @@ def _datasets(source: Source) -> dict[str, Any]:
 def _dataset(dataset: Any, source: Source) -> Stored:
     if dataset.external:
         raise InputError("its data lies in another file")
-    return _numbers(dataset, source)
+    is_netcdf = source.path.suffix.lower() == ".nc" or "_NCProperties" in dataset.file.attrs
+    return unpacked(_numbers(dataset, source), dataset, is_netcdf)
 
 
 def _holds_matlab_numbers(dataset: Any) -> bool:

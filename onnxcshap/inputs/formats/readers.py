@@ -239,7 +239,12 @@ def _open_folder(
                     )
             return np.concatenate(blocks)
 
-        return Rows(int(starts[-1]), fetch)
+        def sample_name(index: int) -> str:
+            number = int(np.searchsorted(starts, index, "right")) - 1
+            row = f"[{index - starts[number]}]" * (counts[number][key] > 1)
+            return f"{files[number].relative_to(source.path)}{row}"
+
+        return Rows(int(starts[-1]), fetch, sample_name)
 
     return {key: chained(key) for key in counts[0]}
 

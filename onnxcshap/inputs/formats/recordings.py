@@ -1,9 +1,14 @@
 """Streams of samples in time: raw IQ, SigMF and WAV."""
 
+import codecs
+import json
+import os
 import re
+import string
 import tarfile
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,9 +29,14 @@ RAW_TYPES = {
 }
 _SAMPLE_TYPE = re.compile(r"([cr])(f16|f32|f64|[iu](?:8|16|32))(?:_([lb])e)?")
 _UNKNOWN_LENGTH = 2**31 - 2**16  # a WAV that was written to a pipe claims at least so many bytes
+_BYTES_LOOKED_AT = 2**14
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")  # samples have these bytes, and text has none
+_NUMBERS = re.compile(r"[-+.,;()\[\]\deEij \t]+")
 
 
 def open_raw(source: Source) -> Contents:
+    if _is_text(source.path):
+        raise InputError("it is text, and raw samples are binary; save its numbers as a .npy file")
     stated = source.options.get("type") or RAW_TYPES.get(source.path.suffix.lower())
     if stated is None:
         common = {"cf32_le": "GNU Radio", "ci16_le": "USRP", "ci8": "HackRF", "cu8": "RTL-SDR"}
@@ -47,17 +57,59 @@ def open_raw(source: Source) -> Contents:
     return _recording((len(mapped), 1), is_complex, part, read, default_scale=None)
 
 
+def _is_text(path: Path) -> bool:
+    """Whether it begins with lines of text, or with one line of numbers."""
+    with path.open("rb") as file:
+        start = file.read(_BYTES_LOOKED_AT)
+    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = start.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    plain = sum(map(string.printable.__contains__, text))
+    has_lines = not _CONTROL.search(text) and plain > 0.9 * len(text) and "\n" in text
+    return has_lines or bool(_NUMBERS.fullmatch(text) and re.search(r"\d[^ ,;\t]*[ ,;\t]", text))
+
+
+def _archived_data(archive: Path, inside: int) -> tuple[int, int]:
+    """The start and the size of the member that holds this byte."""
+    with tarfile.open(archive, "r:") as members:
+        member = next(each for each in members if inside < each.offset_data + each.size)
+    return member.offset_data, member.size
+
+
+def _sigmf_samples(sigmf: Any, path: Path) -> Any:
+    """The recording, with only its samples mapped: no header before them, and nothing after."""
+    # The checksum would read all of a recording that may be larger than memory.
+    options = {"skip_checksum": True, "autoscale": False}
+    described, is_archive = path.with_suffix(".sigmf-meta"), path.suffix.lower() == ".sigmf"
+    if is_archive:
+        handle, file = sigmf.fromfile(path, **options), path
+    elif described.exists():
+        metadata = json.loads(described.read_bytes())
+        handle = sigmf.SigMFFile(metadata, **options)
+        file = sigmf.sigmffile.get_dataset_filename_from_metadata(described, metadata)
+    else:
+        raise InputError("its .sigmf-meta file is missing")
+    if file is None:
+        raise InputError("its .sigmf-data file is missing")
+    headed = [each for each in handle.get_captures() if each.get("core:header_bytes")]
+    if any(each["core:sample_start"] for each in headed):
+        raise InputError("it has headers between its captures, which would be read as samples")
+    header = sum(each["core:header_bytes"] for each in headed)
+    others = header + handle.get_global_field("core:trailing_bytes", 0)
+    if others or not is_archive:
+        whole = 0, os.path.getsize(file)
+        start, size = _archived_data(path, handle.data_offset) if is_archive else whole
+        handle.set_data_file(
+            file, skip_checksum=True, offset=start + header, size_bytes=size - others
+        )
+    return handle
+
+
 def open_sigmf(source: Source) -> Contents:
     sigmf, schema = library("sigmf"), library("jsonschema")
     damage = sigmf.error.SigMFError, schema.ValidationError, tarfile.TarError, AttributeError
     with reading(source.path, *damage, UserWarning), warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # of a file that ends within a sample
-        # The checksum would read all of a recording that may be larger than memory.
-        handle = sigmf.fromfile(source.path, skip_checksum=True, autoscale=False)
-    if handle.data_file is None and handle.data_buffer is None:
-        raise InputError("its .sigmf-data file is missing")
-    if any(capture.get("core:header_bytes") for capture in handle.get_captures()[1:]):
-        raise InputError("it has headers between its captures, which would be read as samples")
+        handle = _sigmf_samples(sigmf, source.path)
     is_complex, part = _sample_type(handle.get_global_field("core:datatype"))
     shape = len(handle), handle.get_global_field("core:num_channels", 1)
     return _recording(shape, is_complex, part, lambda t: handle[t].reshape(-1, shape[1]), "unit")

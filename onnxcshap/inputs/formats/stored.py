@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -48,6 +48,7 @@ class Rows:
 
     count: int
     fetch: Callable[[Array], Array]  # takes sorted, distinct indices
+    name: Callable[[int], str] = str  # where a sample is found: its row, or its file in a folder
 
     def __len__(self) -> int:
         return self.count
@@ -68,7 +69,16 @@ class Rows:
         return np.asarray(self[:], dtype)
 
     def subset(self, indices: Array) -> Rows:
-        return Rows(len(indices), lambda chosen: self[indices[chosen]])
+        return Rows(
+            len(indices), lambda chosen: self[indices[chosen]], lambda n: self.name(int(indices[n]))
+        )
+
+
+def sample_names(found: Rows | Mapping[str, Rows], numbers: Iterable[int]) -> list[str]:
+    """Such as "235", "cats/7.png", or "day2.npy[5]" in a file of several samples."""
+    rows = found if isinstance(found, Rows) else max(found.values(), key=len)
+    # A file's name may not be Unicode.
+    return [rows.name(int(n)).encode(errors="backslashreplace").decode() for n in numbers]
 
 
 def part_of(array: Any, key: Any) -> Array:
