@@ -92,6 +92,10 @@ def run(arguments: argparse.Namespace) -> int:
         )
     seconds = time.perf_counter() - start
     counts, failures = store.counts(), store.failures(_CAUSES_IN_JSON)
+    listed = [
+        {"sample": number, "name": name, "cause": failures[number]}
+        for number, name in zip(failures, store.names(list(failures)), strict=True)
+    ]
     if arguments.plot or arguments.report:
         summarize.summary_of(store, arguments)
 
@@ -102,14 +106,13 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         document = {"method": method, "device": device, "seconds": seconds, **counts}
         document |= {name: path and str(path) for name, path in paths.items()}
-        listed = [{"sample": number, "cause": cause} for number, cause in failures.items()]
         show([json.dumps(document | {"dry_run": note == DRY_RUN, "failures": listed})], sys.stdout)
     elif not arguments.quiet:
         done = f"{counts['done']:,} of {counted(len(store), 'sample')} done"
         wrote = [f"wrote {path}" for path in paths.values() if path]
         show([f"{method} on {device}: {done}; this run took {seconds:.1f} s", *wrote], sys.stdout)
     if failures:
-        causes = [f"  sample {number}: {cause}" for number, cause in failures.items()]
+        causes = [f"  sample {each['name']}: {each['cause']}" for each in listed]
         heading = f"{counted(counts['failed'], 'sample')} failed; the array 'cause' has each reason"
         show([heading, *causes[:_CAUSES_SHOWN]], sys.stderr)
     return 1 if failures else 0

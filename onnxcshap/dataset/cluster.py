@@ -76,10 +76,33 @@ def placement(
     return min(workers or fitting, fitting), needs, options
 
 
+def _gpu_fault(task: Task) -> str:
+    """Runs where Ray has set a GPU aside. Why that cannot explain a sample, or else ""."""
+    try:
+        Work(replace(task, options={**task.options, "device": "cuda"})).example()
+    except DeviceError as error:
+        return str(error)
+    except (OnnxCShapError, OSError, MemoryError):
+        pass  # no fault of the GPU's; the workers meet it too, and report it
+    return ""
+
+
+def _with_working_device(ray: Any, task: Task) -> Task:
+    """Ray counts every card that the driver shows, so "auto" tries one before it relies on them."""
+    if task.options.get("device", "auto") != "auto" or not ray.cluster_resources().get("GPU"):
+        return task
+    trial = ray.remote(num_cpus=0, num_gpus=1, max_calls=1, max_retries=0)(_gpu_fault)
+    if fault := ray.get(trial.remote(task)):
+        warnings.warn(f"Ray's workers take the CPUs, and not its GPUs: {fault}", stacklevel=1)
+        return replace(task, options={**task.options, "device": "cpu"})
+    return task
+
+
 def _attempt(
     ray: Any, workers: int | None, task: Task, lease: Lease, chunks: list[int]
 ) -> Iterator[int]:
     """Yields each chunk once it is written."""
+    task = _with_working_device(ray, task)
     device, threads = task.options.get("device", "auto"), task.options.get("threads")
     size, needs, options = placement(ray.cluster_resources(), workers, device, threads)
     items = ray.data.from_items(

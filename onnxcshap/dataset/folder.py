@@ -113,10 +113,16 @@ class Lease:
         with blaming(self.path):
             for leftover in _contents(self.path):
                 leftover.rmdir() if leftover.is_dir() else leftover.unlink()
-            for key in metadata:
-                (self.path / key).parent.mkdir(parents=True, exist_ok=True)
+        self.restore(metadata)
+
+    def restore(self, metadata: Mapping[str, bytes]) -> None:
+        """Writes those of an empty store's files that are missing or empty."""
         for key in sorted(metadata, key=lambda key: key == METADATA):
-            self.write(key, metadata[key])
+            path = self.path / key
+            with blaming(self.path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists() or not path.stat().st_size:
+                self.write(key, metadata[key])
 
     def remember(self, digests: Mapping[str, str]) -> None:
         if digests != known_digests(self.path):

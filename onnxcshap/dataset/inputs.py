@@ -14,9 +14,9 @@ import numpy as np
 from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
 from onnxcshap.inputs.formats.readers import files_in, open_data
 from onnxcshap.inputs.formats.source import Source
-from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
+from onnxcshap.inputs.formats.stored import Rows, Stored, as_key, sample_names
 from onnxcshap.inputs.formats.wanted import Wanted
-from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.arrays import Array, as_array
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def anchored(data: Any) -> Any:
 def _array_rows(data: Any, wanted: Wanted, name: str | None, role: str) -> Rows:
     """Anything with a shape and a NumPy type, as in h5py or Zarr, stays where it is."""
     try:
-        array = data if isinstance(getattr(data, "dtype", None), np.dtype) else np.asarray(data)
+        array = data if isinstance(getattr(data, "dtype", None), np.dtype) else as_array(data)
         stored = Stored.of(array)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"the {role} is not an array of numbers: {error}") from None
@@ -66,8 +66,8 @@ def _array_rows(data: Any, wanted: Wanted, name: str | None, role: str) -> Rows:
     if not all(shape):
         raise InputError(f"the {role} is empty: it has shape {shape}")
     if not shape or wanted.sample_axis(name, shape, stored.is_complex) == "none":
-        return Rows(1, lambda _: np.asarray(array)[None])
-    return Rows(shape[0], lambda indices: np.asarray(stored.read((as_key(indices),))))
+        return Rows(1, lambda _: as_array(array)[None])
+    return Rows(shape[0], lambda indices: as_array(stored.read((as_key(indices),))))
 
 
 def open_rows(data: Any, wanted: Wanted, role: str) -> dict[str, Rows]:
@@ -124,6 +124,9 @@ class Inputs:
             name: rows[numbers if len(rows) == self.count else slice(1)]
             for name, rows in self.rows.items()
         }
+
+    def names(self, span: slice) -> list[str]:
+        return sample_names(self.rows, range(self.count)[span])
 
     def stamp(self) -> str | None:
         """A name for the files as they are now. None if it might outlast a change to the data."""

@@ -96,7 +96,8 @@ def _charts(
     def ranking(title: str, unit: str, ranked: Sequence[Standing]) -> Panel:
         kept = ranked[:MAX_BARS]
         texts = [
-            f"{each.sample} ({class_name(summary, each.target, class_names)})" for each in kept
+            f"{_short_name(each)} ({class_name(summary, each.target, class_names)})"
+            for each in kept
         ]
         scores = {"": np.array([each.score for each in kept])}
         return Panel(f"{title}\nsample (class)", partial(_bars, scores, texts, unit))
@@ -104,6 +105,11 @@ def _charts(
     yield ranking("worst residuals", "absolute residual", summary.worst_residuals)
     if summary.unusual:
         yield ranking("most unusual for their class", "times the usual distance", summary.unusual)
+
+
+def _short_name(standing: Standing) -> str:
+    """Without its folders, for which a picture has no room."""
+    return printable(standing.name.rpartition("/")[2])
 
 
 def _label_rows(axes: Axes, labels: Sequence[str]) -> None:
@@ -144,9 +150,9 @@ def _unusual(summary: DatasetSummary, view: View, names: dict[int, str]) -> Iter
     for at, each in enumerate(ranked):
         data = view.planes(by_input(e.data)[view.name][at])
         plane = data[0] if len(data) == 1 else np.linalg.norm(data, axis=0)
-        inputs += panels.input_panels(view, plane, f"sample {each.sample}")[:1]
+        inputs += panels.input_panels(view, plane, f"sample {_short_name(each)}")[:1]
         values = view.planes(by_input(e.values)[view.name][at, ..., each.column]).sum(0)
         part, real = next(iter(real_parts(values).items()))
-        title = f"sample {each.sample}: unusual for class {names[each.target]}"
+        title = f"sample {_short_name(each)}: unusual for class {names[each.target]}"
         maps.append(_map(view, real, f"{title}\n{_about(view, part)}", Scale([real])))
     yield from (inputs, maps)

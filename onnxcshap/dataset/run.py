@@ -66,12 +66,15 @@ def explain_dataset(
     example, usual_size = work.example()
     origin = work.origin(known_digests(path), reading_progress)
     with leased(path) as lease:
-        if not is_store(path):
-            count = work.inputs.count
+        count, is_new = work.inputs.count, not is_store(path)
+        if is_new:
             size = min(int(chunk_size or usual_size), count)
             lease.lay_out(empty_store(example, count, size, {"origin": origin}))
         store = StoreWriter(lease)
         check_same_origin(path, store.attributes.get("origin", {}), origin)
+        if not is_new:
+            lease.restore(empty_store(example, count, store.chunk_size, {"origin": origin}))
+            store.reopen_lost_chunks()
         if stamp := work.inputs.stamp():
             lease.remember({stamp: origin["data"]})
         left = store.unfinished_chunks()

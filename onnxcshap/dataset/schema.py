@@ -103,7 +103,7 @@ def empty_store(
         if field == SHARED_FIELD:
             made[...] = array
     add("status", (), ["sample"], dtype="uint8", fill_value=PENDING, attributes=_STATUS_FLAGS)
-    for key in ("cause", "device"):
+    for key in ("cause", "device", "name"):
         add(key, (), ["sample"], dtype=str, fill_value="")
     with warnings.catch_warnings():  # that it is not in the specification; xarray looks for it
         warnings.simplefilter("ignore")

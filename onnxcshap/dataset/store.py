@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 import zarr
-from zarr.abc.buffer import Buffer
-from zarr.storage import LocalStore
+from zarr.storage import LocalStore, MemoryStore, StorePath
 
 from onnxcshap.dataset.folder import SHARED_FIELD, Lease, is_store
 from onnxcshap.dataset.schema import DONE, FAILED, PENDING
@@ -22,7 +22,8 @@ from onnxcshap.inputs.formats.stored import as_key
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.files import StrPath
 
-_BOOKKEEPING = ("status", "cause", "device")
+_BOOKKEEPING = ("status", "cause", "device", "name")
+_CHECKSUM_BYTES = 4
 
 
 def status_counts(status: Array) -> dict[str, int]:
@@ -33,26 +34,21 @@ def status_counts(status: Array) -> dict[str, int]:
 class Store:
     """The explanations of a data set, on disk. It may be read while a run writes it."""
 
-    _is_read_only = True
-
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
         if not is_store(self.path):
             reason = "it is not an onnxcshap store" if os.path.exists(path) else "it does not exist"
             raise InputError(f"cannot read {path}: {reason}")
         with reading(path):
-            root = zarr.open_group(self._files(), mode="r" if self._is_read_only else "r+")
+            root = zarr.open_group(LocalStore(self.path, read_only=True), mode="r")
             self.attributes = cast(dict[str, Any], root.attrs.asdict())
             check_format_version(path, self.attributes["format_version"])
             self._arrays: dict[str, Any] = {
-                key: member.with_config({"write_empty_chunks": True})
+                key: member
                 for key, member in sorted(root.members(max_depth=None))
                 if isinstance(member, zarr.Array)
             }
             self.chunk_size: int = self._arrays["status"].chunks[0]
-
-    def _files(self) -> LocalStore:
-        return LocalStore(self.path, read_only=True)
 
     def __len__(self) -> int:
         return int(self._arrays["status"].shape[0])
@@ -63,21 +59,77 @@ class Store:
     def array(self, key: str, samples: Any = slice(None)) -> Array:
         """Part of one array as it is stored, such as `array("residual", slice(100))`."""
         with reading(self.path / key):
+            # Zarr would fill in for a missing file, as it does for one that is still to come.
+            for chunk in self._chunks_of(key, samples) if key != "status" else ():
+                if self._is_lost(key, chunk):
+                    raise InputError(
+                        f"its file {self._file(key, chunk).name} is missing or cut short; "
+                        "repeat the run that made the store, which does that chunk again"
+                    )
             return np.asarray(self._arrays[key][samples])
+
+    def _chunks_of(self, key: str, samples: Any) -> list[int]:
+        stored = self._arrays[key]
+        rows = samples[0] if isinstance(samples, tuple) and samples else samples
+        rows, count = slice(None) if rows is ... else rows, stored.shape[0]
+        numbers = np.arange(*rows.indices(count)) if isinstance(rows, slice) else np.ravel(rows)
+        numbers = np.flatnonzero(numbers) if numbers.dtype == bool else numbers.astype(int) % count
+        return list(np.unique(numbers // stored.chunks[0]).tolist())
+
+    def _file(self, key: str, chunk: int) -> Path:
+        stored = self._arrays[key]
+        name: str = stored.metadata.encode_chunk_key((chunk, *[0] * (stored.ndim - 1)))
+        return self.path / key / name
+
+    def _is_whole(self, key: str, chunk: int) -> bool:
+        """Numbers are not compressed, so the size of their files is known."""
+        stored = self._arrays[key]
+        is_numeric = stored.dtype.kind in "biufc"
+        size: int = math.prod(stored.chunks) * stored.dtype.itemsize * is_numeric
+        try:
+            return self._file(key, chunk).stat().st_size >= size + _CHECKSUM_BYTES
+        except FileNotFoundError:
+            return False
+
+    def _is_lost(self, key: str, chunk: int) -> bool:
+        """Whether a file that the status vouches for is not whole."""
+        if self._is_whole(key, chunk):
+            return False
+        if key.partition("/")[0] == SHARED_FIELD:
+            return True
+        status = self.array("status", self.span(chunk))
+        is_vouched = (status != PENDING if key in ("cause", "name") else status == DONE).any()
+        return bool(is_vouched) and not self._is_whole(key, chunk)  # a run may just have written it
+
+    def _lost_chunks(self, status: Array) -> list[int]:
+        keys = [key for key in self._arrays if key.partition("/")[0] != SHARED_FIELD]
+        begun = np.unique(np.flatnonzero(status != PENDING) // self.chunk_size).tolist()
+        with reading(self.path):
+            return [chunk for chunk in begun if any(self._is_lost(key, chunk) for key in keys)]
 
     @property
     def status(self) -> Array:
-        """For each sample: 0 pending, 1 done, 2 failed."""
-        return self.array("status")
+        """For each sample: 0 pending, 1 done, 2 failed. A chunk that lost a file is pending."""
+        status = self.array("status")
+        for chunk in self._lost_chunks(status):
+            status[self.span(chunk)] = PENDING
+        return status
 
     def counts(self) -> dict[str, int]:
         return status_counts(self.status)
 
     def failures(self, most: int | None = None) -> dict[int, str]:
         """The cause of each failed sample, or of the first few."""
-        failed = np.flatnonzero(self.status == FAILED)[:most]
+        failed = np.flatnonzero(self.array("status") == FAILED)[:most]
         causes = self.array("cause", failed).tolist() if failed.size else []
         return dict(zip(failed.tolist(), causes, strict=True))
+
+    def names(self, samples: Sequence[int] | Array) -> list[str]:
+        """Where the input has these samples: each one's row, or its file in a folder."""
+        chosen = np.asarray(samples, int)
+        is_stored = "name" in self._arrays and chosen.size
+        stored = self.array("name", chosen).tolist() if is_stored else [""] * len(chosen)
+        return [name or str(number) for name, number in zip(stored, chosen, strict=True)]
 
     def devices(self, samples: Any = slice(None)) -> str:
         """Where the samples were explained, such as "cpu" or "cpu, cuda:0"."""
@@ -101,7 +153,7 @@ class Store:
 
     def chunks(self) -> Iterator[tuple[Array, Explanation]]:
         """The samples that are done now, a chunk at a time, with their numbers."""
-        for numbers in self.by_chunk(np.flatnonzero(self.status == DONE)):
+        for numbers in self.by_chunk(np.flatnonzero(self.array("status") == DONE)):
             yield numbers, self.explanation(numbers)
 
     def by_chunk(self, numbers: Array) -> list[Array]:
@@ -129,33 +181,33 @@ class Outcome:
     chunk: int
     results: Sequence[tuple[Array, Mapping[str, Array]]]
     causes: Mapping[int, str]
-
-
-class _LeasedFiles(LocalStore):
-    """Zarr's own writes do not wait for the disk, and know nothing of other runs."""
-
-    lease: Lease
-
-    async def set(self, key: str, value: Buffer) -> None:
-        self.lease.write(key, value.as_numpy_array().data)
+    names: Sequence[str] = ()  # of all its samples
 
 
 class StoreWriter(Store):
-    _is_read_only = False
-
     def __init__(self, lease: Lease) -> None:
         lease.check()
         self._lease = lease
         super().__init__(lease.path)
 
-    def _files(self) -> LocalStore:
-        files = _LeasedFiles(self.path)
-        files.lease = self._lease
-        return files
+    def _put(self, key: str, chunk: int, block: Array) -> None:
+        """Zarr only encodes: its own writes do not wait for the disk, and know of no other run."""
+        files: dict[str, Any] = {}
+        place, metadata = StorePath(MemoryStore(files), key), self._arrays[key].metadata
+        in_memory = zarr.Array(zarr.AsyncArray(metadata, place, {"write_empty_chunks": True}))
+        in_memory[self.span(chunk)] = block
+        for name, contents in files.items():
+            self._lease.write(name, contents.as_numpy_array().data)
+
+    def reopen_lost_chunks(self) -> None:
+        """Marks as pending each chunk that lost a file."""
+        for chunk in self._lost_chunks(self.array("status")):
+            self._put("status", chunk, self._blank("status", chunk))
 
     def unfinished_chunks(self) -> dict[int, int]:
         """How many samples of each are pending or failed."""
-        chunks, counts = np.unique_counts(np.flatnonzero(self.status != DONE) // self.chunk_size)
+        left = np.flatnonzero(self.array("status") != DONE)
+        chunks, counts = np.unique_counts(left // self.chunk_size)
         return dict(zip(chunks.tolist(), counts.tolist(), strict=True))
 
     def check_fits(self, arrays: Mapping[str, Array]) -> None:
@@ -165,28 +217,37 @@ class StoreWriter(Store):
                 raise InputError(
                     f"its {key} have shape {array.shape[1:]}, and those of the store {wanted}"
                 )
+            stored = self._arrays[key].dtype
+            if array.dtype.kind in "fc" and not np.can_cast(array.dtype, stored):
+                raise InputError(
+                    f"its {key} need {array.dtype}, and the store holds {stored}; "
+                    "explain it into another store, with the dtype float64"
+                )
 
     def write(self, outcome: Outcome) -> None:
-        span, results = self.span(outcome.chunk), outcome.results
+        chunk, span, results = outcome.chunk, self.span(outcome.chunk), outcome.results
         status = self.array("status", span)
         for key in results[0][1] if results else ():
             if len(results[0][0]) == len(status):
                 block = results[0][1][key]
             else:
-                block = self._blank(key, len(status))
+                block = self._blank(key, chunk)
                 if (is_done := status == DONE).any():
                     block[is_done] = self.array(key, span)[is_done]
                 for numbers, arrays in results:
                     block[numbers - span.start] = arrays[key]
-            self._arrays[key][span] = block
+            self._put(key, chunk, block)
         for numbers, _ in results:
             status[numbers - span.start] = DONE
-        texts = self._blank("cause", len(status))
+        causes, names = self._blank("cause", chunk), self._blank("cause", chunk)
         for number, cause in outcome.causes.items():
-            status[number - span.start], texts[number - span.start] = FAILED, cause
-        self._arrays["cause"][span] = texts
-        self._arrays["status"][span] = status  # last, so that it vouches for all the rest
+            status[number - span.start], causes[number - span.start] = FAILED, cause
+        names[: len(outcome.names)] = outcome.names
+        self._put("cause", chunk, causes)
+        if "name" in self._arrays:  # a store of version 1 may have none
+            self._put("name", chunk, names)
+        self._put("status", chunk, status)  # last, so that it vouches for all the rest
 
-    def _blank(self, key: str, count: int) -> Array:
-        stored = self._arrays[key]
-        return np.full((count, *stored.shape[1:]), stored.fill_value, stored.dtype)
+    def _blank(self, key: str, chunk: int) -> Array:
+        stored, span = self._arrays[key], self.span(chunk)
+        return np.full((span.stop - span.start, *stored.shape[1:]), stored.fill_value, stored.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Standing:
     column: int
     target: int
     score: float
+    name: str = ""  # where the input has the sample: its row, or its file in a folder
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -116,6 +117,11 @@ def _best(
     return sorted([*kept, *new], key=lambda each: -each.score)[:top]
 
 
+def _named(store: Store, ranked: Sequence[Standing]) -> list[Standing]:
+    names = store.names([each.sample for each in ranked])
+    return [replace(each, name=name) for each, name in zip(ranked, names, strict=True)]
+
+
 class _Moments:
     """Each class's means, and its squared distances by Chan's update, which does not cancel."""
 
@@ -190,7 +196,7 @@ def summarize(
     store = store if isinstance(store, Store) else Store(store)
     if not isinstance(top, int | np.integer) or top < 1:
         raise InputError(f"top must be a whole number of 1 or more, not {top!r}")
-    status = store.status  # once, as a run may be adding to it
+    status = store.array("status")  # once, as a run may be adding to it
     if not (done := np.flatnonzero(status == DONE)).size:
         raise InputError(f"{store.path} has no finished sample to sum up")
     example = store.read(done[:1])
@@ -226,6 +232,6 @@ def summarize(
         by_position=_per_input(moments.mean, views, 0),
         magnitude=None if moments.polar is None else moments.polar[0],
         phase=None if moments.polar is None else moments.polar[1],
-        worst_residuals=worst,
-        unusual=[each for each in unusual if each.score > 0],
+        worst_residuals=_named(store, worst),
+        unusual=_named(store, [each for each in unusual if each.score > 0]),
     )

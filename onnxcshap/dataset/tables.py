@@ -71,7 +71,7 @@ def tables(summary: DatasetSummary, class_names: Sequence[str] | None) -> Iterat
         return title + f" (the {which} {_MOST_ROWS} of {count:,})" * (count > _MOST_ROWS)
 
     def ranking(title: str, score: str, ranked: Sequence[Standing]) -> Table:
-        rows = [[str(each.sample), name(each.target), f"{each.score:.3g}"] for each in ranked]
+        rows = [[printable(each.name), name(each.target), f"{each.score:.3g}"] for each in ranked]
         return Table(title, [["sample", "class", score], *rows])
 
     totals = _totals(summary)
@@ -100,8 +100,9 @@ def tables(summary: DatasetSummary, class_names: Sequence[str] | None) -> Iterat
     if summary.unusual:
         yield ranking("Most unusual for their class", "times the usual distance", summary.unusual)
     if failed := summary.samples["failed"]:
-        causes = summary.store.failures(_MOST_ROWS).items()
-        rows = [[str(number), printable(cause)] for number, cause in causes]
+        causes = summary.store.failures(_MOST_ROWS)
+        named = zip(summary.store.names(list(causes)), causes.values(), strict=True)
+        rows = [[printable(sample), printable(cause)] for sample, cause in named]
         yield Table(cut("Failed", failed, "first"), [["sample", "cause"], *rows])
 
 

@@ -23,7 +23,7 @@ from onnxcshap.frontend.model import ModelSource
 from onnxcshap.inputs.backgrounds import Background, named_background
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.targets import PerSample, TargetsLike
+from onnxcshap.targets import PerSample, TargetsLike, explicit_targets
 
 Report = Callable[[int, int], None] | None
 
@@ -59,9 +59,9 @@ def _own_targets(targets: TargetsLike, count: int) -> Array | None:
     return indices
 
 
-def _cause(error: Exception, number: int) -> str:
+def _cause(error: Exception, name: str) -> str:
     """The explainer was given this sample alone, and so calls it sample 0."""
-    text = _FIRST_SAMPLE.sub(str(number), str(error), 1)
+    text = _FIRST_SAMPLE.sub(lambda _: name, str(error), 1)
     return text.encode(errors="backslashreplace").decode()  # a file's name may not be Unicode
 
 
@@ -79,12 +79,13 @@ class Work:
             self._background_origin = described(self.background) or "zeros"
         self.explainer = Explainer(model, self.background, **task.options)
         self.inputs = Inputs(task.inputs, wanted)
-        self._own_targets = _own_targets(task.targets, self.inputs.count)
+        self._targets = explicit_targets(task.targets, self.inputs.count)
+        self._own_targets = _own_targets(self._targets, self.inputs.count)
 
     def origin(self, digests: Mapping[str, str], progress: Report = None) -> dict[str, Any]:
         """The data is read only if `digests` has no digest for the stamp of its files."""
         data = digests.get(self.inputs.stamp() or "") or digest_of_rows(self.inputs.rows, progress)
-        targets = self.task.targets if self._own_targets is None else self._own_targets
+        targets = self._targets if self._own_targets is None else self._own_targets
         return {
             "version": version("onnxcshap"),
             "model": digest_of_model(self.task.model),
@@ -93,11 +94,13 @@ class Work:
             "background": self._background_origin,
             "targets": described([targets] if isinstance(targets, int | np.integer) else targets),
             **described(self.explainer.settings),
+            # As asked for, since a run on Ray begins on the CPU, and any run may resume there.
+            **({"tf32": True} if self.task.options.get("tf32") else {}),
         }
 
     def _explain(self, numbers: Array) -> Explanation:
         own = self._own_targets
-        targets = self.task.targets if own is None else own[numbers]
+        targets = self._targets if own is None else own[numbers]
         return self.explainer(self.inputs.read(numbers), targets)
 
     def example(self) -> tuple[Explanation, int]:
@@ -128,14 +131,14 @@ class Work:
 
         span = store.span(chunk)
         left = span.start + np.flatnonzero(store.array("status", span) != DONE)
-        results, causes = [], {}
+        results, causes, names = [], {}, self.inputs.names(span)
         for numbers, found in isolating(arrays_of, left) if left.size else ():
             if isinstance(found, Exception):
-                causes[int(numbers[0])] = _cause(found, numbers[0])
+                causes[int(numbers[0])] = _cause(found, names[numbers[0] - span.start])
             else:
                 results.append((numbers, found))
         self.inputs.check_unchanged()
-        return Outcome(chunk, results, causes)
+        return Outcome(chunk, results, causes, names)
 
 
 def _chunk_size(example: Explanation, operations: float, count: int) -> int:

@@ -37,11 +37,16 @@ def check_writable(path: StrPath) -> None:
 
 
 def check_not_source(path: Path, **sources: StrPath | None) -> None:
-    """Refuse to write over a file that is read. Each keyword is a file's role."""
+    """Refuse to write over a file that is read, or any in a folder that is. Keywords are roles."""
+    if not path.exists():
+        return
     for role, given in sources.items():
-        source = given and split_source(given)[0]
-        if source and os.path.exists(source) and path.exists() and path.samefile(source):
-            raise InputError(f"{path} is the {role} file, and would be overwritten")
+        source = split_source(given)[0] if given else ""
+        what = f"a file of the {role} folder" if os.path.isdir(source) else f"the {role} file"
+        # Compared one by one, as a folder may hold links to files that lie elsewhere.
+        inside = [os.path.join(at, name) for at, _, names in os.walk(source) for name in names]
+        if any(os.path.exists(each) and path.samefile(each) for each in (source, *inside)):
+            raise InputError(f"{path} is {what}, and would be overwritten")
 
 
 def split_source(text: StrPath) -> tuple[str, str]:

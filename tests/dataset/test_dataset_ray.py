@@ -9,6 +9,7 @@ import socket
 import sys
 import tempfile
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,7 +20,7 @@ from onnxcshap import explain_dataset
 from onnxcshap.cli.main import main
 from onnxcshap.dataset import cluster
 from onnxcshap.dataset.folder import Lease, leased
-from onnxcshap.dataset.work import Task
+from onnxcshap.dataset.work import Task, Work
 from onnxcshap.errors import ClusterError, DeviceError
 
 SLOW = 300  # seconds
@@ -126,3 +127,23 @@ def test_one_worker_for_each_gpu_or_else_for_each_core():
         cluster.placement({"CPU": 2.0}, None, "cuda", None)
     with pytest.raises(ClusterError, match="no room for a worker of 4 cores"):
         cluster.placement({"CPU": 2.0}, None, "auto", 4)
+
+
+def test_auto_takes_the_cpus_where_ray_sees_a_gpu_that_does_not_work(tmp_path, monkeypatch):
+    arguments = [*write_job(tmp_path, 4)[:-2], "--threads", "1", "-q", "-o"]
+    assert main([*arguments, "whole.zarr", "--device", "cpu"]) == 0
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
+    with started(offline(command(*arguments, "s.zarr", "--ray", "local", "--workers", "1"))) as run:
+        _, err = run.communicate(timeout=SLOW)
+    assert run.returncode == 0 and "take the CPUs, and not its GPUs: " in err, err
+    assert contents("s.zarr") == contents("whole.zarr")
+
+
+def test_a_gpu_that_works_is_kept(host, tmp_path):
+    write_job(tmp_path, 2)
+    task = Task("model.onnx", "x.npy", None, None, {"tf32": True})
+    assert cluster._gpu_fault(task) == ""
+    # The run begins on the CPU, and its workers must find the same origin on their GPUs.
+    on_cpu = replace(task, options={"tf32": True, "device": "cpu"})
+    assert Work(task).origin({}) == Work(on_cpu).origin({})
