@@ -1,0 +1,107 @@
+"""Faults that are planted in CUDA kernels are caught, and rounding is not taken for one."""
+
+import re
+
+import numpy as np
+import pytest
+from method_cases import cheap_options, complex_cnn
+from small_models import model_of, normal
+
+from onnxcshap.engine.accuracy import misses
+from onnxcshap.engine.batch import unreported
+from onnxcshap.engine.crosscheck import check_against_cpu
+from onnxcshap.engine.job import Job
+from onnxcshap.errors import DeviceError
+from onnxcshap.inputs.intake import Intake
+from onnxcshap.methods.table import METHODS
+from onnxcshap.options import Options
+from onnxcshap.runtime.cuda import device, layers
+from onnxcshap.runtime.machine import open_machine
+from onnxcshap.runtime.planning.memory import FIRST_OPEN
+
+
+class Trial:
+    """A method, compiled for CUDA."""
+
+    def __init__(self, model, references, samples, method="deepcshap", tf32=False):
+        self.intake, self.method = Intake(model), METHODS[method]
+        self.background = self.intake.background(references)
+        self.network, self.samples = self.intake.points(samples)
+        self.options = Options(**self.method.settle(cheap_options(method)))
+        self.runner = self.compiled(open_machine("cuda", "float32", None, None, tf32))
+
+    def compiled(self, machine):
+        count = self.background.count(self.network)
+        job = Job(self.intake.model, self.network, machine, count, self.options)
+        with machine.device.active():
+            return self.method.compile(job)
+
+    def check(self):
+        check_against_cpu(self.runner, self.compiled, self.samples, self.background)
+
+    def keeps_the_sum(self):
+        blocks = self.runner.explain(self.samples, self.background, None, unreported)
+        return not any(misses(found, self.runner.job.machine).any() for _, found in blocks)
+
+
+def dense(width=32, last="Relu"):
+    def body(x):
+        hidden = x.op("Tanh").op("MatMul", normal(width, width) / width**0.5).op(last)
+        return hidden.op("MatMul", normal(width, width, seed=1))
+
+    return model_of(body, [width]), normal(3, width, seed=2), normal(2, width, seed=3)
+
+
+def plant(monkeypatch, module, printer, pattern, replacement):
+    right = getattr(module, printer)
+    monkeypatch.setattr(module, printer, lambda *args: re.sub(pattern, replacement, right(*args)))
+
+
+@pytest.mark.parametrize(
+    "method", ["deepcshap", "gradient", "integrated-gradients", "gradcam", "occlusion"]
+)
+def test_right_kernels_pass(cuda, method):
+    Trial(*complex_cnn(), method).check()
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+@pytest.mark.parametrize("method", ["deepcshap", "gradient", "integrated-gradients", "occlusion"])
+def test_a_layer_that_skips_a_term(host, monkeypatch, method, tf32):
+    plant(monkeypatch, layers, "layer_source", r"rounded\(next_patches", r"(k > 0) * \g<0>")
+    with pytest.raises(DeviceError, match="cuda:0 computes this model wrongly: its outputs"):
+        Trial(*dense(), method, tf32).check()
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+@pytest.mark.parametrize("method", ["deepcshap", "gradient", "integrated-gradients"])
+def test_a_fused_kernel_that_swaps_neighbours(host, monkeypatch, method, tf32):
+    """Only where it stores the contributions, so that the outputs and the sums stay right."""
+    store = r"(real\* (v\d+p) = memory<real>\(slot\((.*?)\) \+.*\n.*)\2\[at\] ="
+    plant(monkeypatch, device, "cuda_source", store, rf"\1\2[at ^ (\3 == {FIRST_OPEN + 3})] =")
+    trial = Trial(*dense(), method, tf32)
+    with pytest.raises(DeviceError, match="wrongly: its contributions"):
+        trial.check()
+    assert method != "deepcshap" or trial.keeps_the_sum()
+
+
+@pytest.mark.parametrize("stage", ["compile", "launch"])
+def test_a_kernel_that_does_not_run(host, monkeypatch, stage):
+    def fail(*arguments):
+        raise RuntimeError(f"cannot {stage}\nand a page of advice")
+
+    monkeypatch.setattr(host.xp.kernels, {"compile": "build", "launch": "run"}[stage], fail)
+    with pytest.raises(DeviceError, match=rf"to compile or to run on cuda:0 \(cannot {stage}\)$"):
+        Trial(*dense()).check()
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_a_gradient_at_a_kink_is_no_alarm(cuda, tf32):
+    """Half of the units are zero but for rounding, so each device switches them as it likes."""
+    sample, weights = normal(1, 32), normal(32, 32)
+    bias = -(sample.astype(float) @ weights)[0] * (np.arange(32) % 2)
+    model = model_of(lambda x: (x.op("MatMul", weights) + bias.astype("f4")).op("Relu"), [32])
+    Trial(model, None, sample, "gradient", tf32).check()
+
+
+def test_a_model_that_is_not_finite_is_no_alarm(cuda):
+    Trial(*dense(last="Log")).check()
