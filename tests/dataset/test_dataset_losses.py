@@ -3,18 +3,17 @@
 import json
 import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import zarr
 from PIL import Image
+from small_models import model_of
 from stores import classifier, complex_samples, contents, write_job
 
 from onnxcshap import Store, Weights, explain_dataset, summarize
 from onnxcshap.cli.main import main
-from onnxcshap.dataset import work
 from onnxcshap.dataset.folder import Lease
 from onnxcshap.errors import InputError
 
@@ -54,16 +53,16 @@ def test_a_file_of_an_input_folder_is_not_overwritten(options, tmp_path, capsys)
     assert contents(tmp_path) == before
 
 
-def test_a_sample_that_needs_float64_is_not_rounded(monkeypatch):
-    explain = work.Work._explain
-
-    def widening(self, numbers):
-        e = explain(self, numbers)
-        return replace(e, values=e.values.astype(float)) if 6 in numbers else e
-
-    monkeypatch.setattr(work.Work, "_explain", widening)
-    assert "values need float64, and the store holds float32" in run().failures()[6]
-    assert Store("s.zarr").counts() == {"done": 9, "failed": 1, "pending": 0}
+def test_a_sample_that_needs_float64_is_not_rounded():
+    """The last one's contributions are near ±1e8, and their sum is 7.8."""
+    model = model_of(lambda x: x.op("Gather", [0], axis=1) - x.op("Gather", [1], axis=1), [2])
+    samples, reference = np.float32([[1, 2], [3, 5], [1e8 + 8, 1e8]]), np.float32([[0.3, 0.1]])
+    options = {"background": reference, "device": "cpu", "layout": "real"}
+    narrow = explain_dataset(model, samples, "s.zarr", **options)
+    assert narrow.status.tolist() == [1, 1, 2]
+    assert "need float64, and the store holds float32" in narrow.failures()[2]
+    wide = explain_dataset(model, samples[::-1], "t.zarr", **options)
+    np.testing.assert_allclose(wide.read().values.sum(1)[:, 0], [7.8, -2.2, -1.2], rtol=1e-6)
 
 
 @pytest.mark.parametrize("file", ["values/c.1.0.0.0", "parts/im/c.1.0.0.0", "device/c.1"])

@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from onnxcshap.runtime.cpu.compiler import Compiler, cache_folder
+from onnxcshap.runtime.cpu.device import Cpu
 
 LATE_CALL = """
 import sys, threading
@@ -16,8 +18,7 @@ def late():
     import numpy as np
     from onnxcshap import Explainer
     from onnxcshap.runtime.cpu.device import Cpu
-    both = threading.Barrier(2, timeout=60)
-    print(sorted(Cpu(2).map(lambda _: both.wait(), range(2))))
+    print(Cpu(2).map(abs, [0, -1]))
     explainer = Explainer(sys.argv[1], device="cpu", threads=2)
     print(explainer(np.ones((5000, 5)), 0).values.sum(1).max())
 
@@ -31,6 +32,17 @@ def test_a_thread_that_outlives_the_main_one(linear_model):
     assert not ran.stderr and ran.returncode == 0
     assert ran.stdout.splitlines()[0] == "[0, 1]"
     assert float(ran.stdout.splitlines()[1]) == pytest.approx(weights[:, 0].sum(), rel=1e-5)
+
+
+def test_a_helper_works_beside_the_caller_and_hands_back_its_error():
+    both, caller = threading.Barrier(2, timeout=60), threading.current_thread()
+
+    def work(item):
+        both.wait()
+        return 1 / (threading.current_thread() is caller)
+
+    with pytest.raises(ZeroDivisionError):
+        Cpu(2).map(work, range(2))
 
 
 @pytest.mark.parametrize(

@@ -68,10 +68,12 @@ def _is_text(path: Path) -> bool:
     return has_lines or bool(_NUMBERS.fullmatch(text) and re.search(r"\d[^ ,;\t]*[ ,;\t]", text))
 
 
-def _archived_data(archive: Path, inside: int) -> tuple[int, int]:
-    """The start and the size of the member that holds this byte."""
-    with tarfile.open(archive, "r:") as members:
-        member = next(each for each in members if inside < each.offset_data + each.size)
+def _archived_data(handle: Any) -> tuple[int, int]:
+    """The start and the size of an archive's data, in memory or in the archive itself."""
+    if handle.data_file is None:
+        return 0, len(handle.data_buffer.getbuffer())
+    with tarfile.open(handle.data_file, "r:") as members:
+        member = next(m for m in members if handle.data_offset < m.offset_data + m.size)
     return member.offset_data, member.size
 
 
@@ -79,28 +81,29 @@ def _sigmf_samples(sigmf: Any, path: Path) -> Any:
     """The recording, with only its samples mapped: no header before them, and nothing after."""
     # The checksum would read all of a recording that may be larger than memory.
     options = {"skip_checksum": True, "autoscale": False}
-    described, is_archive = path.with_suffix(".sigmf-meta"), path.suffix.lower() == ".sigmf"
-    if is_archive:
-        handle, file = sigmf.fromfile(path, **options), path
+    described = path.with_suffix(".sigmf-meta")
+    if path.suffix.lower() == ".sigmf":
+        handle = sigmf.fromfile(path, **options)
+        file = handle.data_file
+        start, size = _archived_data(handle)
     elif described.exists():
         metadata = json.loads(described.read_bytes())
         handle = sigmf.SigMFFile(metadata, **options)
         file = sigmf.sigmffile.get_dataset_filename_from_metadata(described, metadata)
+        if file is None:
+            raise InputError("its .sigmf-data file is missing")
+        start, size = 0, os.path.getsize(file)
     else:
         raise InputError("its .sigmf-meta file is missing")
-    if file is None:
-        raise InputError("its .sigmf-data file is missing")
     headed = [each for each in handle.get_captures() if each.get("core:header_bytes")]
-    if any(each["core:sample_start"] for each in headed):
+    first = 0, handle.get_global_field("core:offset", 0)
+    if any(each["core:sample_start"] not in first for each in headed):
         raise InputError("it has headers between its captures, which would be read as samples")
     header = sum(each["core:header_bytes"] for each in headed)
-    others = header + handle.get_global_field("core:trailing_bytes", 0)
-    if others or not is_archive:
-        whole = 0, os.path.getsize(file)
-        start, size = _archived_data(path, handle.data_offset) if is_archive else whole
-        handle.set_data_file(
-            file, skip_checksum=True, offset=start + header, size_bytes=size - others
-        )
+    size -= header + handle.get_global_field("core:trailing_bytes", 0)
+    handle.set_data_file(
+        file, handle.data_buffer, skip_checksum=True, offset=start + header, size_bytes=size
+    )
     return handle
 
 

@@ -32,16 +32,20 @@ def _serve(orders: SimpleQueue[_Order]) -> None:
 
 
 @cache
-def _orders(helpers: int, process: int) -> SimpleQueue[_Order]:
-    """Threads do not survive a fork, so each process has its own."""
+def _orders(helpers: int, process: int) -> SimpleQueue[_Order] | None:
+    """Threads do not survive a fork, so each process has its own. None if none may start."""
     orders = SimpleQueue[_Order]()
-    for _ in range(helpers):
-        threading.Thread(target=_serve, args=[orders], name="onnxcshap", daemon=True).start()
+    for started in range(helpers):
+        try:
+            threading.Thread(target=_serve, args=[orders], name="onnxcshap", daemon=True).start()
+        except RuntimeError:  # at the system's limit, or after the main thread in Python 3.12.0-2
+            return orders if started else None
     return orders
 
 
 def ask_helper(helpers: int, work: Callable[[], None]) -> Future[None]:
-    """Hands the work to the first free one of so many threads."""
+    """Offers the work to so many threads. The caller does whatever none of them takes up."""
     future = Future[None]()
-    _orders(helpers, os.getpid()).put((work, future))
+    if orders := _orders(helpers, os.getpid()):
+        orders.put((work, future))
     return future
