@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,18 +16,19 @@ from onnxcshap.engine.accuracy import checked_blocks
 from onnxcshap.engine.backward import Engine
 from onnxcshap.engine.cost import ONE_DAY, cheaper_options, check_cost, check_time_limit
 from onnxcshap.engine.game import Game
-from onnxcshap.engine.job import Job
 from onnxcshap.engine.runner import Runner
 from onnxcshap.errors import InputError, choice
 from onnxcshap.explanation import Explanation
-from onnxcshap.frontend.model import Latest, Model, ModelSource
-from onnxcshap.inputs.backgrounds import Background, Given, Own, Paired, named_background
-from onnxcshap.inputs.intake import SHAPES_KEPT, Intake
+from onnxcshap.frontend.model import Model, ModelSource
+from onnxcshap.frontend.number_types import usual_dtype
+from onnxcshap.inputs.backgrounds import Background, Own
+from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
-from onnxcshap.inputs.samples import declared_examples
+from onnxcshap.inputs.shapes import declared_examples
 from onnxcshap.methods.deepcshap.runner import DeepCShap
 from onnxcshap.methods.deepcshap.timed_check import check_in_time
-from onnxcshap.methods.results import result_fields
+from onnxcshap.methods.results import name_fields, result_fields
+from onnxcshap.methods.runners import Runners
 from onnxcshap.methods.table import ALIASES, METHODS
 from onnxcshap.multipliers.registry import GivenRules, own_rules
 from onnxcshap.options import SPLITS, Options
@@ -36,8 +38,6 @@ from onnxcshap.runtime.machine import open_machine
 from onnxcshap.structure.inner_layer import check_layer
 from onnxcshap.structure.network import Network
 from onnxcshap.targets import Targets, TargetsLike, resolve_targets
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 class Explainer:
@@ -49,9 +49,10 @@ class Explainer:
             and `Paired`, `Noise` and `PhaseScrambled` give each sample its own.
         method: "deepcshap", or another of docs/methods.md.
         device: "auto" (CUDA if it works), "cpu", "cuda" or "cuda:N".
-        dtype: "float32" or "float64".
+        dtype: "float32" or "float64"; by default float32, unless the model computes in float64.
         split: "real-first", or "symmetric" for the mean over both orders of the parts.
         layout: how the parts lie in the input, where the graph does not show it.
+        output_layout: the same, of the output.
         output: the tensor to explain, if not the first output.
         fixed: the inputs to hold at each sample's own value.
         groups: "channel", "band:WIDTH", a patch size, or a mask of integers.
@@ -70,10 +71,11 @@ class Explainer:
         background: Any = None,
         method: str = "deepcshap",
         device: str = "auto",
-        dtype: Any = "float32",
+        dtype: Any = None,
         *,
         split: str = "real-first",
         layout: str | None = None,
+        output_layout: str | None = None,
         output: str | None = None,
         fixed: str | Sequence[str] = (),
         groups: Any = None,
@@ -85,6 +87,7 @@ class Explainer:
         rules: GivenRules | None = None,
         **options: Any,
     ) -> None:
+        arguments = {name: a for name, a in locals().items() if name not in ("self", "options")}
         self.method = ALIASES.get(choice("method", method, [*METHODS, *ALIASES]), method)
         self._method = METHODS[self.method]
         if choice("split", split, SPLITS) != SPLITS[0] and not self._method.takes_split:
@@ -93,75 +96,72 @@ class Explainer:
         layer = [layer] if isinstance(layer, str) else list(layer or ())
         self._options = Options(split, groups, layer, own_rules(rules), **self._settled)
         self._time_limit = check_time_limit(time_limit)
-        self._machine = open_machine(device, dtype, memory_limit, threads, tf32)
-        self.dtype, self._output = self._machine.dtype, output
-        self._intake = intake = Intake(model, layout, output, fixed)
-        if isinstance(background := named_background(background), Paired):
-            given = intake.background(background.references)
-            if not isinstance(given, Given):
-                raise InputError("paired references are data, in any form that the inputs can take")
-            self._background: Background = Own(given.given)
-        else:
-            self._background = intake.background(background, may_be_own=True)
+        self.intake = intake = Intake(model, layout, output, fixed, output_layout)
+        dtype = usual_dtype(intake.model) if dtype is None else dtype
+        machine = open_machine(device, dtype, memory_limit, threads, tf32)
+        self.dtype, self.redone_in_float64 = machine.dtype, 0
+        given = self._background = intake.background(background, may_be_own=True)
         if self._options.baseline == "mean":
-            self._background = self._background.averaged()
+            self._background = given.averaged()
         if layer:
             check_layer(intake.model, layer)
-        self._runners = Latest()
+        source = os.path.abspath(model) if isinstance(model, str | os.PathLike) else model
+        self._arguments = arguments | options | {"model": source, "background": given}
+        cpu = partial(open_machine, "cpu", dtype, memory_limit, threads)
+        spare = cpu if device == "auto" else None
+        self._runners = Runners(intake.model, self._method, self._options, machine, spare)
         if intake.sizes or declared_examples(intake.model, guess=False):
-            self._runner(intake.network(), self.dtype)
+            self._runners.with_fallback(lambda: self._runner(intake.network()))
+
+    def __getstate__(self) -> tuple[dict[str, Any], Any]:
+        """Compiled code cannot travel, so a copy is built again from the arguments."""
+        return self._arguments, self.intake.columns
+
+    def __setstate__(self, state: tuple[dict[str, Any], Any]) -> None:
+        Explainer.__init__(self, **state[0])
+        self.intake.columns = state[1]
 
     @property
     def device(self) -> str:
         """The device that was taken, such as "cpu" or "cuda:0"."""
-        return self._machine.device.name
+        return self._runners.machine.device.name
 
     @property
     def settings(self) -> dict[str, Any]:
         """The options that decide the values, with their defaults filled in."""
-        options, intake = self._options, self._intake
+        options, intake = self._options, self.intake
         rules = {
             ":".join(key): getattr(rule, "__qualname__", repr(rule))
             for key, rule in options.rules.items()
         }
         return {
             **{"method": self.method, "dtype": self.dtype.name, "split": options.split},
-            **({"tf32": True} if self._machine.uses_tf32 else {}),
-            **{"layout": intake.layout, "output": self._output, "fixed": sorted(intake.fixed)},
+            **({"tf32": True} if self._runners.machine.uses_tf32 else {}),
+            **{"layout": intake.layout, "output_layout": intake.output_layout},
+            **{"output": self._arguments["output"], "fixed": sorted(intake.fixed)},
             **{"layer": options.layer, **self._settled, "groups": options.groups},
             **({"rules": rules} if rules else {}),
         }
 
     @property
     def input_names(self) -> list[str]:
-        return list(self._intake.names)
+        return list(self.intake.names)
 
     @property
     def output_count(self) -> int:
         """Of one sample, counting a complex value once. Dynamic sizes are the background's."""
-        return math.prod(self._intake.network().output_shape)
+        return math.prod(self.intake.network().output_shape)
 
-    def _runner(
-        self, network: Network, dtype: np.dtype[Any], background: Background | None = None
-    ) -> Runner:
-        count = (background or self._background).count(network)
-
-        def compiled() -> Runner:
-            machine = replace(self._machine, dtype=dtype)
-            with machine.device.active():
-                job = Job(self._intake.model, network, machine, count, self._options)
-                return self._method.compile(job)
-
-        shapes = tuple(network.examples.items()), tuple(network.layouts), count
-        return self._runners.get(shapes, Latest, SHAPES_KEPT).get(dtype, compiled, 2)
+    def _runner(self, network: Network) -> Runner:
+        return self._runners.get(network, self._background.count(network))
 
     def probe(self) -> dict[str, Array]:
         """One seeded random sample, for a dry run."""
-        return self._intake.probe()
+        return self.intake.probe()
 
     def multiplier_graph(self) -> str:
         """The backward graph, a line for each node."""
-        runner = self._runner(self._intake.network(), self.dtype)
+        runner = self._runner(self.intake.network())
         if not isinstance(runner, Engine):
             raise InputError(f"{self.method} only runs the model, so it has no multiplier graph")
         return runner.listing
@@ -179,28 +179,43 @@ class Explainer:
         `paired` has a reference for each sample, in place of the background.
         If an explained input is on a GPU, as the explainer is, so are the result's arrays.
         """
-        device, background = self._machine.device, self._background
+        background = self._background
         if paired is not None:
-            background = Own(self._intake.samples(paired, "background"))
+            background = Own(self.intake.samples(paired, "background"))
+        return self._runners.with_fallback(
+            partial(self._explained, inputs, background, targets, progress)
+        )
+
+    def _explained(
+        self,
+        inputs: Any,
+        background: Background,
+        targets: TargetsLike,
+        progress: Callable[[int, int], None] | None,
+    ) -> Explanation:
+        device = self._runners.machine.device
         with device.active():
-            network, samples = self._intake.points(inputs, device.xp)
-            runner = self._runner(network, self.dtype, background)
-            background.check_samples(network, len(samples))
+            given = self.intake.samples(inputs, "input", device.xp, is_complete=True)
+            network = self.intake.network(given)
+            samples = given.points(network)
+            samples = replace(samples, fixed=list(map(on_host, samples.fixed)))
+            background.check_samples(network, count := len(samples))
+            runner = self._runners.trusted(network, samples, background)
             resident = any(map(is_resident, samples.explained))
             stays = resident and runner.stays_on_device and background.is_shared
             explained = map(device.xp.asarray if stays else on_host, samples.explained)
-            samples = Points(list(explained), list(map(on_host, samples.fixed)))
-            count, shape = len(samples), runner.network.output_shape
-            chosen = resolve_targets(targets, count, shape, runner.is_complex)
+            samples = Points(list(explained), samples.fixed)
+            chosen = resolve_targets(targets, count, runner.network.output_shape, runner.is_complex)
             self._check_cost(runner, count, chosen.indices.shape[1] if chosen else 1)
             counter = Progress(count * runner.job.references, progress)
-            in_float64 = partial(self._runner, network, _FLOAT64, background)
+            in_float64 = partial(self._runners.trusted, network, samples, background, np.float64)
             exact = in_float64 if self._method.sums else None
-            blocks = list(
-                checked_blocks(runner, exact, samples, background, chosen, counter.advance)
-            )
+            done = checked_blocks(runner, exact, samples, background, chosen, counter.advance)
+            blocks, redone = zip(*done, strict=True)
             counter.finish()
-            found = Explanation(method=self.method, **result_fields(runner, blocks, samples))
+            self.redone_in_float64 += sum(redone)
+            fields = result_fields(runner, blocks, samples) | name_fields(runner, given, targets)
+            found = Explanation(method=self.method, **fields)
             return found.with_arrays(device.xp.asarray) if resident else found
 
     def checked(
@@ -214,8 +229,8 @@ class Explainer:
         """A result of this explainer's, with `check`'s fields for some samples and the first few
         targets, as far as the time allows. They are NaN for the rest."""
         deadline, (numbers, columns) = time.perf_counter() + seconds, chosen
-        network, samples = self._intake.points(inputs)
-        runner = self._runner(network, self.dtype)
+        network, samples = self.intake.points(inputs)
+        runner = self._runner(network)
         if not isinstance(runner, DeepCShap):
             return found
         count, shape = len(samples), runner.network.output_shape
@@ -225,7 +240,7 @@ class Explainer:
 
     def operations(self, inputs: Any, targets: int = 1) -> float:
         """Roughly, the arithmetic that one sample like these takes, for so many targets."""
-        runner = self._runner(self._intake.network(self._intake.samples(inputs)), self.dtype)
+        runner = self._runner(self.intake.network(self.intake.samples(inputs)))
         return self._passes(runner, targets) * runner.forward.work
 
     def _passes(self, runner: Runner, targets: int) -> float:

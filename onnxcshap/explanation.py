@@ -49,6 +49,8 @@ class Explanation:
         magnitude, phase: like `values`, which they sum to.
         refined: (samples,), whether DeepCSHAP's first values were absurd, and were redone.
         distance: (samples, targets), the estimated relative L2 distance from the Shapley values.
+        subtracted: (samples, targets), the second class of a difference.
+        feature_names: the columns, if the features came as a table.
     """
 
     values: Arrays
@@ -69,6 +71,8 @@ class Explanation:
     phase: Arrays | None = None
     refined: Array | None = None
     distance: Array | None = None
+    subtracted: Array | None = None
+    feature_names: list[str] | None = None
 
     def __repr__(self) -> str:
         values = self.values
@@ -85,7 +89,7 @@ class Explanation:
         def changed(value: Any) -> Any:
             if isinstance(value, dict):
                 return {name: change(array) for name, array in value.items()}
-            return value if value is None or isinstance(value, str) else change(value)
+            return value if value is None or isinstance(value, str | list) else change(value)
 
         return replace(self, **{f.name: changed(getattr(self, f.name)) for f in fields(self)})
 
@@ -107,7 +111,7 @@ class Explanation:
             if slash:
                 dicts.setdefault(field_name, {})[input_name] = array
             else:
-                stored[key] = str(array) if array.dtype.kind == "U" else array
+                stored[key] = array.tolist() if array.dtype.kind == "U" else array
         stored |= dicts
         names = [f.name for f in fields(cls) if f.default is not None or f.name in stored]
         if missing := [name for name in names if name not in stored]:
@@ -131,6 +135,7 @@ class Explanation:
         class_names: Sequence[str] | None = None,
         channel_names: Sequence[str] | None = None,
         target_name: str | None = None,
+        sample_names: Sequence[str] | None = None,
         note: str | None = None,
     ) -> None:
         """Write one self-contained, interactive HTML page. The options are those of `plot`."""
@@ -138,7 +143,11 @@ class Explanation:
         from onnxcshap.display.report.page import write_report
 
         write_report(
-            self.to_numpy(), path, Names(class_names, channel_names, target_name), kind, note
+            self.to_numpy(),
+            path,
+            Names(class_names, channel_names, target_name, sample_names),
+            kind,
+            note,
         )
 
     def _repr_html_(self) -> str | None:

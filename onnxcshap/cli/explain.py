@@ -6,7 +6,7 @@ import argparse
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnxcshap.cli import dataset, pictures
 from onnxcshap.cli.options import (
@@ -15,6 +15,7 @@ from onnxcshap.cli.options import (
     add_options,
     build_explainer,
     default_inputs,
+    passed_on,
 )
 from onnxcshap.cli.terminal import progress_bar, show
 from onnxcshap.errors import InputError
@@ -22,6 +23,10 @@ from onnxcshap.errors import InputError
 if TYPE_CHECKING:
     pass
 
+
+if TYPE_CHECKING:
+    from onnxcshap.explainer import Explainer
+    from onnxcshap.explanation import Explanation
 
 _SHOWN = 4  # samples and targets
 _NOT_CHECKED = "not checked against the model, which would more than double the wait; --check does"
@@ -34,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_explainer_options(parser)
     group = add_output_options(parser, "the explanation; OUT.zarr streams a whole data set")
     group.add_argument("--graph", action="store_true", help="also print the multiplier graph")
+    unchecked = "do not compare the first output with ONNX Runtime's"
+    parser.add_argument("--no-runtime-check", action="store_true", help=unchecked)
     dataset.add_store_options(parser)
     pictures.add_picture_options(parser)
 
@@ -53,22 +60,41 @@ def _shown_samples(arguments: argparse.Namespace, count: int) -> list[int]:
     return list(dict.fromkeys([*first, *chosen]))
 
 
+def _compare_with_runtime(
+    arguments: argparse.Namespace, explainer: Explainer, e: Explanation, inputs: Any, seconds: float
+) -> None:
+    """Our forward pass is only a reading of the model, and ONNX Runtime is the judge of that."""
+    from onnxcshap.validation.spot_check import check_first_output
+
+    is_plain = e.subtracted is None and (e.targets[0] >= 0).all() and not arguments.tf32
+    reported = dict(zip(e.targets[0].tolist(), e.outputs[0], strict=True)) if is_plain else None
+    model, (network, samples) = explainer.intake.model, explainer.intake.points(inputs)
+    check_first_output(
+        arguments.model, model, network, samples, seconds, arguments.threads, reported
+    )
+
+
 def run(arguments: argparse.Namespace) -> int:
     begun = time.perf_counter()
     from onnxcshap.cli.summary import Summary
     from onnxcshap.cli.targets import parse_targets
+    from onnxcshap.inputs.intake import Intake
 
     to_store = dataset.check_store_options(arguments)
     check_destinations(arguments, to_store)
     pictures.check_pictures(arguments)
     if to_store:
         return dataset.run(arguments)
-    targets, target_name = parse_targets(arguments.target)
-    inputs = arguments.input
+    targets, inputs = parse_targets(arguments.target)[0], arguments.input
 
     start = time.perf_counter()
-    explainer = build_explainer(arguments)
-    compared = [build_explainer(each) for each in pictures.compared_arguments(arguments)]
+    intake = Intake(arguments.model, **passed_on(arguments))
+    if inputs is not None:
+        intake.check_file(inputs)
+    explainer = build_explainer(arguments, intake.model)
+    compared = [
+        build_explainer(each, intake.model) for each in pictures.compared_arguments(arguments)
+    ]
     if arguments.class_names:
         pictures.check_class_names(arguments.class_names, explainer.output_count)
     graph = explainer.multiplier_graph() if arguments.graph else None
@@ -78,6 +104,11 @@ def run(arguments: argparse.Namespace) -> int:
     with progress_bar(arguments.quiet) as progress:
         explanation = explainer(inputs, targets=targets, progress=progress)
     seconds = time.perf_counter() - start
+    if not arguments.no_runtime_check:
+        _compare_with_runtime(
+            arguments, explainer, explanation, inputs, time.perf_counter() - begun
+        )
+    sample_names = arguments.input and intake.sample_names(arguments.input)
     skipped = None
     if arguments.check is None and (shown := _shown_samples(arguments, len(explanation.targets))):
         waited = time.perf_counter() - begun
@@ -92,18 +123,19 @@ def run(arguments: argparse.Namespace) -> int:
     for other in compared:
         with progress_bar(arguments.quiet, other.method) as progress:
             explanations.append(other(inputs, targets=targets, progress=progress))
-    pictures.draw(arguments, explanations, target_name, note)
+    pictures.draw(arguments, explanations, sample_names, note)
 
     if note:
         show([note], sys.stderr if arguments.json or arguments.quiet else sys.stdout)
     summary = Summary(
         explanation,
-        target_name,
+        None,
         seconds,
         arguments.output,
         arguments.plot,
         arguments.report,
         arguments.class_names,
+        sample_names,
     )
     if arguments.json:
         show([summary.as_json(dry_run=note == DRY_RUN, graph=graph)], sys.stdout)

@@ -38,8 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--order", type=positive_integer, metavar="K", help="also give the Shapley-Taylor index")
     add("--second-order", action="store_true", help="expand, even with 20 players or fewer")
     add("--top", type=positive_integer, default=10, metavar="N", help="terms to list (default: 10)")
-    add_options(parser.add_argument_group("how it runs"), *RUNNING)
-    parser.set_defaults(dtype="float64")
+    add_options(group := parser.add_argument_group("how it runs"), "device")
+    add_options(group, "dtype", default="float64", help="default: float64")
+    add_options(group, *RUNNING[2:])
     explain.add_output_options(parser, "the terms")
 
 

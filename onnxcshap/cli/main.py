@@ -25,6 +25,7 @@ from onnxcshap.cli.terminal import show
 from onnxcshap.errors import (
     InputError,
     LocalAccuracyError,
+    MismatchError,
     OnnxCShapError,
     UnstableError,
     UnsupportedError,
@@ -45,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.run(arguments)
     except SystemExit as stop:  # --help and --version
         return int(stop.code or 0)
-    except (LocalAccuracyError, UnstableError) as error:
+    except (LocalAccuracyError, MismatchError, UnstableError) as error:
         return _fail(CHECK_FAILED, str(error))
     except UnsupportedError as error:  # the one message that lists, a node to a line
         return _fail(BAD_INPUT, *str(error).split("\n"))

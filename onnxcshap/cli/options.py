@@ -13,6 +13,7 @@ from onnxcshap.options import OPTIONS, SPLITS
 
 if TYPE_CHECKING:
     from onnxcshap.explainer import Explainer
+    from onnxcshap.frontend.model import Model
     from onnxcshap.plumbing.arrays import Arrays
 
 DATA_HELP = (
@@ -42,10 +43,10 @@ def default_inputs(
     return probe(), DRY_RUN
 
 
-def build_explainer(arguments: argparse.Namespace) -> Explainer:
+def build_explainer(arguments: argparse.Namespace, model: Model | None = None) -> Explainer:
     from onnxcshap.explainer import Explainer
 
-    return Explainer(arguments.model, arguments.background, **explainer_options(arguments))
+    return Explainer(model or arguments.model, arguments.background, **explainer_options(arguments))
 
 
 def byte_size(text: str) -> int:
@@ -92,13 +93,14 @@ _SHARED = {  # by several commands
     "input": _option(f"{_INPUT} {_ZOO}", "X", type=Path),
     "target": _option(_TARGET, "T"),
     "layout": _option(_LAYOUT, "LAYOUT"),
+    "output-layout": _option("the same, of the output", "LAYOUT"),
     "output-tensor": _option("the tensor to explain (default: the first output)", "NAME"),
     "fixed": _option(_FIXED, "NAME", action="append", default=[]),
     "background": _option(_BACKGROUND, "B", type=Path),
     "split": _option(_SPLIT, choices=SPLITS, default=SPLITS[0]),
     "groups": _option(_GROUPS, "G"),
     "device": _option("auto (the default), cpu, cuda or cuda:N", "D", default="auto"),
-    "dtype": _option("default: %(default)s", choices=("float32", "float64"), default="float32"),
+    "dtype": _option("default: float32, or the model's float64", choices=("float32", "float64")),
     "memory-limit": _option(_MEMORY, "SIZE", type=byte_size),
     "time-limit": _option(_TIME, "HOURS", type=float, default=24.0),
     "threads": _option("CPU threads (default: all cores)", "N", type=positive_integer),
@@ -128,7 +130,8 @@ def add_options(to: argparse._ActionsContainer, *names: str, **changed: Any) -> 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.epilog = DATA_HELP
     parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
-    add_options(parser.add_argument_group("what is explained"), "layout", "output-tensor", "fixed")
+    group = parser.add_argument_group("what is explained")
+    add_options(group, "layout", "output-layout", "output-tensor", "fixed")
 
 
 def add_explainer_options(parser: argparse.ArgumentParser) -> None:
@@ -147,7 +150,7 @@ def add_explainer_options(parser: argparse.ArgumentParser) -> None:
 
 def passed_on(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     """The model's options and these others, as keyword arguments of the Python API."""
-    keys = [name.replace("-", "_") for name in ("layout", "fixed", *names)]
+    keys = [name.replace("-", "_") for name in ("layout", "output-layout", "fixed", *names)]
     return {"output": arguments.output_tensor, **{key: getattr(arguments, key) for key in keys}}
 
 

@@ -85,7 +85,7 @@ def compared_arguments(arguments: argparse.Namespace) -> list[argparse.Namespace
 def draw(
     arguments: argparse.Namespace,
     explanations: Sequence[Explanation],
-    target_name: str | None,
+    sample_names: Sequence[str] | None,
     note: str | None,
 ) -> None:
     """The report shows the first explanation, and the plot all."""
@@ -93,7 +93,7 @@ def draw(
         "kind": arguments.plot_kind,
         "class_names": arguments.class_names,
         "channel_names": arguments.channel_names,
-        "target_name": target_name,
+        "sample_names": sample_names,
         "note": note,
     }
     if arguments.report:

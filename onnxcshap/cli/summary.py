@@ -48,10 +48,11 @@ class Summary:
     plot: Path | None
     report: Path | None = None
     class_names: Sequence[str] | None = None
+    sample_names: Sequence[str] | None = None
 
     @property
     def _names(self) -> Names:
-        return Names(self.class_names, target=self.target_name)
+        return Names(self.class_names, target=self.target_name, samples=self.sample_names)
 
     def as_lines(self) -> Iterator[str]:
         e = self.explanation
@@ -61,7 +62,7 @@ class Summary:
             for column in range(min(targets, SHOWN_TARGETS)):
                 at = sample, column
                 yield (
-                    f"  {self._names.of_target(e.targets[at])}: "
+                    f"  {self._names.of_target(e, *at)}: "
                     f"output {e.outputs[at]:.4g}, base value {e.base_values[at]:.4g}, "
                     f"residual {abs(e.residual[at]):.1e}"
                 )
@@ -87,6 +88,7 @@ class Summary:
         e = self.explanation
         samples = [
             {
+                "name": self.sample_names[sample] if self.sample_names else str(sample),
                 "prediction": int(prediction),
                 "refined": e.refined is not None and bool(e.refined[sample]),
                 "targets": [self._target(sample, column) for column in range(e.outputs.shape[1])],
@@ -111,7 +113,7 @@ class Summary:
         e, at = self.explanation, (sample, column)
         return {
             "target": int(e.targets[at]),
-            "label": self._names.of_target(e.targets[at]),
+            "label": self._names.of_target(e, *at),
             "output": json_number(e.outputs[at].item()),
             "base_value": json_number(e.base_values[at].item()),
             "residual": json_number(e.residual[at].item()),

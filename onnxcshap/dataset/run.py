@@ -81,7 +81,7 @@ def explain_dataset(
         if ray is None or not left:
             finished = _explain_here(work, store, list(left))
         else:
-            task = replace(task, background=work.background)
+            task = replace(task, inputs=work.given, background=work.background)
             finished = cluster.explain_chunks(ray, workers, task, lease, list(left))
         done, total = 0, sum(left.values())
         with closing(finished):

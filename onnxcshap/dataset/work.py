@@ -27,6 +27,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.explainer import Explainer
 from onnxcshap.explanation import Explanation
 from onnxcshap.frontend.model import ModelSource
+from onnxcshap.inputs import tables
 from onnxcshap.inputs.backgrounds import Background, Paired, named_background
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.plumbing.arrays import Array
@@ -77,7 +78,9 @@ class Work:
         self.task = task
         intake = Intake(task.model, None, task.options.get("output"), task.options.get("fixed", ()))
         model, wanted = intake.model, intake.wanted()
-        self.background = named_background(task.background)
+        given = (tables.by_input(model, each) for each in (task.inputs, task.background))
+        self.given, background = tables.by_position(*given)
+        self.background = named_background(background)
         self._paired = None
         if isinstance(self.background, Paired):
             self.background = Paired(anchored(self.background.references))
@@ -90,7 +93,7 @@ class Work:
         else:
             self._background_origin = described(self.background) or "zeros"
         self.explainer = Explainer(model, None if self._paired else self.background, **task.options)
-        self.inputs = Inputs(task.inputs, wanted)
+        self.inputs = Inputs(self.given, wanted)
         if self._paired and self._paired.count != self.inputs.count:
             counts = self.inputs.count, self._paired.count
             raise InputError("there are {} samples, but paired references for {}".format(*counts))

@@ -59,8 +59,11 @@ def checked_blocks(
     background: Background,
     targets: Targets | None,
     advance: Advance,
-) -> Iterator[Attribution]:
-    """Explains, and checks each block. If the method promises a sum, `exact` is it in float64."""
+) -> Iterator[tuple[Attribution, int]]:
+    """Explains, and checks each block. If the method promises a sum, `exact` is it in float64.
+
+    With each block comes the number of its samples that were redone in float64.
+    """
     machine = runner.job.machine
 
     def redone(found: Attribution, missed: Array, numbers: Array, exact: Runner) -> Attribution:
@@ -78,8 +81,9 @@ def checked_blocks(
         return Attribution(**arrays)
 
     for span, found in runner.explain(samples, background, targets, advance):
-        if exact and (missed := misses(found, machine).nonzero()[0]).size:
+        missed = misses(found, machine).nonzero()[0] if exact else np.zeros(0, int)
+        if exact and missed.size:
             found = redone(found, missed, span.start + missed, exact())
         for number in span.start + not_finite(found).nonzero()[0]:
             raise diagnose(runner, samples, background, number, sums=False)
-        yield found
+        yield found, missed.size

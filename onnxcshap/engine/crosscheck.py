@@ -6,6 +6,7 @@ Local accuracy does not vouch for a GPU: a wrong layer is just another model, wh
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from onnxcshap.engine.runner import Runner
 from onnxcshap.errors import DeviceError, OnnxCShapError
 from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.points import Points
-from onnxcshap.plumbing.arrays import Array, on_host
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.runtime.machine import Machine, open_machine
 from onnxcshap.targets import Targets
 
@@ -30,8 +31,7 @@ _PATH_POINT = 0.6  # the position and the weight of a path method's one point
 
 def _pair(runner: Runner, samples: Points, background: Background) -> Points:
     """A sample, then a reference far from it: equal ones would give zeros on any device."""
-    some = samples[:_CANDIDATES]
-    some = Points(list(map(on_host, some.explained)), list(map(on_host, some.fixed)))
+    some = samples[:_CANDIDATES].on_host()
     sample = some[abs(some.slots).max(1).argmax(keepdims=True)]
     network = runner.entrance.source if runner.entrance else runner.network
     references = Points(background.rows(network, sample))[:_CANDIDATES]
@@ -93,6 +93,18 @@ def _noise(
     return np.asarray(np.max([_distances(each, expected, machine) for each in others], 0))
 
 
+@contextmanager
+def blaming_the_gpu(machine: Machine) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # NVRTC, the driver and each library raise their own kinds
+        name = machine.device.name
+        if name == "cpu" or isinstance(error, OnnxCShapError | MemoryError):
+            raise
+        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise DeviceError(f"a kernel fails to compile or to run on {name} ({reason})") from error
+
+
 def check_against_cpu(
     runner: Runner, compiled: Callable[[Machine], Runner], samples: Points, background: Background
 ) -> None:
@@ -101,15 +113,9 @@ def check_against_cpu(
     `compiled` gives the same method for another machine. `samples` are at the model's inputs.
     """
     machine, name = runner.job.machine, runner.device.name
-    try:
-        with runner.device.active():
-            pair = _pair(runner, samples, background)
-            found = _results(runner, runner.entered(pair))
-    except (OnnxCShapError, MemoryError):
-        raise
-    except Exception as error:  # NVRTC, the driver and each library raise their own kinds
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise DeviceError(f"a kernel fails to compile or to run on {name} ({reason})") from error
+    with runner.device.active(), blaming_the_gpu(machine):
+        pair = _pair(runner, samples, background)
+        found = _results(runner, runner.entered(pair))
 
     host = open_machine("cpu", machine.dtype, None, None)
     cpu = compiled(host)

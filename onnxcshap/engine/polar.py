@@ -29,14 +29,15 @@ def magnitude_share(
     features: Features,
     along_legs: Callable[[Points, Points, Targets], Array],
 ) -> Array:
-    """There are two ways from r to x: scale and then turn, or turn and then scale. The magnitude's
-    share is half of the whole, plus half of the scaling legs' contribution less the turning legs'.
+    """There are two ways from r to x: scale and then turn, or turn and then scale. The magnitude
+    gets the mean of the scaling legs, and the phase that of the turning legs. What the two miss of
+    the whole goes to each by its size, so a feature that never turns has no phase share.
     """
 
     def points(slots: Array) -> Points:
         return Points(features.network.by_input(slots), references.points.fixed)
 
-    references, leads = batch.references, []
+    references, means = batch.references, []
     starts = references.points.slots.astype(np.float64).reshape(
         -1, references.count, whole.shape[-1]
     )
@@ -46,5 +47,8 @@ def magnitude_share(
         scaled, turned = _corners(x, r, features)
         legs = (scaled, r), (x, turned), (turned, r), (x, scaled)
         found = [along_legs(points(end), points(start), target) for end, start in legs]
-        leads.append((found[0] + found[1] - found[2] - found[3]) / 2)
-    return np.where(features.partner < 0, whole, (whole + np.stack(leads)) / 2)
+        means.append([(found[0] + found[1]) / 2, (found[2] + found[3]) / 2])
+    scaling, turning = np.stack(means, 1)
+    sizes = [abs(features.sums(each))[..., features.of_slot] for each in (scaling, turning)]
+    share = np.where(sizes[1] > 0, sizes[0] / (sizes[0] + sizes[1]), 1)
+    return np.where(features.partner < 0, whole, scaling + share * (whole - scaling - turning))

@@ -15,6 +15,7 @@ from onnxcshap.errors import InputError, choice
 from onnxcshap.explainer import Explainer
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.frontend.model import ModelSource
+from onnxcshap.frontend.number_types import usual_dtype
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.multipliers.passes import output_alone
 from onnxcshap.plumbing.arrays import Array
@@ -38,10 +39,11 @@ class Trial:
         mask: str = "mean",
         seed: int = 0,
         layout: str | None = None,
+        output_layout: str | None = None,
         output: str | None = None,
         fixed: Any = (),
         device: str = "auto",
-        dtype: Any = "float32",
+        dtype: Any = None,
         memory_limit: int | None = None,
         time_limit: float = ONE_DAY,
         threads: int | None = None,
@@ -49,8 +51,9 @@ class Trial:
         choice("mask", mask, MASKS)
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"the seed must be a whole number of 0 or more, not {seed!r}")
+        intake = Intake(model, layout, output, fixed, output_layout)
+        dtype = usual_dtype(intake.model) if dtype is None else dtype
         machine = open_machine(device, dtype, memory_limit, threads)
-        intake = Intake(model, layout, output, fixed)
         starts = intake.background(background)
         network, samples = intake.points(inputs)
         self.network = network
@@ -59,6 +62,7 @@ class Trial:
             "model": intake.model,
             "background": background,
             "layout": layout,
+            "output_layout": output_layout,
             "fixed": fixed,
             "device": device,
             "dtype": dtype,

@@ -21,12 +21,14 @@ from onnxcshap.exporting.report import Export, background_notice
 from onnxcshap.exporting.saving import data_path, save
 from onnxcshap.exporting.signature import signature_of
 from onnxcshap.frontend.model import Model, ModelSource, load_model
+from onnxcshap.frontend.number_types import computes_in_float64
+from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.node import ancestors
 from onnxcshap.graph.primitives import inline_steps
 from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
-from onnxcshap.inputs.samples import declared_example
+from onnxcshap.inputs.shapes import declared_example
 from onnxcshap.methods.table import METHODS
 from onnxcshap.multipliers.passes import merged, output_alone, stabilised
 from onnxcshap.multipliers.registry import GivenRules, Settings, own_rules
@@ -38,6 +40,7 @@ from onnxcshap.structure.network import Network
 
 _FEW_VALUES = 2**25  # of all nodes at all references: NumPy is done before kernels are compiled
 _SEARCH_MEMORY = 2**29
+_FLOAT32_ERROR = 1e-3
 _PROBES = 4  # of the inputs, if they are given
 
 
@@ -105,6 +108,21 @@ def _check_values(job: Job, background: Background, samples: Points) -> None:
             )
 
 
+def _check_float32(network: Network, tried: Sequence[Points]) -> None:
+    """The file computes in float32, which a float64 model may not survive."""
+    for points in tried:
+        given = dict(zip(network.inputs.values(), points.rows, strict=True))
+        narrow, wide = (
+            evaluate([network.output], {n: a.astype(dtype) for n, a in given.items()}, dtype)[0]
+            for dtype in (FLOAT, np.float64)
+        )
+        if (
+            np.isfinite(wide).all()
+            and not abs(narrow - wide).max() <= _FLOAT32_ERROR * abs(wide).max()
+        ):
+            raise InputError("the model needs its float64, and an exported explainer is float32")
+
+
 def export(
     model: ModelSource,
     background: Any,
@@ -113,6 +131,7 @@ def export(
     inputs: Any = None,
     split: str = "real-first",
     layout: str | None = None,
+    output_layout: str | None = None,
     output: str | None = None,
     fixed: str | Sequence[str] = (),
     memory_limit: int = 2**31,
@@ -128,7 +147,7 @@ def export(
         path: the file to write. Past 2 GB, its constants go to the same name with ".data" added.
         inputs: samples, to give the dynamic sizes that the background does not, and to test the
             background on. Without them it is tested on a seeded probe.
-        split, layout, output, fixed, rules: as for `Explainer`.
+        split, layout, output_layout, output, fixed, rules: as for `Explainer`.
         memory_limit: bytes for activations when the file runs.
     """
     epsilon = float(np.finfo(FLOAT).eps)
@@ -139,7 +158,7 @@ def export(
         raise InputError(f"the path to write must be a path, not {type(path).__name__}")
     check_destination(path, model=model if isinstance(model, str | os.PathLike) else None)
 
-    intake = Intake(model, layout, output, fixed)
+    intake = Intake(model, layout, output, fixed, output_layout)
     starts = intake.background(background)
     network = _network(intake, inputs)
     count, references = starts.count(network), starts.rows(network)
@@ -149,6 +168,8 @@ def export(
         _check_references(network, references)
     given = {} if inputs is None else intake.samples(inputs).arrays
     probes = intake.samples(intake.probe(network.examples) | given).points(network)[:_PROBES]
+    if computes_in_float64(intake.model):
+        _check_float32(network, [probes, Points(references, probes[:1].fixed)[:_PROBES]])
     job = Job(intake.model, network, _machine(), count, Options(split, rules=settings.own))
     _check_values(job, starts, probes)
     signature = signature_of(whole, network, passes.outputs)

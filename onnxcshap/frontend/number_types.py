@@ -52,3 +52,7 @@ def wrapped_product(a: Tensor, b: Tensor) -> Tensor:
     high = (b / _BYTE).apply("floor")
     parts = [wrapped((a * byte).retyped(product.dtype)) for byte in (high, b - high * _BYTE)]
     return wrapped(wrapped(parts[0] * _BYTE) + parts[1])
+
+
+def usual_dtype(model: Model) -> str:
+    return "float64" if computes_in_float64(model) else "float32"

@@ -19,6 +19,9 @@ from onnxcshap.inputs.samples import Samples
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.network import Network
 
+_FEW_FEATURES = 36  # a 6×6 matrix
+_NO_CHANCE = 8  # zeros in a row
+
 
 class Background:
     """One reference of zeros, unless a subclass says otherwise."""
@@ -157,6 +160,21 @@ class Noise(Background):
         raise InputError("the mean of noise is zero; use a method that takes each reference")
 
 
+def _real_channels(imaginary: Array) -> Array:
+    """The features that are real by nature among complex ones, as a coherency matrix's diagonal is.
+
+    One zero may be chance, but not a whole plane or row of them, nor one among a few features.
+    """
+    is_real, found = imaginary == 0, np.zeros(imaginary.shape, bool)
+    if is_real.all() or is_real.size <= _FEW_FEATURES:
+        return found if is_real.all() else np.asarray(is_real)
+    axes = range(imaginary.ndim)
+    for along in (part for cut in axes for part in (axes[:cut], axes[cut:])):
+        if math.prod(imaginary.shape[axis] for axis in along) >= _NO_CHANCE:
+            found |= is_real.all(tuple(along), keepdims=True)
+    return found
+
+
 @dataclass(frozen=True)
 class PhaseScrambled(Background):
     """Each sample's references are copies of itself, with every feature's phase turned at random.
@@ -203,6 +221,7 @@ class PhaseScrambled(Background):
             # A feature's turns are evenly spaced, so their mean is zero and not just near it.
             steps = rng.random(real.shape).argsort(0)
             turns = (steps + rng.random(real.shape[1:])) / self.copies
+            turns = np.where(_real_channels(imaginary[0]), 0, turns)
             turned = (real + 1j * imaginary) * np.exp(2j * np.pi * turns)
             real[...], imaginary[...] = turned.real, turned.imag
         return [array.reshape(self.copies, -1) for array in copies.values()]

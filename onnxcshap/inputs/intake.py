@@ -15,10 +15,18 @@ from onnxcshap.errors import InputError, choice
 from onnxcshap.frontend.model import Model, ModelSource, load_model
 from onnxcshap.frontend.tensor import is_integer
 from onnxcshap.inputs import tables
-from onnxcshap.inputs.backgrounds import Background, Given, named_background, shared_background
+from onnxcshap.inputs.backgrounds import (
+    Background,
+    Given,
+    Own,
+    Paired,
+    named_background,
+    shared_background,
+)
 from onnxcshap.inputs.complex_data import unpack_complex
 from onnxcshap.inputs.declared import Declared
 from onnxcshap.inputs.formats.faults import ReadError
+from onnxcshap.inputs.formats.stored import sample_names
 from onnxcshap.inputs.formats.wanted import Wanted
 from onnxcshap.inputs.given import by_name, check_complete, finite_array
 from onnxcshap.inputs.points import Points
@@ -171,6 +179,14 @@ class Intake:
                     check_complete(self.model, by_name(self.model, first, "input", self.names))
                 return
 
+    def sample_names(self, path: str | os.PathLike[str]) -> list[str]:
+        """Where the samples are in what the path names: their rows, or their files."""
+        from onnxcshap.inputs.formats.readers import open_data  # slow to import
+
+        opened = open_data(path, self.wanted())
+        count = max(map(len, opened.values())) if isinstance(opened, dict) else len(opened)
+        return sample_names(opened, range(count))
+
     def points(self, data: Any, xp: Any = np) -> tuple[Network, Points]:
         """The samples to explain, which must have every input, and the network for them."""
         samples = self.samples(data, "input", xp, is_complete=True)
@@ -180,11 +196,13 @@ class Intake:
     def background(self, data: Any, may_be_own: bool = False) -> Background:
         """Unless `may_be_own`, all samples must have the same references."""
         data = named_background(data) if may_be_own else shared_background(data)
-        if data is None or isinstance(data, Background):
-            return data or Background()
-        given = self.samples(data, "background")
-        self.sizes, self.hints = given.examples, given.hints
-        return Given(given)
+        if isinstance(data, Paired):
+            data = Own(self.samples(data.references, "background"))
+        elif data is not None and not isinstance(data, Background):
+            data = Given(self.samples(data, "background"))
+        if isinstance(data, Given):
+            self.sizes, self.hints = data.given.examples, data.given.hints
+        return data or Background()
 
     def probe(self, sizes: Mapping[str, Example] | None = None) -> dict[str, Array]:
         """One seeded random sample, for a dry run."""

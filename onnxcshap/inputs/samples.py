@@ -12,8 +12,6 @@ from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import is_integer
 from onnxcshap.inputs.given import lacking
 from onnxcshap.inputs.points import Points
-from onnxcshap.inputs.shapes import declared_example as declared_example
-from onnxcshap.inputs.shapes import declared_examples as declared_examples
 from onnxcshap.inputs.shapes import only_fit
 from onnxcshap.inputs.tables import Columns
 from onnxcshap.plumbing.arrays import Array

@@ -67,3 +67,18 @@ def in_order(table: Any, wanted: Columns | None, what: str) -> tuple[Any, Column
 def named(columns: Mapping[str, Columns]) -> dict[str, Columns]:
     """Without those that have only pandas' own numbers."""
     return {name: own for name, own in columns.items() if not _are_numbered(own)}
+
+
+def by_position(inputs: Any, background: Any) -> tuple[Any, Any]:
+    """Both with each table as an array, and the inputs' columns in the background's order."""
+    if isinstance(inputs, Mapping):
+        given = dict(background) if isinstance(background, Mapping) else {}
+        pairs = {name: by_position(each, given.get(name)) for name, each in inputs.items()}
+        given |= {name: pair[1] for name, pair in pairs.items() if name in given}
+        return {name: pair[0] for name, pair in pairs.items()}, given or background
+    columns = None
+    if (table := as_table(background)) is not None:
+        columns, background = tuple(map(str, table.columns)), numbers(table, "the background")
+    if (table := as_table(inputs)) is not None:
+        inputs = numbers(in_order(table, columns, "the input")[0], "the input")
+    return inputs, background

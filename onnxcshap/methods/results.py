@@ -14,8 +14,10 @@ from onnxcshap.engine.runner import Runner
 from onnxcshap.inputs.complex_data import by_feature
 from onnxcshap.inputs.features import Features
 from onnxcshap.inputs.points import Points
+from onnxcshap.inputs.samples import Samples
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.structure.network import Network
+from onnxcshap.targets import Difference, TargetsLike
 
 
 def targets_last(arrays: Any) -> Any:
@@ -84,3 +86,15 @@ def result_fields(runner: Runner, blocks: Sequence[Attribution], samples: Points
         device=runner.device.name,
         **_extras(runner, found, counted),
     )
+
+
+def name_fields(runner: Runner, given: Samples, targets: TargetsLike) -> dict[str, Any]:
+    """What pictures need to name the features and a difference."""
+    network, found = runner.valued.network, dict[str, Any]()
+    columns = [name for each in network.explained for name in given.columns.get(each, ())]
+    if columns and len(network.explained) == 1 and len(columns) == runner.valued.features.count:
+        found["feature_names"] = columns
+    if isinstance(targets, Difference):
+        count = max(map(len, given.arrays.values()))
+        found["subtracted"] = np.full((count, 1), targets.second)
+    return found

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onnxcshap.errors import InputError
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.node import ZERO, Axes, Node, ancestors, variable
 from onnxcshap.graph.primitives import StepKind, inline_steps, is_step, sized, step_of, take
@@ -79,12 +80,31 @@ class MultiplierGraph:
     contributions: Sequence[Node]
 
 
+def _refuse_rounding(tangents: Mapping[Node, Node]) -> None:
+    """A gradient that is zero whatever the input would pass for "nothing matters"."""
+    for value, tangent in tangents.items():
+        step = value.args[0] if value.op == "result" else value
+        if tangent is ZERO and step.op == "step":
+            raise InputError(
+                f"the gradient is zero everywhere, since {step.origin} rounds or compares its "
+                "input; use a method that compares with a reference, such as deepcshap"
+            )
+
+
 def multipliers(
-    output: Node, inputs: Sequence[Node], x: ValueAt, r: ValueAt, settings: Settings
+    output: Node,
+    inputs: Sequence[Node],
+    x: ValueAt,
+    r: ValueAt,
+    settings: Settings,
+    may_be_flat: bool = False,
 ) -> tuple[Node, list[Node]]:
     """A target's weights over the output, and each input's multipliers for that target."""
     differences = {node: variable("difference", node.size) for node in inputs}
-    change = linearise([output], differences, x, r, settings).get(output, ZERO)
+    tangents = linearise([output], differences, x, r, settings)
+    change = tangents.get(output, ZERO)
+    if change is ZERO and settings.method == "gradient" and not may_be_flat:
+        _refuse_rounding(tangents)
     seed = variable("target", output.size, Axes.SAMPLE | Axes.TARGET)
     return seed, transpose(in_primitives([change]), [seed], list(differences.values()))
 
@@ -106,9 +126,10 @@ def multiplier_graph(
     inputs: Sequence[Node],
     settings: Settings,
     contribution: Callable[[Node, Node, Node], Node] = times_difference,
+    may_be_flat: bool = False,
 ) -> MultiplierGraph:
     x, r = Saved("x", Axes.SAMPLE), Saved("r", Axes.REFERENCE)
-    seed, found = multipliers(output, inputs, x, r, settings)
+    seed, found = multipliers(output, inputs, x, r, settings, may_be_flat)
     contributions = [
         sized(contribution(multiplier, x(node), r(node)), node.size)
         for node, multiplier in zip(inputs, found, strict=True)

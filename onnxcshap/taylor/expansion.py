@@ -58,7 +58,9 @@ class _Expander:
                 list(slopes.inputs.values()), output_alone(slopes.output), job.machine
             )
         else:
-            graph = multiplier_graph(slopes.output, self.game.explained, job.settings, alone)
+            graph = multiplier_graph(
+                slopes.output, self.game.explained, job.settings, alone, may_be_flat=True
+            )
             self.curvature = Engine(replace(job, network=slopes, references=1), graph)
             self.gradient = self.curvature.forward
 
@@ -158,6 +160,7 @@ def interactions(
     device: str = "auto",
     dtype: Any = "float64",
     layout: str | None = None,
+    output_layout: str | None = None,
     output: str | None = None,
     fixed: str | Sequence[str] = (),
     memory_limit: int | None = None,
@@ -175,7 +178,7 @@ def interactions(
         open_machine(device, dtype, memory_limit, threads),
         check_time_limit(time_limit),
     )
-    intake = Intake(model, layout, output, fixed)
+    intake = Intake(model, layout, output, fixed, output_layout)
     starts = intake.background(background)
     starts = starts.averaged() if options.baseline == "mean" else starts
     network, samples = intake.points(inputs)

@@ -225,6 +225,7 @@ class Subject:
             explained,
             device=self.reading.device,
             layout=self.intake.checked_layout or hinted,
+            output_layout=self.reading.output_layout,
             fixed=self.reading.fixed,
             threads=self.reading.threads,
         )

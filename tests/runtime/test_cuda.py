@@ -32,7 +32,9 @@ def compare(cuda, request):
         expected = Explainer(model, background, device="cpu", dtype=dtype, **options)(
             inputs, [0, 2]
         )
-        found = Explainer(model, background, device="cuda", dtype=dtype, **options)(inputs, [0, 2])
+        explainer = Explainer(model, background, device="cuda", dtype=dtype, **options)
+        found = explainer(inputs, [0, 2])
+        assert not explainer.redone_in_float64  # which would hide a fault of the float32 kernels
         assert found.device == "cuda:0"
         tolerance = {"float32": 1e-4, "float64": 1e-10}[dtype]
         assert relative_error(found.parts, expected.parts) <= tolerance

@@ -7,6 +7,7 @@ import pytest
 from method_cases import cheap_options, complex_cnn
 from small_models import model_of, normal
 
+from onnxcshap import Explainer
 from onnxcshap.engine.accuracy import misses
 from onnxcshap.engine.batch import unreported
 from onnxcshap.engine.crosscheck import check_against_cpu
@@ -105,3 +106,17 @@ def test_a_gradient_at_a_kink_is_no_alarm(cuda, tf32):
 
 def test_a_model_that_is_not_finite_is_no_alarm(cuda):
     Trial(*dense(last="Log")).check()
+
+
+@pytest.mark.parametrize("method", ["deepcshap", "gradient"])
+def test_an_explainer_does_not_trust_a_wrong_card(host, monkeypatch, method):
+    plant(monkeypatch, layers, "layer_source", r"rounded\(next_patches", r"(k > 0) * \g<0>")
+    model, references, samples = dense()
+    with pytest.raises(DeviceError, match="computes this model wrongly"):
+        Explainer(model, references, method, "cuda")(samples)
+    explainer = Explainer(model, references, method, "auto")
+    assert explainer.device == "cuda:0"
+    with pytest.warns(UserWarning, match="taking the CPU, since cuda:0 computes"):
+        found = explainer(samples)
+    assert found.device == explainer.device == "cpu"
+    assert np.array_equal(found.values, Explainer(model, references, method, "cpu")(samples).values)

@@ -43,6 +43,7 @@ class PlotOptions(TypedDict, total=False):
     class_names: Sequence[str] | None
     channel_names: Sequence[str] | None
     target_name: str | None
+    sample_names: Sequence[str] | None
     note: str | None
 
 
@@ -80,7 +81,10 @@ class _Picture:
         self.e, self.options = titled[0][1], options
         self.titled = titled if len(titled) > 1 else [("", self.e)]
         self.names = Names(
-            options.get("class_names"), options.get("channel_names"), options.get("target_name")
+            options.get("class_names"),
+            options.get("channel_names"),
+            options.get("target_name"),
+            options.get("sample_names"),
         )
         self.kind = options.get("kind")
         if self.kind is None and all(0 < group_count(e) <= MAX_BARS for _, e in titled):
@@ -143,7 +147,7 @@ class _Picture:
         """One sample's real arrays, by their target's column and their title."""
         found = {}
         for column in self.targets:
-            target = self.names.of_target(self.e.targets[sample, column])
+            target = self.names.of_target(self.e, sample, column)
             for part, array in real_parts(values[sample, ..., column]).items():
                 found[column, f"{method}\n{target}{part}".lstrip("\n")] = array
         return found

@@ -23,8 +23,8 @@ def to_shap(e: Explanation, flat: bool, class_names: Sequence[str] | None) -> An
     names = Names(class_names)
     # shap mistakes names by sample for further output axes, so each column gets one name.
     columns = [
-        names.of_target(column[0]) if (column == column[0]).all() else "each sample's target"
-        for column in e.targets.T
+        names.of_target(e, 0, i) if (column == column[0]).all() else "each sample's target"
+        for i, column in enumerate(e.targets.T)
     ]
     count, (view, *others) = len(e.targets), views_of(e, None, None)
     if view.kind in ("image", "spectrogram") and not (flat or others):
@@ -46,7 +46,7 @@ def to_shap(e: Explanation, flat: bool, class_names: Sequence[str] | None) -> An
                 [a.reshape(count, -1, a.shape[-1]) for a in values.values()], 1
             ),
             "data": np.concatenate([array.reshape(count, -1) for array in data.values()], 1),
-            "feature_names": np.array(labels),
+            "feature_names": np.array(e.feature_names or labels),
         }
     return shap.Explanation(
         base_values=_side_by_side(e.base_values),

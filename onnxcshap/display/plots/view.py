@@ -22,7 +22,8 @@ _LINEAR_RANGE = 30  # past this ratio of the peak to the median, magnitudes are 
 class Names:
     classes: Sequence[str] | None = None
     channels: Sequence[str] | None = None
-    target: str | None = None  # replaces every target's name, as a difference needs
+    target: str | None = None  # replaces every target's name
+    samples: Sequence[str] | None = None  # where the user's files have them
 
     def of_class(self, index: int) -> str:
         if self.classes is None:
@@ -33,13 +34,18 @@ class Names:
             )
         return printable(str(self.classes[index]))
 
-    def of_target(self, index: int) -> str:
-        if self.classes is None or self.target or index < 0:
+    def of_target(self, e: Explanation, sample: int, column: int) -> str:
+        index = e.targets[sample, column]
+        if self.target or index < 0:
             return printable(target_label(index, self.target))
-        return f"target {self.of_class(index)}"
+        less = (
+            "" if e.subtracted is None else f" minus {self.of_class(e.subtracted[sample, column])}"
+        )
+        return f"target {self.of_class(index)}{less}"
 
     def of_sample(self, e: Explanation, sample: int) -> str:
-        return f"sample {sample}: prediction {self.of_class(e.predictions[sample])}"
+        name = printable(self.samples[sample]) if self.samples else sample
+        return f"sample {name}: prediction {self.of_class(e.predictions[sample])}"
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,8 @@ def views_of(e: Explanation, kind: str | None, channel_names: Sequence[str] | No
     """A view of each input. The kind and the names go to those that they suit."""
     if kind not in (None, *PLOT_KINDS):
         raise InputError(f"unknown kind of plot {kind!r}; the choices are {', '.join(PLOT_KINDS)}")
+    if e.feature_names and kind in (None, "bars"):  # a table's columns are no series
+        kind, channel_names = "bars", channel_names or e.feature_names
     labels = None if channel_names is None else [printable(str(n)) for n in channel_names]
     views = [_view(name, data, kind, labels) for name, data in by_input(e.data).items()]
     if kind in _LONG_AXES and all(view.kind != kind for view in views):

@@ -147,7 +147,7 @@ def _sample(
         at = sample, column
         groups = {} if e.group_values is None else real_parts(e.group_values[sample, :, column])
         return {
-            "name": names.of_target(e.targets[at]),
+            "name": names.of_target(e, *at),
             "totals": f"output {e.outputs[at]:.4g}, base value {e.base_values[at]:.4g}, "
             f"residual {abs(e.residual[at]):.1e}",
             "trust": " ".join(f"{line[0].upper()}{line[1:]}." for line in assessment(e, *at)),

@@ -1,0 +1,73 @@
+"""One method's compiled runners, for each shape and number type, on a device that works."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+import numpy as np
+
+from onnxcshap.engine.crosscheck import blaming_the_gpu, check_against_cpu
+from onnxcshap.engine.job import Job
+from onnxcshap.engine.runner import Runner
+from onnxcshap.errors import DeviceError
+from onnxcshap.frontend.limits import within_memory
+from onnxcshap.frontend.model import Latest, Model
+from onnxcshap.inputs.backgrounds import Background
+from onnxcshap.inputs.intake import SHAPES_KEPT
+from onnxcshap.inputs.points import Points
+from onnxcshap.methods.table import Method
+from onnxcshap.options import Options
+from onnxcshap.runtime.machine import Machine
+from onnxcshap.structure.network import Network
+
+T = TypeVar("T")
+
+
+class Runners:
+    """`spare`, if any, takes over from a GPU that fails or computes wrongly."""
+
+    def __init__(
+        self,
+        model: Model,
+        method: Method,
+        options: Options,
+        machine: Machine,
+        spare: Callable[[], Machine] | None,
+    ) -> None:
+        self.model, self.method, self.options, self.machine = model, method, options, machine
+        self._spare, self._kept, self._trusted = spare, Latest(), WeakSet[Runner]()
+
+    def _compiled(self, network: Network, references: int, machine: Machine) -> Runner:
+        with machine.device.active(), within_memory("the model"), blaming_the_gpu(machine):
+            return self.method.compile(Job(self.model, network, machine, references, self.options))
+
+    def get(self, network: Network, references: int, dtype: Any = None) -> Runner:
+        machine = replace(self.machine, dtype=np.dtype(dtype or self.machine.dtype))
+        key = tuple(network.examples.items()), tuple(network.layouts), references, machine.device
+        make = partial(self._compiled, network, references, machine)
+        return self._kept.get(key, Latest, SHAPES_KEPT).get(machine.dtype, make, 2)
+
+    def trusted(
+        self, network: Network, samples: Points, background: Background, dtype: Any = None
+    ) -> Runner:
+        """The first time that it is to run on a GPU, it is compared with the CPU."""
+        runner = self.get(network, count := background.count(network), dtype)
+        if runner.device.name != "cpu" and runner not in self._trusted:
+            check_against_cpu(runner, partial(self._compiled, network, count), samples, background)
+            self._trusted.add(runner)
+        return runner
+
+    def with_fallback(self, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        except DeviceError as error:
+            if not self._spare:
+                raise
+            warnings.warn(f"taking the CPU, since {error}", stacklevel=3)
+        self.machine = self._spare()
+        return work()
