@@ -37,7 +37,7 @@ def experiment(arguments: argparse.Namespace) -> None:
         x,
         background,
         PerSample(labels[np.arange(len(x)), source]),
-        methods=common.WITH_CONTROL,
+        methods=common.RANKED,
         measures="channels",
         correct_channels=source[:, None] * each + np.arange(each),
     )

@@ -23,7 +23,8 @@ PAPER_METHODS = {"DeepCSHAP": "deepcshap"} | {
     for name, method in _GRADIENTS.items()
     for variant, reduce in (("abs", "abs"), ("R+I", "sum"))
 }
-WITH_CONTROL = PAPER_METHODS | {"random": "random"}
+REFINED = "DeepCSHAP, refined"
+RANKED = PAPER_METHODS | {REFINED: "deepcshap:refine=256", "random": "random"}
 
 _DATA_HELP = {
     "mnist": "MNIST's 10,000 test digits: a .npz file with `images` (0-255) and `labels`",

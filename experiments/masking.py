@@ -50,7 +50,7 @@ def experiment(arguments: argparse.Namespace) -> None:
         eights,
         background,
         CLASSES,
-        methods=common.WITH_CONTROL,
+        methods=common.RANKED,
         measures="log-odds",
         fraction=FRACTION,
         mask="zeros",
@@ -60,9 +60,10 @@ def experiment(arguments: argparse.Namespace) -> None:
     print(f"{len(eights)} eights that the model was not trained on")
     common.print_scores(found, "log-odds")
     scores = found.scores["log-odds"]
-    other = next(name for name in found.ranking if name != "DeepCSHAP")
-    wins = np.mean(scores["DeepCSHAP"] > scores[other])
-    print(f"DeepCSHAP beats the best other method ({other}) on {wins:.0%} of them.")
+    ours = ("DeepCSHAP", common.REFINED)
+    other = next(name for name in found.ranking if name not in ours)
+    for name, rival in ((ours[0], other), (ours[1], other), (ours[1], ours[0])):
+        print(f"'{name}' beats '{rival}' on {np.mean(scores[name] > scores[rival]):.0%} of them.")
 
 
 if __name__ == "__main__":

@@ -45,17 +45,18 @@ def median(cells):
     return float(cells[0].split()[0])
 
 
-def test_masking_has_the_eleven_variants_and_all_beat_the_control(run, folder):
+def test_masking_has_the_twelve_methods_and_all_beat_the_control(run, folder):
     table = run("masking mnist.npz --samples 2")
-    assert len(table) == 12
+    assert len(table) == 13
     assert list(table)[-1] == "random"
     assert median(table["DeepCSHAP"]) > 2 * median(table["random"])
+    assert table["DeepCSHAP, refined"] != table["DeepCSHAP"]
     assert {"figure2.png", "figure3.png"} <= {path.name for path in (folder / "out").iterdir()}
 
 
 def test_the_resnet_is_trained_once_for_figure_5_and_both_tables(run, folder):
     table = run("channels tones.npz --steps 40 --samples 20")
-    assert len(table) == 12
+    assert len(table) == 13
     assert 0.3 < median(table["gradient, abs"]) < 0.8
     (model,) = (folder / "out").glob("resnet*")
     written = model.stat().st_mtime_ns
