@@ -30,15 +30,14 @@ _PATH_POINT = 0.6  # the position and the weight of a path method's one point
 
 def _pair(runner: Runner, samples: Points, background: Background) -> Points:
     """A sample, then a reference far from it: equal ones would give zeros on any device."""
-    some = samples[:_CANDIDATES]
-    some = Points(list(map(on_host, some.explained)), list(map(on_host, some.fixed)))
+    some = samples[:_CANDIDATES].on_host()
     sample = some[abs(some.slots).max(1).argmax(keepdims=True)]
     network = runner.entrance.source if runner.entrance else runner.network
     references = Points(background.rows(network, sample))[:_CANDIDATES]
     distances = abs(references.slots.astype(float) - sample.slots).sum(1)
     reference = references[distances.argmax(keepdims=True)]
     both = zip(sample.explained, reference.explained, strict=True)
-    return Points([np.concatenate(rows) for rows in both], sample.fixed)
+    return Points([np.concatenate(rows) for rows in both], list(map(on_host, sample.fixed)))
 
 
 @np.errstate(all="ignore")
