@@ -74,9 +74,9 @@ def test_masked_values_are_refused(linear_model):
     np.testing.assert_array_equal(explainer(samples).values, explainer(samples.data).values)
     samples[1, 2] = np.ma.masked
     for given in (samples, list(samples)):
-        with pytest.raises(InputError, match="masked values"):
+        with pytest.raises(InputError, match=r"the input is masked at index \(1, 2\)"):
             explainer(given)
-    with pytest.raises(InputError, match="masked values"):
+    with pytest.raises(InputError, match="the background is masked"):
         Explainer(linear_model[0], samples, device="cpu")
 
 
