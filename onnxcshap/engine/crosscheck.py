@@ -38,7 +38,7 @@ def _pair(runner: Runner, samples: Points, background: Background) -> Points:
     distances = abs(references.slots.astype(float) - sample.slots).sum(1)
     reference = references[distances.argmax(keepdims=True)]
     both = zip(sample.explained, reference.explained, strict=True)
-    return Points([np.concatenate(rows) for rows in both], sample.fixed)
+    return Points([np.concatenate(rows) for rows in both], list(map(on_host, sample.fixed)))
 
 
 @np.errstate(all="ignore")
