@@ -99,10 +99,10 @@ def test_a_model_that_is_nan_at_zero_asks_for_a_background(shared):
         Explainer(model)(inputs)
 
 
-def test_huge_contributions_that_cancel_keep_their_digits(shared):
+def test_layer_norms_at_zero_give_modest_values_in_float32(shared):
     """At zero, each of its layer norms divides by almost nothing."""
     model, inputs, background = load(shared / "exports/ct_transformer_dynamo_dyn")
     zeros = {name: 0 * array[:1] for name, array in background.items()}
     explanation = Explainer(model)(inputs)
-    assert explanation.values.dtype == np.float64
+    assert explanation.values.dtype == np.float32 and not explanation.refined.any()
     assert_sums_match(model, inputs, zeros, explanation)

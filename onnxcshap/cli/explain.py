@@ -21,10 +21,6 @@ from onnxcshap.cli.terminal import progress_bar, show
 from onnxcshap.errors import InputError
 
 if TYPE_CHECKING:
-    pass
-
-
-if TYPE_CHECKING:
     from onnxcshap.explainer import Explainer
     from onnxcshap.explanation import Explanation
 

@@ -17,7 +17,7 @@ from onnxcshap.engine.runner import Runner
 from onnxcshap.errors import DeviceError, OnnxCShapError
 from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.points import Points
-from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.runtime.machine import Machine, open_machine
 from onnxcshap.targets import Targets
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import onnx
@@ -126,10 +127,12 @@ def test_options_reach_the_engine(monkeypatch, fails):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("onnxcshap.explainer.Explainer", explainer)
+    monkeypatch.setattr("onnxcshap.inputs.intake.Intake", MagicMock())
     fails(
         f"{EXPLAIN} --method gradient --device cuda:1 --dtype float64 --split symmetric --layout "
         "axis:-1 --output-tensor logits --fixed a --fixed b --memory-limit 512M --threads 3 "
-        "--groups band:4 --layer h --time-limit 2 --reduce abs --tf32"
+        "--groups band:4 --layer h --time-limit 2 --reduce abs --tf32 "
+        "--output-layout channels"
     )
     assert received == {
         "method": "gradient",
@@ -137,6 +140,7 @@ def test_options_reach_the_engine(monkeypatch, fails):
         "dtype": "float64",
         "split": "symmetric",
         "layout": "axis:-1",
+        "output_layout": "channels",
         "output": "logits",
         "fixed": ["a", "b"],
         "memory_limit": 512 * 2**20,

@@ -197,7 +197,8 @@ def test_a_sample_gets_the_same_values_in_any_batch_and_tiling(method):
 
 @pytest.mark.parametrize("method", SEEDED)
 def test_the_seed_chooses_the_draws(method):
-    a, b = (explain(MODEL, SAMPLES, REFERENCES, method, samples=8, seed=s).values for s in (1, 2))
+    budget = {"refine" if method == "deepcshap" else "samples": 8}
+    a, b = (explain(MODEL, SAMPLES, REFERENCES, method, **budget, seed=s).values for s in (1, 2))
     assert not np.allclose(a, b)
 
 

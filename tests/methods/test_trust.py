@@ -213,3 +213,16 @@ def test_the_command_line_checks_what_it_shows(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(Explainer, "checked", lambda *given: checked(*given[:-1], 0))
     text, count = measured()
     assert count is None and "not checked" in text
+
+
+def test_the_guard_mends_unpooling_whose_jumps_its_coalitions_miss():
+    graph, window = Graph(), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    pooled, indices = graph.input("x", [4, 4, 6]).op("MaxPool", results=2, **window)
+    model = graph.model(pooled.op("Tanh").op("MaxUnpool", indices, **window), [4, 4, 6])
+    x, references = np.split(np.random.default_rng(0).normal(size=(5, 4, 4, 6)), [2])
+    truth = Explainer(model, references, "shapley", samples=120)(x, "all").values
+    unguarded, guarded = (
+        Explainer(model, references, guard=guard)(x, "all").values for guard in (False, True)
+    )
+    assert np.linalg.norm(unguarded - truth) > 2 * np.linalg.norm(truth)
+    assert np.linalg.norm(guarded - truth) < 0.5 * np.linalg.norm(truth)

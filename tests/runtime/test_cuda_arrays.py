@@ -26,6 +26,7 @@ def test_samples_and_values_stay_on_the_device(cuda, digits, tmp_path):
     expected = Explainer(model, references, device="cpu")(samples, PerSample([3, 8]))
     explainer = Explainer(model, cuda.xp.asarray(references), device="cuda")
     as_complex = samples[..., 0] + 1j * samples[..., 1]
+    explainer(samples, PerSample([3, 8]))  # the first call is compared with the CPU
     for given in (samples, as_complex.astype(np.complex64)):
         DeviceArray.fetched.clear()
         found = explainer(cuda.xp.asarray(given), PerSample(cuda.xp.asarray(np.array([3, 8]))))

@@ -18,12 +18,15 @@ _OVERSTATED = 4  # times the model's response
 _PAIRS = 8
 
 
-def suspects(found: Attribution, by_player: Any) -> Array:
-    """(samples, targets): whether the values' L2 norm is large beside the output's scale."""
-    sizes = np.sqrt(on_host((abs(by_player) ** 2).sum(-1)))
+def limits(found: Attribution) -> Array:
+    """(samples, targets): the L2 norm of values past which they are suspect."""
     # One small output among large ones is small by cancellation, and so may its values be large.
     scale = np.where(found.targets < 0, found.scale, np.maximum(found.scale, found.largest))
-    return np.asarray(sizes > _SUSPECT * scale)
+    return np.asarray(_SUSPECT * scale)
+
+
+def exceeds(by_player: Any, limit: Array) -> Array:
+    return np.asarray(np.sqrt(on_host((abs(by_player) ** 2).sum(-1))) > limit)
 
 
 class _Halves(Plan):
@@ -54,10 +57,10 @@ class Responses:
         usable = np.isfinite(gaps).all(1)
         self.players, self._signs, self._gaps = players, 2 * plan.present[usable] - 1, gaps[usable]
 
-    def are_overstated_by(self, contributions: Array, change: Array) -> Array:
-        """For each target. Where no coalition is finite, nothing can be said against them."""
-        claimed = abs(self._signs @ self.players.sums(contributions).T)
-        real = np.maximum(self._gaps, abs(change))
-        return np.asarray(
-            np.linalg.norm(claimed, axis=0) > _OVERSTATED * np.linalg.norm(real, axis=0)
-        )
+    def are_overstated_by(self, contributions: Array, change: Array, limit: Array) -> bool:
+        """Only a suspect can be: a few coalitions may all miss a jump that is really there.
+        Where no coalition is finite, nothing can be said against the values."""
+        values = self.players.sums(contributions)
+        claimed = np.linalg.norm(self._signs @ values.T, axis=0)
+        real = np.linalg.norm(np.maximum(self._gaps, abs(change)), axis=0)
+        return bool((exceeds(values, limit) & (claimed > _OVERSTATED * real)).any())

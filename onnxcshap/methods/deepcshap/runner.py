@@ -14,7 +14,7 @@ from onnxcshap.engine.job import Job
 from onnxcshap.errors import UnstableError
 from onnxcshap.inputs.points import Points
 from onnxcshap.methods.deepcshap.distance import full_budget, measured
-from onnxcshap.methods.deepcshap.guard import Responses, suspects
+from onnxcshap.methods.deepcshap.guard import Responses, exceeds, limits
 from onnxcshap.methods.deepcshap.players import Players
 from onnxcshap.methods.deepcshap.refining import Refining
 from onnxcshap.multipliers.passes import multiplier_graph
@@ -55,11 +55,11 @@ class DeepCShap(Engine):
         ]
         return batch.attribution(*map(np.stack, zip(*estimates, strict=True)))
 
-    def _redone(self, one: Batch, values: Array, change: Array, suspect: Array) -> Array | None:
+    def _redone(self, one: Batch, values: Array, change: Array, limit: Array) -> Array | None:
         """Better contributions, if the model shows a suspect's to be absurd."""
         players = self._players(one.samples, one.references.points)
         responses = Responses(self, players, one.targets, self.options.seed)
-        if not (suspect & responses.are_overstated_by(values, change)).any():
+        if not responses.are_overstated_by(values, change, limit):
             return None
         refining, is_done = (
             self._refining(players, GUARD_BUDGET),
@@ -68,7 +68,7 @@ class DeepCShap(Engine):
         better = values if is_done else refining.estimate(one.targets).contributions
         is_finite = np.isfinite(better).all()
         if is_finite and (
-            refining.is_exact or not responses.are_overstated_by(better, change).any()
+            refining.is_exact or not responses.are_overstated_by(better, change, limit)
         ):
             return None if is_done else better
         raise UnstableError(
@@ -81,10 +81,11 @@ class DeepCShap(Engine):
         values, refined = found.contributions, np.zeros(len(found.targets), bool)
         if self.options.guard:
             grouped = self.options.groups is not None
-            suspect = suspects(found, self.job.features.sums(values, True) if grouped else values)
+            limit = limits(found)
+            suspect = exceeds(self.job.features.sums(values, True) if grouped else values, limit)
             for i in map(int, np.flatnonzero(suspect.any(1))):
                 change = found.outputs[i] - found.base_values[i]
-                better = self._redone(batch.of_sample(i), on_host(values[i]), change, suspect[i])
+                better = self._redone(batch.of_sample(i), on_host(values[i]), change, limit[i])
                 if better is not None:
                     values[i] = self.device.xp.asarray(better) if is_resident(values) else better
                     refined[i] = True
