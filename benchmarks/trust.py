@@ -47,7 +47,7 @@ def row(bench: Bench, network: str, references: int) -> Iterator[str]:
     yield f"{network}, {references} references"
     off, on = (explainer(job.references, guard=guard) for guard in (False, True))
     yield compared(*medians(partial(off, one), partial(on, one)))
-    plain, refined = (explainer(job.references[:1], refine=legs) for legs in (0, LEGS))
+    plain, refined = (explainer(job.references[:1], refine=legs, guard=False) for legs in (0, LEGS))
     yield compared(*medians(partial(plain, job.samples), partial(refined, one)))
     with tempfile.TemporaryDirectory() as folder:
         inputs, background = Path(folder, "x.npy"), Path(folder, "r.npy")
