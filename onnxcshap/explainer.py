@@ -34,7 +34,7 @@ from onnxcshap.multipliers.registry import GivenRules, own_rules
 from onnxcshap.options import SPLITS, Options
 from onnxcshap.plumbing.arrays import Array, is_resident, on_host
 from onnxcshap.plumbing.progress import Progress
-from onnxcshap.runtime.machine import open_machine
+from onnxcshap.runtime.machine import open_machine, spare_for
 from onnxcshap.structure.inner_layer import check_layer
 from onnxcshap.structure.network import Network
 from onnxcshap.targets import Targets, TargetsLike, resolve_targets
@@ -107,8 +107,7 @@ class Explainer:
             check_layer(intake.model, layer)
         source = os.path.abspath(model) if isinstance(model, str | os.PathLike) else model
         self._arguments = arguments | options | {"model": source, "background": given}
-        cpu = partial(open_machine, "cpu", dtype, memory_limit, threads)
-        spare = cpu if device == "auto" else None
+        spare = spare_for(device, dtype, memory_limit, threads)
         self._runners = Runners(intake.model, self._method, self._options, machine, spare)
         if intake.sizes or declared_examples(intake.model, guess=False):
             self._runners.with_fallback(lambda: self._runner(intake.network()))

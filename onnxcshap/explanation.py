@@ -185,13 +185,13 @@ def _read_result_file(path: StrPath) -> dict[str, Array]:
     version = arrays.get("format_version")
     if version is None or version.shape != () or version.dtype.kind not in "iu":
         raise InputError(f"{path} is not an onnxcshap result file: it has no format_version")
-    check_format_version(path, int(version))
+    check_format_version(path, int(version), FORMAT_VERSION)
     return arrays
 
 
-def check_format_version(path: StrPath, version: int) -> None:
-    if version > FORMAT_VERSION:
+def check_format_version(path: StrPath, version: int, newest: int) -> None:
+    if version > newest:
         raise InputError(
             f"{path} has format version {version}, and this onnxcshap reads up to "
-            f"{FORMAT_VERSION}; upgrade onnxcshap"
+            f"{newest}; upgrade onnxcshap"
         )

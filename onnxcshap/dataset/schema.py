@@ -15,9 +15,10 @@ from zarr.codecs import Crc32cCodec
 from zarr.storage import MemoryStore
 
 from onnxcshap.dataset.folder import CREATOR, SHARED_FIELD
-from onnxcshap.explanation import FORMAT_VERSION, Explanation, by_input
+from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.plumbing.arrays import Array
 
+STORE_VERSION = 2
 PENDING, DONE, FAILED = 0, 1, 2
 NO_INDEX = -2  # as -1 is the target of weights
 _STATUS_FLAGS = {"flag_values": [PENDING, DONE, FAILED], "flag_meanings": "pending done failed"}
@@ -76,7 +77,7 @@ def empty_store(
     """The files of a store in which all `count` samples, each like `example`, are pending."""
     files: dict[str, Any] = {}
     memory = MemoryStore(files)
-    header = {"creator": CREATOR, "format_version": FORMAT_VERSION, "method": example.method}
+    header = {"creator": CREATOR, "format_version": STORE_VERSION, "method": example.method}
     root = zarr.create_group(memory, zarr_format=3, attributes=header | dict(attributes))
 
     def add(key: str, shape: tuple[int, ...], dimensions: list[str], **details: Any) -> Any:

@@ -14,7 +14,7 @@ import zarr
 from zarr.storage import LocalStore, MemoryStore, StorePath
 
 from onnxcshap.dataset.folder import SHARED_FIELD, Lease, is_store
-from onnxcshap.dataset.schema import DONE, FAILED, PENDING
+from onnxcshap.dataset.schema import DONE, FAILED, PENDING, STORE_VERSION
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, check_format_version
 from onnxcshap.inputs.formats.faults import reading
@@ -42,7 +42,7 @@ class Store:
         with reading(path):
             root = zarr.open_group(LocalStore(self.path, read_only=True), mode="r")
             self.attributes = cast(dict[str, Any], root.attrs.asdict())
-            check_format_version(path, self.attributes["format_version"])
+            check_format_version(path, self.attributes["format_version"], STORE_VERSION)
             self._arrays: dict[str, Any] = {
                 key: member
                 for key, member in sorted(root.members(max_depth=None))

@@ -17,9 +17,10 @@ from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.frontend.model import ModelSource
 from onnxcshap.frontend.number_types import usual_dtype
 from onnxcshap.inputs.intake import Intake
+from onnxcshap.methods.runners import trusted_machine
 from onnxcshap.multipliers.passes import output_alone
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.runtime.machine import open_machine
+from onnxcshap.runtime.machine import open_machine, spare_for
 from onnxcshap.targets import Difference, Targets, TargetsLike, resolve_targets
 
 Attribute = Callable[[Any, Any], Any]  # (inputs, targets) to an Explanation, or its `values`
@@ -56,6 +57,9 @@ class Trial:
         machine = open_machine(device, dtype, memory_limit, threads)
         starts = intake.background(background)
         network, samples = intake.points(inputs)
+        spare = spare_for(device, dtype, memory_limit, threads)
+        question = network, samples, starts
+        machine = trusted_machine(intake.model, "occlusion", question, machine, spare)
         self.network = network
         self.inputs, self.seed, self.device = inputs, seed, machine.device.name
         self._explainer_arguments: dict[str, Any] = {

@@ -20,7 +20,7 @@ from onnxcshap.frontend.model import Latest, Model
 from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.intake import SHAPES_KEPT
 from onnxcshap.inputs.points import Points
-from onnxcshap.methods.table import Method
+from onnxcshap.methods.table import METHODS, Method
 from onnxcshap.options import Options
 from onnxcshap.runtime.machine import Machine
 from onnxcshap.structure.network import Network
@@ -71,3 +71,19 @@ class Runners:
             warnings.warn(f"taking the CPU, since {error}", stacklevel=3)
         self.machine = self._spare()
         return work()
+
+
+def trusted_machine(
+    model: Model,
+    method: str,
+    question: tuple[Network, Points, Background],
+    machine: Machine,
+    spare: Callable[[], Machine] | None,
+) -> Machine:
+    """For work that is no method: the machine, or its spare if this method goes wrong on it."""
+    if machine.device.name == "cpu":
+        return machine
+    options = Options(**METHODS[method].settle({}))
+    runners = Runners(model, METHODS[method], options, machine, spare)
+    runners.with_fallback(lambda: runners.trusted(*question))
+    return runners.machine

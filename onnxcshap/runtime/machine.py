@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -57,3 +59,10 @@ def open_machine(
         raise InputError(f"tf32 must be True or False, not {tf32!r}")
     opened = open_device(device, threads, bool(tf32))
     return Machine(opened, np.dtype(name), int(memory_limit or opened.memory_limit()))
+
+
+def spare_for(
+    device: str, dtype: Any, memory_limit: int | None, threads: int | None
+) -> Callable[[], Machine] | None:
+    """Opens what takes over from a faulty GPU, unless that GPU was asked for by name."""
+    return partial(open_machine, "cpu", dtype, memory_limit, threads) if device == "auto" else None

@@ -21,12 +21,13 @@ from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
 from onnxcshap.methods.coalitions import EXACT_PLAYERS, AllCoalitions, without_and_with
+from onnxcshap.methods.runners import trusted_machine
 from onnxcshap.multipliers.passes import alone, multiplier_graph, output_alone
 from onnxcshap.options import Options, check_option
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.progress import Progress
 from onnxcshap.plumbing.spans import even_slices
-from onnxcshap.runtime.machine import open_machine
+from onnxcshap.runtime.machine import open_machine, spare_for
 from onnxcshap.targets import Targets, TargetsLike, resolve_targets
 from onnxcshap.taylor.derivatives import gradient_network
 from onnxcshap.taylor.result import Interactions
@@ -182,6 +183,8 @@ def interactions(
     starts = intake.background(background)
     starts = starts.averaged() if options.baseline == "mean" else starts
     network, samples = intake.points(inputs)
+    spare = spare_for(device, dtype, memory_limit, threads)
+    machine = trusted_machine(intake.model, "gradient", (network, samples, starts), machine, spare)
     count = len(samples)
     chosen = resolve_targets(targets, count, network.output_shape, network.is_complex)
     columns = chosen.indices.shape[1] if chosen else 1

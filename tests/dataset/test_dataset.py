@@ -83,7 +83,7 @@ def test_unfinished_samples_are_nan_in_zarr_and_xarray():
         run(progress=stop_after(4))
     for opened in (zarr.open("s.zarr", mode="r"), xarray.open_zarr("s.zarr")):
         assert np.asarray(opened["status"]).tolist() == [1] * 4 + [0] * 6
-        assert opened.attrs["format_version"] == 1
+        assert opened.attrs["format_version"] == 2
         assert (np.asarray(opened["targets"])[4:] == -2).all()
         for name in ("values", "data", "outputs", "base_values", "residual"):
             array = np.asarray(opened[name])
@@ -284,7 +284,7 @@ def test_damage_and_newer_formats_are_reported():
     chunk.write_bytes(b"\0" * 4 + chunk.read_bytes()[4:])
     with pytest.raises(InputError, match="values: it is truncated or damaged"):
         Store("s.zarr").read()
-    zarr.open_group("s.zarr").attrs["format_version"] = 2
+    zarr.open_group("s.zarr").attrs["format_version"] = 3
     with pytest.raises(InputError, match="upgrade onnxcshap"):
         Store("s.zarr")
 
@@ -296,6 +296,15 @@ def test_a_version_1_store_still_opens():
     assert_same_explanation(store.read([0, 1]), made_up())
     assert summarize(store).counts.tolist() == [2, 2]
     np.testing.assert_array_equal(xarray.open_zarr(FIXTURE)["values"][:2], made_up().values)
+
+
+def test_a_version_2_store_still_opens():
+    """Never rewrite this fixture either. Its model is 1·x₀ + 2·x₁, against zeros and ones."""
+    store = Store(shutil.copytree(FIXTURE.with_name("store_v2.zarr"), "kept.zarr"))
+    found = store.read()
+    assert found.values[..., 0].tolist() == [[0.5, 3], [2.5, 7]]
+    assert found.standard_errors[..., 0].tolist() == [[0.5, 1], [0.5, 1]]
+    assert found.distance.tolist() == [[0], [0]] and found.refined.tolist() == [False, False]
 
 
 @pytest.mark.parametrize(("output", "imported"), [("e.npz", "[]"), ("s.zarr", "['zarr']")])

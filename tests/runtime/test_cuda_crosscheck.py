@@ -1,13 +1,14 @@
 """Faults that are planted in CUDA kernels are caught, and rounding is not taken for one."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 from method_cases import cheap_options, complex_cnn
 from small_models import model_of, normal
 
-from onnxcshap import Explainer
+from onnxcshap import Explainer, evaluate, interactions
 from onnxcshap.engine.accuracy import misses
 from onnxcshap.engine.batch import unreported
 from onnxcshap.engine.crosscheck import check_against_cpu
@@ -120,3 +121,19 @@ def test_an_explainer_does_not_trust_a_wrong_card(host, monkeypatch, method):
         found = explainer(samples)
     assert found.device == explainer.device == "cpu"
     assert np.array_equal(found.values, Explainer(model, references, method, "cpu")(samples).values)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        partial(interactions, groups=np.arange(32) // 8),
+        partial(evaluate, methods=["random"], measures=["deletion"]),
+    ],
+)
+def test_work_that_is_no_method_is_compared_too(host, monkeypatch, work):
+    plant(monkeypatch, layers, "layer_source", r"rounded\(next_patches", r"(k > 0) * \g<0>")
+    model, references, samples = dense()
+    with pytest.raises(DeviceError, match="computes this model wrongly"):
+        work(model, samples, references, device="cuda", dtype="float32")
+    with pytest.warns(UserWarning, match="taking the CPU"):
+        assert work(model, samples, references, dtype="float32").device == "cpu"
