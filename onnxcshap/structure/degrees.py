@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from onnxcshap.graph.node import Node, ancestors
@@ -14,6 +15,29 @@ _STEPS_WITH_FORMULAS = (StepKind.RELU, StepKind.ACTIVATION, StepKind.TWO_PLAYER,
 def _is_one_plus_exp(node: Node) -> bool:
     """A sigmoid's divisor, which never gets small."""
     return node.op == "add" and {arg.op for arg in node.args} == {"literal", "exp"}
+
+
+def _of_exponential(power: Node, degrees: Mapping[Node, float]) -> float:
+    """exp(c·log v + d) grows as v^c, as a gain that is worked out in decibels does.
+
+    Returns c times the degree of v, or NaN if the power has another form.
+    """
+    if power.op == "log":
+        return degrees.get(power.args[0], 0)
+    varying = [arg for arg in power.args if arg in degrees]
+    if len(varying) != 1:
+        return math.nan
+    inner = varying[0]
+    other = power.args[-1] if power.args[0] is inner else power.args[0]
+    if power.op == "neg" or (power.op == "sub" and inner is power.args[1]):
+        return -_of_exponential(inner, degrees)
+    if power.op in ("add", "sub", "max", "min"):
+        return _of_exponential(inner, degrees)
+    if other.op == "literal" and power.op == "mul":
+        return _of_exponential(inner, degrees) * other.number
+    if other.op == "literal" and power.op == "div" and other is power.args[1] and other.number:
+        return _of_exponential(inner, degrees) / other.number
+    return math.nan
 
 
 def _of_operation(node: Node, degrees: Mapping[Node, float]) -> float:
@@ -30,6 +54,11 @@ def _of_operation(node: Node, degrees: Mapping[Node, float]) -> float:
         return first / 2
     if node.op == "pow" and node.args[1].op == "literal":
         return first * node.args[1].number
+    base = node.args[0]
+    if node.op == "exp" or (node.op == "pow" and base.op == "literal" and base.number > 0):
+        rate = 1 if node.op == "exp" else math.log(base.number)
+        degree = rate * _of_exponential(node.args[-1], degrees)
+        return 1 if math.isnan(degree) else degree
     if _is_one_plus_exp(node):
         return 0
     keeps_scale = node.op in (*VIEWS, "add", "sub", "neg", "abs", "max", "min", "where")

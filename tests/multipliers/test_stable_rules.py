@@ -28,12 +28,20 @@ def spelled(scaled):
     return norm
 
 
+def gain_in_decibels(power):
+    level = power.op("Log") * (10 / np.log(10))
+    gain = power.graph.op("Sub", 20.0, level).op("Min", 90.0)
+    return power.graph.op("Pow", 10.0, gain / 20.0) / 10.0
+
+
 NORMS = {
     "operator": lambda x: x.op("LayerNormalization", np.ones(WIDTH)),
     "Div": spelled(lambda c, v: c / v.op("Sqrt")),
     "Reciprocal": spelled(lambda c, v: v.op("Sqrt").op("Reciprocal") * c),
     "Pow": spelled(lambda c, v: c * v.op("Pow", -0.5)),
     "Sqrt of Reciprocal": spelled(lambda c, v: c * v.op("Reciprocal").op("Sqrt")),
+    "Exp of Log": spelled(lambda c, v: c * (v.op("Log") * -0.5).op("Exp")),
+    "decibels": spelled(lambda c, v: c * gain_in_decibels(v)),
     "moments": lambda x: (x - mean(x)) * (mean(x * x) - mean(x) * mean(x) + 1e-5).op("Pow", -0.5),
 }
 
