@@ -62,10 +62,11 @@ def lacking(missing: Sequence[str], names: Sequence[str], role: str) -> InputErr
     listed += f" and {len(missing) - _LISTED} more" * (len(missing) > _LISTED)
     renamed = ",".join(f"{name}=NAME" for name in names[:_LISTED])
     renamed += ",..." * (len(names) > _LISTED)
+    hold = f". To hold it at each sample's own value, give --fixed {missing[0]}"
     return InputError(
         f"the {role} lacks the model's input{'s' * (len(missing) > 1)} {listed}; give the {role} "
         f"as a dict by name, or on the command line --{role} with a .npz or a folder whose arrays "
-        f"or files are named as the inputs, or with FILE:{renamed}"
+        f"or files are named as the inputs, or with FILE:{renamed}" + hold * (role == "background")
     )
 
 
