@@ -110,10 +110,11 @@ def test_refining_and_the_check_on_cuda(cuda):
 
 
 def unruly(width=8, then=lambda x, y: y):
-    """A norm whose gain, spelled exp(−½ log v), no rule knows for one."""
+    """A norm whose gain, a dense layer between a logarithm and an exponential, no rule finds."""
     graph = Graph()
     x = graph.input("x", [width])
-    gain = (((x * x).op("ReduceMean", [-1]) + 1e-8).op("Log") * -0.5).op("Exp")
+    level = ((x * x).op("ReduceMean", [-1]) + 1e-8).op("Log")
+    gain = level.op("MatMul", np.full((1, width), -0.5)).op("Exp")
     return graph.model(then(x, (x * gain).op("MatMul", normal(0, width, 2))), [2])
 
 
@@ -189,6 +190,7 @@ def test_the_check_leaves_the_values_and_estimates_their_distance(references):
         np.testing.assert_allclose(checked.standard_errors, each.std(0, ddof=1) / 3**0.5, 0, 1e-6)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_the_command_line_checks_what_it_shows(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(network(8), "m.onnx")

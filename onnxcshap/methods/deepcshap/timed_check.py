@@ -27,6 +27,7 @@ def _slots(found: Explanation, sample: int, columns: int) -> Array:
     return np.concatenate(parts).T[:columns]
 
 
+@np.errstate(all="ignore")  # as in the runner: what is not finite is found by its value
 def check_in_time(
     runner: DeepCShap,
     found: Explanation,
