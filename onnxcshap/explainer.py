@@ -220,15 +220,16 @@ class Explainer:
     def checked(
         self,
         found: Explanation,
-        inputs: Any,
+        points: tuple[Network, Points],
         targets: TargetsLike,
         chosen: tuple[Sequence[int], int],
         seconds: float,
     ) -> Explanation:
         """A result of this explainer's, with `check`'s fields for some samples and the first few
-        targets, as far as the time allows. They are NaN for the rest."""
+        targets, as far as the time allows. They are NaN for the rest. `points` is what
+        `Intake.points` gives for its inputs."""
         deadline, (numbers, columns) = time.perf_counter() + seconds, chosen
-        network, samples = self.intake.points(inputs)
+        network, samples = points
         runner = self._runner(network)
         if not isinstance(runner, DeepCShap):
             return found

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import sys
 import time
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from onnxcshap.cli import dataset, pictures
 from onnxcshap.cli.options import (
@@ -21,8 +22,10 @@ from onnxcshap.cli.terminal import progress_bar, show
 from onnxcshap.errors import InputError
 
 if TYPE_CHECKING:
-    from onnxcshap.explainer import Explainer
     from onnxcshap.explanation import Explanation
+    from onnxcshap.frontend.model import Model
+    from onnxcshap.inputs.points import Points
+    from onnxcshap.structure.network import Network
 
 _SHOWN = 4  # samples and targets
 _NOT_CHECKED = "not checked against the model, which would more than double the wait; --check does"
@@ -57,17 +60,18 @@ def _shown_samples(arguments: argparse.Namespace, count: int) -> list[int]:
 
 
 def _compare_with_runtime(
-    arguments: argparse.Namespace, explainer: Explainer, e: Explanation, inputs: Any, seconds: float
+    arguments: argparse.Namespace,
+    model: Model,
+    e: Explanation,
+    points: tuple[Network, Points],
+    seconds: float,
 ) -> None:
     """Our forward pass is only a reading of the model, and ONNX Runtime is the judge of that."""
     from onnxcshap.validation.spot_check import check_first_output
 
     is_plain = e.subtracted is None and (e.targets[0] >= 0).all() and not arguments.tf32
     reported = dict(zip(e.targets[0].tolist(), e.outputs[0], strict=True)) if is_plain else None
-    model, (network, samples) = explainer.intake.model, explainer.intake.points(inputs)
-    check_first_output(
-        arguments.model, model, network, samples, seconds, arguments.threads, reported
-    )
+    check_first_output(arguments.model, model, *points, seconds, arguments.threads, reported)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -100,15 +104,15 @@ def run(arguments: argparse.Namespace) -> int:
     with progress_bar(arguments.quiet) as progress:
         explanation = explainer(inputs, targets=targets, progress=progress)
     seconds = time.perf_counter() - start
+    points = cache(partial(explainer.intake.points, inputs))  # one reading for both checks
     if not arguments.no_runtime_check:
-        _compare_with_runtime(
-            arguments, explainer, explanation, inputs, time.perf_counter() - begun
-        )
+        waited = time.perf_counter() - begun
+        _compare_with_runtime(arguments, intake.model, explanation, points(), waited)
     sample_names = arguments.input and intake.sample_names(arguments.input)
     skipped = None
     if arguments.check is None and (shown := _shown_samples(arguments, len(explanation.targets))):
         waited = time.perf_counter() - begun
-        explanation = explainer.checked(explanation, inputs, targets, (shown, _SHOWN), waited)
+        explanation = explainer.checked(explanation, points(), targets, (shown, _SHOWN), waited)
         if explanation.refined is not None and explanation.distance is None:
             skipped = _NOT_CHECKED
 
