@@ -139,13 +139,14 @@ def fused_work(launch: Launch) -> tuple[str, int, int]:
     """The same, roughly: overlapping windows count each time, and an instruction counts as two."""
     words = on_host(launch.arguments).tolist()
     header = dict(zip(HEADER, words, strict=False))
-    counts = {"by_sample": launch.units // (header["rows"] * header["references"])}
+    rows_in_all = header["planes"] * header["rows"]
+    counts = {"by_sample": launch.units // (rows_in_all * header["references"])}
     counts |= {"by_reference": header["references"], "by_target": header["targets"]}
     rows = np.reshape(words[len(HEADER) :], (-1, len(FIELDS))).tolist()
     accesses = [dict(zip(FIELDS, row, strict=True)) for row in rows]
     copies = sum(a["terms"] * math.prod(n for by, n in counts.items() if a[by]) for a in accesses)
     name = f"fused, {launch.units * launch.unit_size} threads, {len(accesses)} accesses"
-    return name, 2 * launch.work, copies * header["rows"] * header["length"]
+    return name, 2 * launch.work, copies * rows_in_all * header["length"]
 
 
 def time_launches(job: Job, tf32: bool, limits: Limits) -> tuple[float, list[Row]]:

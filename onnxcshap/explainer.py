@@ -199,21 +199,26 @@ class Explainer:
             samples = given.points(network)
             samples = replace(samples, fixed=list(map(on_host, samples.fixed)))
             background.check_samples(network, count := len(samples))
-            runner = self._runners.trusted(network, samples, background)
+            whole = self._runners.get(network, background.count(network))
+            chosen = resolve_targets(targets, count, whole.network.output_shape, whole.is_complex)
+            if focus := self._runners.focus(network, whole, chosen):
+                chosen = chosen and focus.targets(chosen)
+            outputs = focus.part.job.outputs if focus else None
+            trusted = partial(self._runners.trusted, network, samples, background, outputs=outputs)
+            runner = trusted()
             resident = any(map(is_resident, samples.explained))
             stays = resident and runner.stays_on_device and background.is_shared
             explained = map(device.xp.asarray if stays else on_host, samples.explained)
             samples = Points(list(explained), samples.fixed)
-            chosen = resolve_targets(targets, count, runner.network.output_shape, runner.is_complex)
             self._check_cost(runner, count, chosen.indices.shape[1] if chosen else 1)
             counter = Progress(count * runner.job.references, progress)
-            in_float64 = partial(self._runners.trusted, network, samples, background, np.float64)
-            exact = in_float64 if self._method.sums else None
+            exact = partial(trusted, np.float64) if self._method.sums else None
             done = checked_blocks(runner, exact, samples, background, chosen, counter.advance)
             blocks, redone = zip(*done, strict=True)
             counter.finish()
             self.redone_in_float64 += sum(redone)
-            fields = result_fields(runner, blocks, samples) | name_fields(runner, given, targets)
+            blocks = tuple(map(focus.restored, blocks)) if focus else blocks
+            fields = result_fields(whole, blocks, samples) | name_fields(whole, given, targets)
             found = Explanation(method=self.method, **fields)
             return found.with_arrays(device.xp.asarray) if resident else found
 
@@ -235,8 +240,10 @@ class Explainer:
             return found
         count, shape = len(samples), runner.network.output_shape
         all_ = resolve_targets(targets, count, shape, runner.is_complex) or Targets(found.targets)
+        focus = self._runners.focus(network, runner, all_) if found.predictions[0] < 0 else None
         first = all_.of_columns(slice(columns))
-        return check_in_time(runner, found, samples, self._background, first, numbers, deadline)
+        question = samples, self._background, focus.targets(first) if focus else first
+        return check_in_time(runner, focus, found, question, numbers, deadline)
 
     def operations(self, inputs: Any, targets: int = 1) -> float:
         """Roughly, the arithmetic that one sample like these takes, for so many targets."""

@@ -114,10 +114,10 @@ def selection(site: Site) -> list[Node]:
         return large_selection(site)
 
     def candidate(player: int, parts: Sequence[Node]) -> _Candidate:
-        return _Candidate(player, parts, pool.key_of(parts, pool.table[player]))
+        return _Candidate(player, parts, pool.key_of(parts, pool.rows[player]))
 
     xs, rs = (
-        [candidate(k, [take(part, row) for part in side]) for k, row in enumerate(pool.table)]
+        [candidate(k, [take(part, row) for part in side]) for k, row in enumerate(pool.rows)]
         for side in (site.x, site.r)
     )
     better, worse, weights = [], [], []
@@ -134,7 +134,7 @@ def selection(site: Site) -> list[Node]:
     before = list(itertools.accumulate(worse, _Candidate.or_better))
     after = list(itertools.accumulate(worse[::-1], _Candidate.or_better))[::-1]
     changes, orders = [ZERO] * len(site.dx), site.orders()
-    for k, row in enumerate(pool.table):
+    for k, row in enumerate(pool.rows):
         sides = before[max(k - 1, 0) : k] + after[k + 1 : k + 2]
         floor = sides[0].or_better(sides[-1]) if len(sides) > 1 else sides[0]
         for order in orders:

@@ -12,9 +12,9 @@ from typing import Any
 
 from onnxcshap.errors import ModelError
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import positions
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, total
-from onnxcshap.graph.primitives import pack, reduce, sized, take
+from onnxcshap.graph.primitives import pack, sized, take
 from onnxcshap.graph.ranking import Ranked, Sweep
 from onnxcshap.multipliers.registry import Site, legs
 from onnxcshap.structure.selections import Selection
@@ -77,26 +77,27 @@ class _Sums(Ranked):
 
 def _sums(points: Sequence[Sequence[Node]], pool: Selection) -> list[list[Node]]:
     """For each point of each player, Σ W(c) and Σ W(c) · c over the candidates that it beats."""
-    (players, windows), count = pool.table.shape, 1 + len(points[0])
-    if 2 * count * len(points) * pool.table.size >= 2**31:  # positions have 32 bits
+    players, windows, count = pool.players, pool.windows, 1 + len(points[0])
+    if 2 * count * len(points) * pool.members.size >= 2**31:  # positions have 32 bits
         raise ModelError(f"a pool of {windows:,} windows of {players:,} values is too large")
-    r, *mixed, x = keys = [pool.key_of(point, pool.table) for point in points]
+    r, *mixed, x = keys = [pool.key_of(point, pool.members) for point in points]
     x_high = x > r
     beaten = [where(key > r, 2, 0) + where(key >= x, 2, 0) for key in mixed]
     standings = [where(x_high, _LOW, _HIGH), *[_BELOW + n for n in beaten]]
     standings.append(where(x_high, _HIGH, _LOW))
     labels = [where(x_high, standing, -standing) for standing in standings]
 
-    places = positions(players, len(points), windows).swapaxes(0, 1)
+    size, rows = len(points) * players * windows, (players, len(points) * windows)
+    places = [Index.strided(rows, (windows, 1), start=i * windows) for i in range(len(points))]
     arguments = [
-        sized(pack(list(zip(values, places, strict=True)), places.size), places.size)
+        sized(pack(list(zip(values, places, strict=True)), size), size)
         for values in (keys, labels, *zip(*points, strict=True))
     ]
     found = _Sums(windows, players * len(points), count - 1, 2 * count, 4)(*arguments)
     sums = []
     for i in range(count):
         beneath, including = (
-            [take(found, place + result * places.size) for place in places]
+            [take(found, place.shifted(result * size)) for place in places]
             for result in (i, count + i)
         )
         at_low, with_low = (where(x_high, v[0], v[-1]) for v in (beneath, including))
@@ -112,13 +113,12 @@ def _sums(points: Sequence[Sequence[Node]], pool: Selection) -> list[list[Node]]
 
 def large_selection(site: Site) -> list[Node]:
     pool = site.step.detail_as(Selection)
-    x, r = ([take(part, pool.table) for part in side] for side in (site.x, site.r))
+    x, r = ([take(part, pool.members) for part in side] for side in (site.x, site.r))
     terms, orders = [], site.orders()
     for order in orders:
         points = [r, *[end for _, _, end in legs(x, r, order)]]
         for part, slopes in zip(
             order, slopes_along(points, _sums(points, pool), order), strict=True
         ):
-            terms.append([s / len(orders) * take(site.dx[part], pool.table) for s in slopes])
-    rows = positions(*pool.table.shape)
-    return [reduce("add", total(of_part), rows) for of_part in zip(*terms, strict=True)]
+            terms.append([s / len(orders) * take(site.dx[part], pool.members) for s in slopes])
+    return [pool.across("add", total(of_part)) for of_part in zip(*terms, strict=True)]

@@ -6,9 +6,8 @@ import functools
 from collections.abc import Sequence
 
 from onnxcshap.graph.formula import finite_or_zero, maximum, where
-from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node, literal, total
-from onnxcshap.graph.primitives import constant, reduce, take
+from onnxcshap.graph.primitives import take
 from onnxcshap.structure.selections import UNROLLED_PLAYERS, Selection
 
 
@@ -16,29 +15,26 @@ class Winners:
     """The position in each window that has the greatest key at any of these points."""
 
     def __init__(self, pool: Selection, *points: Sequence[Node]) -> None:
-        players, windows = pool.table.shape
-        self.rows, self.unrolled = positions(players, windows), players <= UNROLLED_PLAYERS
-        self.tables = list(pool.table) if self.unrolled else [pool.table]
+        players = pool.players
+        self.pool, self.unrolled = pool, players <= UNROLLED_PLAYERS
+        self.tables = pool.rows if self.unrolled else [pool.members]
         keys = [
             functools.reduce(maximum, [pool.key_of([take(a, t) for a in p], t) for p in points])
             for t in self.tables
         ]
-        ranks = [literal(-k) for k in range(players)]
-        ranks = ranks if self.unrolled else [constant(-(self.rows // windows))]
+        ranks = [literal(-k) for k in range(players)] if self.unrolled else [pool.earliness]
         best = self._greatest(keys)
         tied = zip(keys, ranks, strict=True)
         first = self._greatest([where(key.equals(best), rank, -players) for key, rank in tied])
         self.wins = [rank.equals(first) for rank in ranks]
 
     def _greatest(self, values: Sequence[Node]) -> Node:
-        if self.unrolled:
-            return functools.reduce(maximum, values)
-        return take(reduce("max", values[0], self.rows), self.rows % self.rows.shape[1])
+        return functools.reduce(maximum, values) if self.unrolled else self.pool.greatest(values[0])
 
     def pick(self, node: Node) -> Node:
         won = zip(self.wins, self.tables, strict=True)
         picked = total(where(win, take(node, table), 0) for win, table in won)
-        return picked if self.unrolled else reduce("add", picked, self.rows)
+        return picked if self.unrolled else self.pool.across("add", picked)
 
 
 def share_along(direction: Sequence[Node]) -> list[Node]:

@@ -89,7 +89,7 @@ class Summary:
         samples = [
             {
                 "name": self.sample_names[sample] if self.sample_names else str(sample),
-                "prediction": int(prediction),
+                "prediction": int(prediction) if prediction >= 0 else None,
                 "refined": e.refined is not None and bool(e.refined[sample]),
                 "targets": [self._target(sample, column) for column in range(e.outputs.shape[1])],
             }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -59,7 +59,7 @@ def checked_blocks(
     background: Background,
     targets: Targets | None,
     advance: Advance,
-) -> Iterator[tuple[Attribution, int]]:
+) -> list[tuple[Attribution, int]]:
     """Explains, and checks each block. If the method promises a sum, `exact` is it in float64.
 
     With each block comes the number of its samples that were redone in float64.
@@ -80,10 +80,21 @@ def checked_blocks(
                 arrays[name][missed[span]] = values
         return Attribution(**arrays)
 
-    for span, found in runner.explain(samples, background, targets, advance):
-        missed = misses(found, machine).nonzero()[0] if exact else np.zeros(0, int)
-        if exact and missed.size:
-            found = redone(found, missed, span.start + missed, exact())
+    def finite(span: slice, found: Attribution) -> Attribution:
         for number in span.start + not_finite(found).nonzero()[0]:
             raise diagnose(runner, samples, background, number, sums=False)
-        yield found, missed.size
+        return found
+
+    blocks = []
+    for span, found in runner.explain(samples, background, targets, advance):
+        missed = misses(found, machine).nonzero()[0] if exact else np.zeros(0, int)
+        blocks.append((span, found if missed.size else finite(span, found), missed))
+    if not exact or not any(missed.size for _, _, missed in blocks):
+        return [(found, 0) for _, found, _ in blocks]
+    wider = exact()  # only now, so that the first runner's memory is free for it
+    return [
+        (finite(span, redone(found, missed, span.start + missed, wider)), missed.size)
+        if missed.size
+        else (found, 0)
+        for span, found, missed in blocks
+    ]

@@ -11,14 +11,26 @@ import numpy as np
 from onnxcshap.engine.batch import Advance, Attribution, Batch, References, unreported
 from onnxcshap.engine.job import Job
 from onnxcshap.engine.runner import Runner
-from onnxcshap.graph.node import Axes
+from onnxcshap.graph.node import Axes, ancestors
 from onnxcshap.graph.printing import format_graph
 from onnxcshap.multipliers.passes import MultiplierGraph
+from onnxcshap.multipliers.segments import in_segments
 from onnxcshap.plumbing.arrays import Array, is_resident, on_host
 from onnxcshap.plumbing.spans import even_slices, length
 from onnxcshap.runtime.planning.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program
 from onnxcshap.targets import Targets
+
+_RESULTS = 16  # copies of one sample's contributions and outputs, some of them in float64
+
+
+def _room_for_a_pair(job: Job, graph: MultiplierGraph) -> int:
+    """In numbers: the limit less the weights of both passes, the background and the results."""
+    nodes, limit = ancestors(graph.saved.values()), job.machine.memory_limit
+    weights = sum(node.layer.weights.size for node in nodes if node.op == "linear")
+    slots = sum(node.size for node in graph.contributions)
+    numbers = limit // job.machine.dtype.itemsize
+    return max(numbers - 3 * weights - (job.references + _RESULTS) * slots, numbers // 2)
 
 
 class Engine(Runner):
@@ -28,6 +40,8 @@ class Engine(Runner):
 
     def __init__(self, job: Job, graph: MultiplierGraph, points: int = 0) -> None:
         """A path method runs so many `points` on its paths in place of the references."""
+        if not points:
+            graph = in_segments(graph, _room_for_a_pair(job, graph))
         super().__init__(job, graph.saved, list(graph.at_r))
         self.reads_references = bool(graph.at_r)
         if self.reads_references and not points:
@@ -50,6 +64,7 @@ class Engine(Runner):
     def _backward_program(self, graph: MultiplierGraph) -> Program:
         places = self.forward.places
         inputs = places(graph.at_x, Axes.SAMPLE, 0) | places(graph.at_r, Axes.REFERENCE, 1)
+        inputs |= {alias: inputs[stand_in] for alias, stand_in in graph.aliases.items()}
         inputs[graph.seed] = Place(Buffer(graph.seed.size, graph.seed.axes, FIRST_OPEN + 2))
         axes = Axes.SAMPLE | Axes.TARGET | (Axes.REFERENCE if graph.at_r else Axes.NONE)
         result = Buffer(self.width, axes, FIRST_OPEN + 3)

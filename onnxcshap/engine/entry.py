@@ -29,6 +29,6 @@ class Entrance:
     def __call__(self, points: Points) -> Points:
         ends = np.cumsum(list(self._sizes.values()))[:-1]
         made = np.split(self.forward.outputs(points.rows), ends, 1)
-        rows = dict(zip([*self._sizes, *self.source.inputs], [*made, *points.rows], strict=True))
+        rows = dict(zip([*self.source.inputs, *self._sizes], [*points.rows, *made], strict=True))
         explained, fixed = self.network.explained, self.network.fixed
         return Points([rows[name] for name in explained], [rows[name] for name in fixed])

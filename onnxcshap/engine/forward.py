@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -31,10 +32,10 @@ def as_complex(halves: Array) -> Array:
     return joined
 
 
-def _work(outputs: Sequence[Node]) -> int:
+def work_of(outputs: Sequence[Node]) -> int:
     """Roughly, the arithmetic operations of one example."""
     return sum(
-        scan_of(node).length * _work(scan_of(node).body.outputs)
+        scan_of(node).length * work_of(scan_of(node).body.outputs)
         if node.op == "scan"
         else node.layer.products
         if node.op == "linear"
@@ -54,11 +55,11 @@ class Forward:
         spare: Sequence[Node] = (),
     ) -> None:
         """The records have room for the `spare` values too, which the caller fills in."""
-        self.inputs, self.machine, self.work = inputs, machine, _work(list(saved.values()))
+        self.inputs, self.machine, self.work = inputs, machine, work_of(list(saved.values()))
         self.device, self.dtype = machine.device, machine.dtype
-        self.arenas, self.records, self.results = (
-            Scratch(self.device, self.dtype) for _ in range(3)
-        )
+        self.quickest = math.inf  # seconds, that an example has taken
+        self.scratches = [Scratch(self.device, self.dtype) for _ in range(3)]
+        self.arenas, self.records, self.results = self.scratches
         stored = list(dict.fromkeys([*inputs, *saved, *spare]))
         ends = list(itertools.accumulate((aligned(node.size) for node in stored), initial=0))
         self.offsets, self.record_size = dict(zip(stored, ends, strict=False)), ends[-1]
@@ -87,9 +88,7 @@ class Forward:
         return Tiler(self.device, size, program.weight_bytes, program.reuse, self.budget)
 
     def shrink(self) -> bool:
-        """After memory has run out: frees what it can, and says whether less will now be needed."""
-        for scratch in (self.arenas, self.records, self.results):
-            scratch.release()
+        """After memory has run out: says whether less will now be needed."""
         if self.budget.shrink():
             return True
         self.budget.limit = self.machine.memory_limit  # this job is too large, but not the next
@@ -122,7 +121,9 @@ class Forward:
         def run_tile(tile: slice) -> None:
             self.program.run(Counts(length(tile)), [records[tile].reshape(-1)], tiling.threads == 1)
 
+        start = time.perf_counter()
         self.each(tiling.threads, run_tile, tiling.samples)
+        self.quickest = min(self.quickest, (time.perf_counter() - start) / len(records))
         return on_host(records[:, self.output_span]).astype(np.float64)
 
     def record(self, rows: Sequence[Array], records: Any) -> Array:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from onnxcshap.frontend.model import Model
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node
 from onnxcshap.inputs.features import Features
 from onnxcshap.multipliers.passes import merged
@@ -25,6 +26,7 @@ class Job:
     references: int  # of a sample. Layer forms, the memory budget and sampling plans depend on it.
     options: Options = field(default_factory=Options)
     rules: str = "gradient"  # the set, as the registry names it
+    outputs: Index | None = None  # the only ones that are needed, if not all
 
     @property
     def settings(self) -> Settings:

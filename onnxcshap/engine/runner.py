@@ -68,6 +68,18 @@ class Runner:
         """Whether samples may be given on the device, and their contributions then stay there."""
         return False
 
+    @property
+    def held_bytes(self) -> int:
+        """Of the records and the working memory that it keeps for the next call."""
+        remembered = self._remembered
+        kept: int = remembered.references.kept.nbytes if remembered else 0
+        return kept + sum(scratch.held_bytes for scratch in self.forward.scratches)
+
+    def release(self) -> None:
+        self._remembered = None
+        for scratch in self.forward.scratches:
+            scratch.release()
+
     def passes(self, targets: int) -> float:
         """The work for one sample, in forward passes."""
         raise NotImplementedError
@@ -202,6 +214,7 @@ class Runner:
                         yield slice(done, done + len(found.targets)), found
                         done += len(found.targets)
                 except MemoryError:
-                    self._remembered = batch = None
+                    batch = None
+                    self.release()
                     if not self.forward.shrink():
                         raise

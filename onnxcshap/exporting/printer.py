@@ -13,7 +13,8 @@ from onnxcshap.exporting.tables import gather
 from onnxcshap.exporting.tracing import Traced, Tracer
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import Op
-from onnxcshap.graph.index import PAD, Index, positions
+from onnxcshap.graph.index import Index
+from onnxcshap.graph.index_sets import joined
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node, Reduction, ancestors
 from onnxcshap.graph.primitives import Scan, scan_of
@@ -69,11 +70,9 @@ def _elementwise(xp: Tracer, op: Op, args: Sequence[Traced]) -> Traced:
 
 
 def _pack(xp: Tracer, pieces: Sequence[Traced], places: Sequence[Index], size: int) -> Traced:
-    batch, joined = max(map(len, pieces)), Index.joined(places)
+    batch = max(map(len, pieces))
     whole = [xp.broadcast_to(p, (batch, i.size)) for p, i in zip(pieces, places, strict=True)]
-    table = np.full(size + 1, PAD, np.int32)  # the extra entry takes the padding's writes
-    table[joined.dense()] = positions(joined.size)
-    return gather(xp.concatenate(whole, 1), Index(table[:-1]))
+    return gather(xp.concatenate(whole, 1), joined(places).inverse(size))
 
 
 def _reduce(source: Traced, reduction: Reduction) -> Traced:

@@ -25,7 +25,7 @@ def max_over(x: Tensor, axes: Sequence[int]) -> Tensor:
     if isinstance(x, Constant):
         return Constant(x.value.max(tuple(axes), keepdims=True, initial=_range_of(x)[0]))
     windows = Windows.along(x, axes)
-    if len(windows.table) == 2:  # may be a pair axis
+    if windows.count == 2:  # may be a pair axis
         return maximum(windows.member(0), windows.member(1))
     return Contest(windows).maximum()
 

@@ -12,7 +12,7 @@ from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.tensor import Constant, Tensor, flat_node, from_node
 from onnxcshap.frontend.windows import sum_over
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import PAD, positions
+from onnxcshap.graph.index import PAD, positions, strides_of
 from onnxcshap.graph.node import variable
 from onnxcshap.graph.primitives import take
 from onnxcshap.graph.transpose import transpose
@@ -24,6 +24,8 @@ _MAX_OPTIONS = 2**25  # in the table of a one-hot mask that still knows its cont
 def wrapped(indices: Tensor, length: int) -> Tensor:
     """Indices along an axis, the negative ones counted from its end; NaN for one outside it."""
     indices = indices.retyped(np.int64)
+    if isinstance(indices, Choice) and indices.is_within(length):
+        return indices
     outside = (indices < -length) | (indices >= length)
     if isinstance(outside, Constant) and outside.value.any():
         raise IndexError(f"an index is outside an axis of length {length}")
@@ -53,17 +55,20 @@ class Places:
         """Each index replaces its own coordinate on the axis."""
         axis = range(len(shape))[axis]
         corner = tuple(slice(1 if i == axis else dim) for i, dim in enumerate(indices.shape))
+        axes = zip(shape, corner, strides_of(shape), strict=True)
         stride, count = math.prod(shape[axis + 1 :]), shape[axis]
-        return cls(positions(*shape)[corner], wrapped(indices, count), stride, count)
+        base = sum(np.ix_(*[np.arange(n)[s] * step for n, s, step in axes]), np.zeros((), np.int64))
+        return cls(base, wrapped(indices, count), stride, count)
 
     @classmethod
     def of_slices(cls, shape: tuple[int, ...], indices: Tensor, batch_dims: int = 0) -> Places:
         """The last axis of the indices holds coordinates on the axes after the batch's."""
         depth = batch_dims + indices.shape[-1]
         check_size([*indices.shape[:-1], *shape[depth:]])
-        index: Tensor = Constant(np.zeros(indices.shape[:-1], np.int64))
+        index: Tensor = Constant(np.int64(0))
         for k, length in enumerate(shape[batch_dims:depth]):
             index = index * length + wrapped(indices[..., k], length)
+        index = index.broadcast_to(indices.shape[:-1])
         within, count = positions(*shape[depth:]), math.prod(shape[batch_dims:depth])
         index = index.reshape(*index.shape, *[1] * within.ndim)
         batches = positions(*shape[:batch_dims], *[1] * (index.ndim - batch_dims))
@@ -71,7 +76,7 @@ class Places:
 
     @property
     def flat(self) -> Tensor:
-        return self.index * self.stride + Constant(self.base)
+        return self.index * self.stride + Constant(self.base.astype(np.int64))
 
     def candidates(self) -> tuple[Array, Tensor]:
         """The positions that each place may be, on a new last axis, and which of them it is."""

@@ -9,9 +9,11 @@ import numpy as np
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.tensor import Constant, Tensor, flat_node, from_node
 from onnxcshap.frontend.windows import sum_over
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.index import positions
+from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.primitives import linear
 from onnxcshap.graph.routines import MatMul
+from onnxcshap.graph.stencil import Stencil, Window
 from onnxcshap.plumbing.arrays import Array
 
 
@@ -35,10 +37,13 @@ def _times_constant(x: Tensor, matrices: Tensor) -> Tensor:
     if x.shape[-1] == 2 and (grouped or on_pairs):  # may be a pair axis, so it stays elementwise
         return x[..., :1] * matrices[..., 0, :] + x[..., 1:] * matrices[..., 1, :]
     x = x.broadcast_to([*np.broadcast_shapes(x.shape[:-1], matrices.shape[:-2]), x.shape[-1]])
-    if x.size == x.shape[-1] and (np.diff(ids := x.addressed().ids.ravel()) < 0).any():
+    if (
+        x.size == x.shape[-1]
+        and (np.diff(ids := x.addressed().numbered(positions(x.size))) < 0).any()
+    ):
         # After a flatten, it is cheaper to reorder the weights once than the values every time.
         in_memory = np.argsort(ids)
-        x, matrices = x[..., in_memory], matrices[..., in_memory, :]
+        x, matrices = x.take(in_memory, -1), matrices.take(in_memory, -2)
     rows = [axis for axis in x.addressed().memory_order() if axis not in (*grouped, x.ndim - 1)]
     order = [*rows, *grouped, x.ndim - 1]
     stencil = Stencil.pointwise(math.prod(x.shape[axis] for axis in rows))
@@ -75,22 +80,19 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return from_node(routine(*factors), shape, a.dtype)
 
 
-def convolve(x: Tensor, table: Array, weights: Tensor) -> Tensor:
-    """x (N, C, ...) through a table (taps, *outputs) and weights (groups, taps, in, out)."""
-    batch, area = x.shape[0], math.prod(x.shape[2:])
-    groups, taps, fan_in, _ = weights.shape
+def convolve(x: Tensor, stencil: Stencil, weights: Tensor) -> Tensor:
+    """x (N, C, ...) through a stencil and weights (groups, taps, in, out)."""
+    batch, (groups, taps, fan_in, _) = x.shape[0], weights.shape
     if x.shape[1] != groups * fan_in:
         raise ValueError(f"the weights take {groups * fan_in} channels, not {x.shape[1]}")
-    reads = table.reshape(taps, -1).T
-    if batch != 1:
-        reads = np.where(reads < 0, reads, reads + area * np.arange(batch)[:, None, None])
-        reads = reads.reshape(-1, taps)
-    rows = x.moveaxis(1, -1)
+    rows, whole = x.moveaxis(1, -1), Stencil((Window(batch, batch), *stencil.windows))
     if isinstance(weights, Constant):
-        y = apply_layer(rows, Stencil.of(reads, batch * area), real_numbers(weights))
+        y = apply_layer(rows, whole, real_numbers(weights))
     else:
-        check_size([reads.size, x.shape[1]])
-        patches = rows.reshape(-1, groups, fan_in)[reads] * Constant(reads[..., None, None] >= 0)
-        patches = patches.moveaxis(2, 0).reshape(groups, len(reads), -1)
-        y = matmul(patches, weights.reshape(groups, taps * fan_in, -1)).moveaxis(0, 1)
-    return y.reshape(batch, *table.shape[1:], -1).moveaxis(-1, 1)
+        check_size([whole.outputs, taps, x.shape[1]])
+        reads = whole.table()
+        patches = rows.reshape(-1, groups, fan_in).take(reads, 0)
+        patches = (patches * Constant(reads[..., None, None] >= 0)).moveaxis(2, 0)
+        filters = weights.reshape(groups, taps * fan_in, -1)
+        y = matmul(patches.reshape(groups, len(reads), -1), filters).moveaxis(0, 1)
+    return y.reshape(*whole.output_shape, -1).moveaxis(-1, 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,8 +9,7 @@ import numpy as np
 
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.registry import OnnxNode
-from onnxcshap.frontend.windows import window_table
-from onnxcshap.graph.layer import Stencil
+from onnxcshap.graph.stencil import Stencil, Window
 from onnxcshap.plumbing.arrays import Array
 
 
@@ -75,12 +73,12 @@ class Geometry:
             raise ValueError("its padding leaves no output")
         return cls(shape, outputs, np.array(kernel), strides, dilations, before, after)
 
-    def table(self) -> Array:
+    def table(self) -> Stencil:
+        """Which position each tap of each window reads."""
+        check_size(self.kernel)
         fields = (self.shape, self.outputs, self.kernel, self.strides, self.dilations, self.before)
-        return window_table(*[field.tolist() for field in fields])
-
-    def transposed_table(self) -> Array:
-        """(taps, *shape): the window that has each position at that tap, or PAD."""
-        taps, *shape = check_size([math.prod(self.kernel.tolist()), *self.shape])
-        stencil = Stencil.of(self.table().reshape(taps, -1).T, math.prod(shape))
-        return stencil.transposed().table.T.reshape(taps, *shape)
+        windows = (
+            Window(size, outputs, tuple(range(-before, taps * gap - before, gap)), stride)
+            for size, outputs, taps, stride, gap, before in np.column_stack(fields).tolist()
+        )
+        return Stencil(tuple(windows))

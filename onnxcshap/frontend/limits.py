@@ -35,7 +35,7 @@ def _process_limit() -> str:
 
 @contextmanager
 def within_memory(what: str) -> Iterator[None]:
-    """For compiling, whose tables grow with one example's tensors. No option bounds them."""
+    """For compiling, whose constants and irregular indexes no option bounds."""
     try:
         yield
     except MemoryError:

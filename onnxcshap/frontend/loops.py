@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,43 @@ import numpy as np
 from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, flat_node, from_node, stack
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors, dependents, variable
-from onnxcshap.graph.primitives import Function, Scan, substitute
+from onnxcshap.graph.primitives import Function, Scan, concatenate, substitute, take
 from onnxcshap.plumbing.arrays import Array
+
+_LONGEST_HISTORY = 2**24  # numbers
 
 
 class NeedsUnrolling(UnsupportedError):
     """The turns of a loop differ in a way that one body cannot express."""
+
+
+def _in_chunks(scan: Scan, args: Sequence[Node]) -> list[Node]:
+    """The scan's results. The backward pass keeps the carries of each turn, so a long scan becomes
+    a loop of shorter ones: it then keeps those of each chunk, and runs a chunk again."""
+    count, params = scan.carries, scan.body.params
+    if scan.length * sum(param.size for param in params[:count]) <= _LONGEST_HISTORY:
+        return scan(*args)
+    turns = math.isqrt(scan.length)
+    chunks, rest = divmod(scan.length, turns)
+    sizes = [param.size * (1 if i < count else turns) for i, param in enumerate(params)]
+    inner = Function.traced(replace(scan, length=turns), sizes)
+    outer = Scan(inner, count, chunks, tuple(n * turns for n in scan.row_sizes), scan.backwards)
+    parts = [(outer, range(chunks * turns))]
+    parts += [(replace(scan, length=rest), range(chunks * turns, scan.length))] * bool(rest)
+    carries, stacks = args[:count], {}
+    for part, span in parts[:: -1 if scan.backwards else 1]:
+        rows = [
+            take(arg, Index.counting(len(span) * param.size, span.start * param.size))
+            for arg, param in zip(args[count:], params[count:], strict=True)
+        ]
+        values = part(*carries, *rows)
+        carries, stacks[span.start] = values[:count], values[count:]
+    return [
+        *carries,
+        *map(concatenate, zip(*[stacks[start] for start in sorted(stacks)], strict=True)),
+    ]
 
 
 class LoopBuilder:
@@ -57,8 +89,6 @@ class LoopBuilder:
             raise NeedsUnrolling("a carried value changes its shape")
         outputs = [flat_node(tensor) for tensor in (*carries, *rows)]
         inside = self._inside(outputs)
-        if any(node.op == "scan" for node in inside):
-            raise NeedsUnrolling("it holds another loop")
         # What the body reads from outside is carried along unchanged.
         read = [
             *outputs,
@@ -74,7 +104,7 @@ class LoopBuilder:
         sizes = tuple(row.size for row in rows)
         scan = Scan(body, len(outer) + len(carries), self.length, sizes, backwards)
         given = [*self._carries.values(), *self._sequences.values()]
-        nodes = scan(*outer, *map(flat_node, given))[len(outer) :]
+        nodes = _in_chunks(scan, [*outer, *map(flat_node, given)])[len(outer) :]
         shapes = [t.shape for t in carries] + [(self.length, *row.shape) for row in rows]
         values = [
             from_node(node, shape, tensor.dtype)

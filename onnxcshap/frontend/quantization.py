@@ -102,7 +102,7 @@ class _DynamicLevels(Addressed):
     """Integers that remember the value that they stand for."""
 
     def __init__(self, levels: Addressed, zero: Tensor, steps: Tensor) -> None:
-        super().__init__(levels.sources, levels.ids, levels.dtype)
+        super().__init__(levels.addresses, levels.shape, levels.dtype)
         self.zero, self.steps = zero.addressed(), steps
 
     def has_zero(self, zero: Tensor | None) -> bool:

@@ -1,32 +1,35 @@
 """ONNX tensors while the graph is walked.
 
-A tensor that depends on the input is an array of addresses: for each element, which element of
+A tensor that depends on the input is a set of addresses: for each element, which element of
 which node it is. Views, concatenations and scatters only rearrange addresses, so however an
 exporter packs real and imaginary parts, the nodes behind them are the same.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from onnxcshap.errors import UnsupportedError
-from onnxcshap.frontend.alignment import aligned_operation
+from onnxcshap.frontend.alignment import Addresses, aligned_operation
 from onnxcshap.frontend.limits import check_size
+from onnxcshap.frontend.rearranging import Reading
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import MEANINGS, TRUTH_VALUED, Formula, Op, rounded
-from onnxcshap.graph.index import positions
+from onnxcshap.graph.index import PAD, Index, positions, strides_of
+from onnxcshap.graph.index_sets import scattered
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import constant, pack, sized, take
 from onnxcshap.plumbing.arrays import Array
 
 _MAX_PIECES = 8  # a tensor from more nodes than this is copied into one
+_NEARBY = np.arange(-16, 17)  # the places along an axis that show its stride
+_NONE = Index.counting(0)
 
 
 def is_integer(dtype: np.dtype[Any]) -> bool:
@@ -62,7 +65,7 @@ class Tensor(Formula):
     def retyped(self, dtype: Any) -> Tensor:
         """The same numbers under another type, which must be able to hold them."""
         tensor = self.addressed()
-        return Addressed(tensor.sources, tensor.ids, dtype)
+        return Addressed(tensor.addresses, tensor.shape, dtype)
 
     def astype(self, dtype: Any) -> Tensor:
         dtype, tensor = np.dtype(dtype), self
@@ -95,6 +98,19 @@ class Tensor(Formula):
     def __getitem__(self, key: Any) -> Tensor:
         return self.view(lambda a: a[key])
 
+    def take(self, indices: Array, axis: int) -> Tensor:
+        """As NumPy's, at a cost that follows the indices and not the tensor."""
+        axis = range(self.ndim)[axis]
+        length, inner = self.shape[axis], math.prod(self.shape[axis + 1 :])
+        shape = check_size([*self.shape[:axis], *indices.shape, *self.shape[axis + 1 :]])
+        if indices.size and not -length <= indices.min() <= indices.max() < length:
+            raise IndexError(f"an index is outside an axis of length {length}")
+        if isinstance(self, Constant) or not math.prod(shape):
+            return self.view(lambda a: a.take(indices, axis))
+        outer = Index.counting(math.prod(self.shape[:axis])), length * inner
+        index = Index.grid(outer, (Index(indices % length), inner), (Index.counting(inner), 1))
+        return self.view(Reading(index, shape))
+
     @classmethod
     def elementwise(cls, op: Op, operands: Sequence[Tensor | float]) -> Any:
         tensors = [a for a in operands if isinstance(a, Tensor)]
@@ -109,9 +125,10 @@ class Tensor(Formula):
             if result is not None:
                 return result
         spread = [
-            (a if isinstance(a, Tensor) else Constant(np.float64(a))).addressed() for a in operands
+            (a if isinstance(a, Tensor) else Constant(np.float64(a))).addressed().spread_to(shape)
+            for a in operands
         ]
-        return Addressed(*aligned_operation(op, [(a.sources, a.ids) for a in spread], shape), dtype)
+        return Addressed(aligned_operation(op, spread, math.prod(shape)), shape, dtype)
 
     def special_elementwise(self, op: Op, operands: Sequence[Tensor | float]) -> Tensor | None:
         """Lets a kind of tensor take over an operation that it is part of."""
@@ -178,88 +195,100 @@ class Constant(Tensor):
 
     def addressed(self) -> Addressed:
         stored = self.digits[tuple(slice(None if step else 1) for step in self.digits.strides)]
-        ids = np.broadcast_to(positions(*stored.shape), self.shape)
-        return Addressed([constant(stored)], ids, self.dtype)
+        ids = Index.spreading(stored.shape, self.shape)
+        return Addressed({constant(stored): ids}, self.shape, self.dtype)
 
 
 class Addressed(Tensor):
-    """Elements of nodes. `ids` counts through the sources, end to end; a literal counts as one."""
+    """Elements of nodes."""
 
-    def __init__(self, sources: Sequence[Node], ids: Array, dtype: Any) -> None:
-        self.sources, self.ids = tuple(sources), np.asarray(ids)
-        if len(self.sources) == 1 and self.sources[0].op == "literal":
-            self.ids = np.broadcast_to(np.int32(0), self.ids.shape)
-        self.shape, self.dtype = check_size(self.ids.shape), np.dtype(dtype)
+    def __init__(self, addresses: Addresses, shape: Sequence[int], dtype: Any) -> None:
+        self.shape, self.dtype = check_size(shape), np.dtype(dtype)
+        self.addresses = {
+            node: ids if node.size else ids.scaled(0)
+            for node, ids in addresses.items()
+            if not ids.is_empty
+        }
 
     @classmethod
     def of(cls, node: Node, shape: Sequence[int], dtype: Any) -> Addressed:
         """A node's elements, in row-major order."""
-        return cls([node], positions(*check_size(shape)), dtype)
+        return cls({node: Index.counting(math.prod(check_size(shape)))}, shape, dtype)
 
-    @cached_property
-    def starts(self) -> Array:
-        return np.cumsum([0] + [max(source.size, 1) for source in self.sources])
+    @property
+    def sources(self) -> list[Node]:
+        return list(self.addresses)
 
-    def pieces(self) -> Iterator[tuple[Node, Array, Array]]:
+    def pieces(self) -> Iterator[tuple[Node, Index, Index]]:
         """Each source, the flat positions that it fills, and the elements that it puts there."""
-        flat = self.ids.ravel()
-        if len(self.sources) == 1:
-            yield self.sources[0], positions(flat.size), flat
-            return
-        for source, start, places in zip(
-            self.sources, self.starts, self._places(flat), strict=False
-        ):
-            if places.size:
-                yield source, places, flat[places] - np.int32(start)
+        for source, ids in self.addresses.items():
+            places = ids.present()
+            yield source, places, places.through(ids)
 
-    def _places(self, flat: Array) -> Iterable[Array]:
-        """Where each source's elements are. A few sources take a pass each, and many one sort."""
-        if len(self.sources) <= _MAX_PIECES:
-            spans = itertools.pairwise(self.starts.tolist())
-            return (np.flatnonzero((flat >= start) & (flat < end)) for start, end in spans)
-        owners = np.searchsorted(self.starts, flat, side="right") - 1
-        order = np.argsort(owners.astype(np.min_scalar_type(len(self.sources))), kind="stable")
-        return np.split(order, np.cumsum(np.bincount(owners, minlength=len(self.sources)))[:-1])
+    def spread_to(self, shape: tuple[int, ...]) -> Addresses:
+        if shape == self.shape:
+            return self.addresses
+        index = Index.spreading(self.shape, shape)
+        return {node: index.through(ids) for node, ids in self.addresses.items()}
 
     def view(self, rearrange: Callable[[Array], Array]) -> Tensor:
-        return _tidied(Addressed(self.sources, rearrange(self.ids), self.dtype), self.size)
+        reading = Reading.of(rearrange, self.shape)
+        if 0 in reading.shape:
+            return Constant(np.zeros(reading.shape, self.dtype))
+        moved = {node: reading.index.through(ids) for node, ids in self.addresses.items()}
+        return folded(Addressed(moved, reading.shape, self.dtype))
 
     def addressed(self) -> Addressed:
         return self
 
+    def numbered(self, places: Array) -> Array:
+        """The elements at these flat positions, counted through the sources end to end."""
+        numbers, start = np.full(places.shape, PAD), 0
+        for source, ids in self.addresses.items():
+            own = ids.at(places)
+            numbers, start = np.where(own < 0, numbers, own + start), start + max(source.size, 1)
+        return numbers
+
     def memory_order(self) -> list[int]:
         """The axes from slowest to fastest, as the elements lie in their nodes."""
-        middle = [(dim - 1) // 2 for dim in self.shape]
-
-        def stride(axis: int) -> float:
-            line: Any = (*middle[:axis], slice(None), *middle[axis + 1 :])
-            steps = np.abs(np.diff(self.ids[line]))
-            return float(steps[steps > 0].min()) if steps.any() else math.inf
-
-        return sorted(range(self.ndim), key=lambda axis: -stride(axis))
-
-
-def _tidied(tensor: Addressed, former_size: int) -> Tensor:
-    """Forgets the sources that a view left out; what then depends on no input is a constant."""
-    if tensor.size == 0:
-        return Constant(np.zeros(tensor.shape, tensor.dtype))
-    if len(tensor.sources) > 1 and tensor.size < former_size:
-        ids, sources, start = np.empty(tensor.size, np.int32), [], 0
-        for source, places, elements in tensor.pieces():
-            ids[places] = elements + start
-            sources.append(source)
-            start += max(source.size, 1)
-        tensor = Addressed(sources, ids.reshape(tensor.shape), tensor.dtype)
-    return folded(tensor)
+        dims, strides = (
+            np.array(a, np.int64)[:, None] for a in (self.shape, strides_of(self.shape))
+        )
+        middle = (dims - 1) // 2
+        lines = np.clip(middle + _NEARBY, 0, dims - 1) - middle
+        steps = abs(np.diff(self.numbered((middle * strides).sum() + lines * strides)))
+        return list(np.argsort(-np.where(steps > 0, steps, np.inf).min(1), kind="stable").tolist())
 
 
 def folded(tensor: Addressed) -> Tensor:
     """The tensor, as a constant if it depends on no input."""
     if any(source.axes for source in tensor.sources):
         return tensor
-    numbers = np.concatenate([value[0] for value in evaluate(tensor.sources, {})])
-    result = Constant(numbers[tensor.ids], tensor.dtype)
+    numbers = evaluate([flat_node(tensor)], {})[0]
+    result = Constant(numbers.reshape(tensor.shape), tensor.dtype)
     return result if tensor.dtype == np.float32 else Constant(result.value)
+
+
+def _assembled(placed: Sequence[tuple[Tensor, Index, Index]], shape: Sequence[int]) -> Tensor:
+    """From tensors, where each goes, and which of its elements."""
+    dtype = next(t.dtype for t, _, _ in placed if not isinstance(t, Constant))
+    pieces, size = defaultdict(list), math.prod(shape)
+    if not size:
+        return Constant(np.zeros(shape, dtype))
+    for tensor, places, elements in placed:
+        for source, whole in tensor.addressed().addresses.items() if places.size else ():
+            if not (ids := elements.through(whole)).is_empty:
+                own = ids.present()
+                pieces[source].append((own.through(places), own.through(ids)))
+    if len(pieces) <= _MAX_PIECES:
+        return folded(
+            Addressed({n: scattered(own, size) for n, own in pieces.items()}, shape, dtype)
+        )
+    lead = max((tensor for tensor, _, _ in placed), key=lambda tensor: tensor.size)
+    order = lead.addressed().memory_order() if lead.ndim == len(shape) else range(len(shape))
+    ids = Index.transposing(shape, order).inverse(size)
+    nodes = [(take(n, e), places.through(ids)) for n, own in pieces.items() for places, e in own]
+    return folded(Addressed({sized(pack(nodes, size), size): ids}, shape, dtype))
 
 
 def combine(rearrange: Callable[..., Array], *tensors: Tensor) -> Tensor:
@@ -267,38 +296,38 @@ def combine(rearrange: Callable[..., Array], *tensors: Tensor) -> Tensor:
     constants = [tensor.digits for tensor in tensors if isinstance(tensor, Constant)]
     if len(constants) == len(tensors):
         return Constant(rearrange(*constants), tensors[0].dtype)
-    starts: dict[Node, int] = {}
-    arrays, end = [], 0
-    for tensor in tensors:
-        if tensor.size == 0:
-            arrays.append(np.zeros(tensor.shape, np.int32))
-            continue
-        own = tensor.addressed()
-        for source in own.sources:
-            if source not in starts:
-                starts[source], end = end, end + max(source.size, 1)
-        shifts = (np.array([starts[s] for s in own.sources]) - own.starts[:-1]).astype(np.int32)
-        if (shifts == shifts[0]).all():
-            arrays.append(own.ids + shifts[0])
-        else:
-            arrays.append(own.ids + shifts[np.searchsorted(own.starts, own.ids, side="right") - 1])
-    dtype = next(t.dtype for t in tensors if not isinstance(t, Constant))
-    joined = _tidied(
-        Addressed(list(starts), rearrange(*arrays), dtype), sum(a.size for a in arrays)
-    )
-    if isinstance(joined, Addressed) and len(joined.sources) > _MAX_PIECES:
-        return Addressed(*_single_source(joined), dtype)
-    return joined
+    starts = np.cumsum([0, *[tensor.size for tensor in tensors]]).tolist()
+    table = rearrange(*[positions(*t.shape) + s for t, s in zip(tensors, starts, strict=False)])
+    placed, flat = [], table.ravel()
+    for tensor, start in zip(tensors, starts, strict=False):
+        places = np.flatnonzero((flat >= start) & (flat < start + tensor.size))
+        at, elements = map(Index, (places, flat[places] - start)) if places.size else [_NONE] * 2
+        placed.append((tensor, at, elements))
+    return _assembled(placed, table.shape)
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
     check_size([sum(tensor.size for tensor in tensors)])
-    return combine(lambda *arrays: np.concatenate(arrays, axis), *tensors)
+    constants = [tensor.digits for tensor in tensors if isinstance(tensor, Constant)]
+    if len(constants) == len(tensors):
+        return Constant(np.concatenate(constants, axis), tensors[0].dtype)
+    axis = range(tensors[0].ndim)[axis]
+    before, after = tensors[0].shape[:axis], tensors[0].shape[axis + 1 :]
+    if any(t.shape != (*before, t.shape[axis], *after) for t in tensors):
+        raise ValueError(f"cannot join the shapes {[t.shape for t in tensors]} along axis {axis}")
+    inner, length, start = math.prod(after), sum(t.shape[axis] for t in tensors), 0
+    placed, rows = [], (math.prod(before), length * inner)
+    for tensor in tensors:
+        width = tensor.shape[axis] * inner
+        places, start = Index.strided(rows, (width, 1), start=start), start + width
+        placed.append((tensor, places, Index.counting(tensor.size)))
+    return _assembled(placed, (*before, length, *after))
 
 
 def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
-    check_size([sum(tensor.size for tensor in tensors)])
-    return combine(lambda *arrays: np.stack(np.broadcast_arrays(*arrays), axis), *tensors)
+    shape = np.broadcast_shapes(*{tensor.shape for tensor in tensors})
+    spread = [tensor.broadcast_to(shape) for tensor in tensors]
+    return concatenate([each.view(lambda a: np.expand_dims(a, axis)) for each in spread], axis)
 
 
 def full(shape: Sequence[int], number: Any, dtype: Any) -> Constant:
@@ -307,25 +336,17 @@ def full(shape: Sequence[int], number: Any, dtype: Any) -> Constant:
 
 def flat_node(tensor: Tensor) -> Node:
     """A node with the tensor's elements in row-major order."""
-    own = tensor.addressed()
-    if len(own.sources) == 1:
-        return sized(take(own.sources[0], own.ids), tensor.size)
-    placed = [(take(source, elements), places) for source, places, elements in own.pieces()]
-    return sized(pack(placed, tensor.size), tensor.size)
+    placed = [(take(node, ids), places) for node, places, ids in tensor.addressed().pieces()]
+    return sized(placed[0][0] if len(placed) == 1 else pack(placed, tensor.size), tensor.size)
 
 
-def _single_source(tensor: Addressed) -> tuple[list[Node], Array]:
-    order = tensor.memory_order()
-    ids = positions(*[tensor.shape[axis] for axis in order]).transpose(np.argsort(order))
-    return [flat_node(tensor.transpose(*order))], ids
-
-
-def located(tensor: Tensor) -> tuple[Node, Array]:
+def located(tensor: Tensor) -> tuple[Node, Index]:
     """One node that holds the tensor, and the position in it of each element."""
     own = tensor.addressed()
-    whole = len(own.sources) == 1 and own.sources[0].size
-    sources, ids = (own.sources, own.ids) if whole else _single_source(own)
-    return sources[0], ids
+    if len(own.sources) == 1 and own.sources[0].size:
+        return next(iter(own.addresses.items()))
+    order = own.memory_order()
+    return flat_node(own.transpose(*order)), Index.transposing(own.shape, order).inverse(own.size)
 
 
 def from_node(node: Node, shape: Sequence[int], dtype: Any) -> Tensor:

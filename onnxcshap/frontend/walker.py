@@ -120,7 +120,7 @@ class _Walk:
                 if made and readers[tensor.name] and (i >= len(made) or made[i] is None):
                     self.refusals.append(Refusal(label(node), f"no rule for its output {i}"))
                 self.values[tensor.name] = made[i] if i < len(made) else None
-            for tensor in tensors_read(node):  # address tables are large, so each goes when it can
+            for tensor in tensors_read(node):  # constants may be large, so each goes when it can
                 readers[tensor.name] -= 1
                 if not readers[tensor.name]:
                     self.values.pop(tensor.name, None)

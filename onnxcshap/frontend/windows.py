@@ -5,36 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from functools import cached_property
 
 from onnxcshap.frontend.limits import check_size
+from onnxcshap.frontend.rearranging import Reading
 from onnxcshap.frontend.tensor import Constant, Tensor, from_node, located
-from onnxcshap.graph.index import PAD
+from onnxcshap.graph.gathering import gathered
+from onnxcshap.graph.index import Index, strides_of
+from onnxcshap.graph.index_sets import joined
 from onnxcshap.graph.primitives import reduce
+from onnxcshap.graph.stencil import Stencil
 from onnxcshap.plumbing.arrays import Array
-
-
-def window_table(
-    shape: Sequence[int],
-    outputs: Sequence[int],
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    before: Sequence[int],
-) -> Array:
-    """The flat position in `shape`, or PAD, that each tap reads: an array (taps, *outputs)."""
-    rank = len(shape)
-    check_size([*kernel, *outputs])
-    table = np.zeros((), np.int32)
-    for axis, size in enumerate(shape):
-        taps = np.arange(kernel[axis]).reshape(-1, *[1] * (2 * rank - axis - 1))
-        starts = np.arange(outputs[axis]).reshape(-1, *[1] * (rank - axis - 1))
-        coordinate = starts * strides[axis] + taps * dilations[axis] - before[axis]
-        outside = (table < 0) | ((coordinate < 0) | (coordinate >= size))
-        table = table * size + coordinate.astype(np.int32)
-        table[outside] = PAD
-    return table.reshape(math.prod(kernel), *outputs)
 
 
 @dataclass(frozen=True)
@@ -42,56 +23,64 @@ class Windows:
     """Groups of a tensor's elements, one group for each element of a result."""
 
     tensor: Tensor
-    table: Array  # (members, *result shape): flat positions in the tensor, or PAD
+    shape: tuple[int, ...]  # of the result
+    order: Sequence[int]  # of its axes: a result lies in memory as its source does
+    members: Index  # (members, results in that order): flat positions in the tensor, or PAD
 
     @classmethod
-    def sliding(cls, tensor: Tensor, spatial: Array) -> Windows:
-        """The windows of a `window_table` in each channel of an (N, C, ...) tensor."""
-        planes = np.arange(math.prod(tensor.shape[:2]), dtype=np.int32)
-        check_size([planes.size, spatial.size])
-        planes = planes.reshape(*tensor.shape[:2], *[1] * (tensor.ndim - 2))
-        spatial = spatial[:, None, None]
-        table = planes * np.int32(math.prod(tensor.shape[2:])) + spatial
-        return cls(tensor, np.where(spatial < 0, PAD, table))
+    def sliding(cls, tensor: Tensor, stencil: Stencil) -> Windows:
+        """In each channel of an (N, C, ...) tensor."""
+        shape, strides = (*tensor.shape[:2], *stencil.output_shape), strides_of(tensor.shape)
+        check_size([stencil.taps, *shape])
+        order, planes = tensor.addressed().memory_order(), [*map(Index.counting, shape[:2])]
+        rows = [
+            Index.grid(*[([*planes, *tap][axis], strides[axis]) for axis in order])
+            for tap in stencil.each_tap()
+        ]
+        return cls(tensor, shape, order, joined(rows))
 
     @classmethod
     def along(cls, tensor: Tensor, axes: Sequence[int]) -> Windows:
         """One window over these axes, which stay in the result with size 1."""
-        axes = [axis % tensor.ndim for axis in axes]
-        table = np.arange(tensor.size, dtype=np.int32).reshape(tensor.shape)
-        kept = [1 if axis in axes else dim for axis, dim in enumerate(tensor.shape)]
-        return cls(tensor, np.moveaxis(table, axes, range(len(axes))).reshape(-1, *kept))
+        axes, order = [range(tensor.ndim)[axis] for axis in axes], tensor.addressed().memory_order()
+        shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(tensor.shape))
+        others = [axis for axis in order if axis not in axes]
+        return cls(tensor, shape, order, Index.transposing(tensor.shape, [*axes, *others]))
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.table.shape[1:]
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
-    def order(self) -> list[int]:
-        """A result lies in memory as its source does."""
-        return self.tensor.addressed().memory_order()
-
-    def ordered(self) -> Array:
-        """The table as (members, results), with the results in memory order."""
-        return self.table.transpose(0, *[1 + axis for axis in self.order]).reshape(
-            len(self.table), -1
-        )
+    def count(self) -> int:
+        """Of each window's members."""
+        return self.members.size // self.size
 
     def unordered(self, flat: Tensor) -> Tensor:
         """Results in memory order, back in their ONNX shape."""
-        order = self.order
-        return flat.reshape(*[self.shape[axis] for axis in order]).transpose(*np.argsort(order))
+        return flat.view(Reading(self.numbers, self.shape))
+
+    @cached_property
+    def numbers(self) -> Index:
+        """Where each element of the result lies in memory order."""
+        return Index.transposing(self.shape, self.order).inverse(self.size)
+
+    @property
+    def table(self) -> Array:
+        """The members written out, as (members, *shape)."""
+        rows = self.members.dense().reshape(self.count, -1)
+        return gathered(rows, self.numbers).reshape(self.count, *self.shape)
 
     def member(self, k: int) -> Tensor:
-        return self.tensor.view(lambda a: a.ravel()[self.table[k]])
+        places = self.numbers.shifted(k * self.size).through(self.members)
+        return self.tensor.view(Reading(places, self.shape))
 
     def sum(self) -> Tensor:
-        if len(self.table) == 2 and self.table.min() >= 0:  # may be a pair axis
+        if self.count == 2 and not self.members.padded:  # may be a pair axis
             return self.member(0) + self.member(1)
         node, ids = located(self.tensor)
-        table = self.ordered()
-        total = reduce("add", node, np.where(table < 0, PAD, ids.ravel()[table]))
-        return self.unordered(from_node(total, [table.shape[1]], self.tensor.dtype))
+        total = reduce("add", node, self.members.through(ids), self.count)
+        return self.unordered(from_node(total, [self.size], self.tensor.dtype))
 
 
 def sum_over(tensor: Tensor, axes: Sequence[int]) -> Tensor:

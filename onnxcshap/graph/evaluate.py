@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.graph.formula import MEANINGS
+from onnxcshap.graph.gathering import gathered, write
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors
 from onnxcshap.graph.primitives import Function, Scan, scan_of, step_of
@@ -15,23 +16,11 @@ from onnxcshap.graph.routines import routine_of
 from onnxcshap.plumbing.arrays import Array
 
 
-def _gather(source: Array, index: Index, fill: float = 0) -> Array:
-    width, rows = index.in_rows(source.shape[1])
-    taken = source.reshape(len(source), -1, width).take(rows, axis=1, mode="wrap")
-    if index.padded:
-        taken = taken.astype(np.result_type(taken, fill), copy=False)
-        taken[:, rows < 0] = fill
-    return taken.reshape(len(source), -1)
-
-
 def _packed(node: Node, pieces: Sequence[Array], dtype: Any) -> Array:
     batch = max(len(piece) for piece in pieces)
     packed = np.zeros((batch, node.size), dtype)
     for piece, index in zip(pieces, node.places, strict=True):
-        width, rows = index.in_rows(node.size)
-        values = np.broadcast_to(piece, (len(piece), index.size)).reshape(len(piece), -1, width)
-        kept = rows >= 0 if index.padded else slice(None)
-        packed.reshape(batch, -1, width)[:, rows[kept]] = values[:, kept]
+        write(packed, index, piece)
     return packed
 
 
@@ -65,12 +54,12 @@ def evaluate_node(node: Node, args: Sequence[Any], dtype: Any = np.float64) -> A
         case "constant":
             return node.stored.array.astype(dtype)[None]
         case "take":
-            return _gather(args[0], node.index)
+            return gathered(args[0], node.index)
         case "pack":
             return _packed(node, args, dtype)
         case "reduce":
             adding = node.reduction.combine == "add"
-            rows = _gather(args[0], node.reduction.index, 0 if adding else -np.inf)
+            rows = gathered(args[0], node.reduction.index, 0 if adding else -np.inf)
             return (np.sum if adding else np.max)(rows.reshape(len(rows), -1, node.size), axis=1)
         case "linear":
             return node.layer(args[0])
@@ -111,9 +100,11 @@ def evaluate_all(
 
 
 def one_period(constant: Node, dtype: Any = np.float64) -> Array:
-    """A constant as (1, length), up to where its table shows that it repeats."""
-    if constant.op == "take" and (index := constant.index).step == 1 and not index.starts.any():
-        return evaluate(constant.args, {}, dtype)[0][:, : index.run]
+    """A constant as (1, length), up to where its index shows that it repeats."""
+    if constant.op == "take" and (digits := constant.index.digits) and digits[0].repeats:
+        return gathered(
+            evaluate(constant.args, {}, dtype)[0], Index.of(constant.index.start, digits[1:])
+        )
     return evaluate([constant], {}, dtype)[0]
 
 

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Container,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import IntFlag
@@ -225,3 +235,17 @@ class NotConstant(Container[Node]):
 
 def total(terms: Iterable[Node]) -> Node:
     return sum(terms, ZERO)
+
+
+def downstream(
+    sources: Iterable[Node], users: Mapping[Node, Sequence[Node]], passes: Callable[[Node], bool]
+) -> Iterator[Node]:
+    """What reads the sources, arguments first. It goes on past a node if that then `passes`."""
+    seen = {user for source in sources for user in users.get(source, ())}
+    pending = sorted((node.serial, node) for node in seen)
+    while pending:
+        yield (node := heapq.heappop(pending)[1])
+        for user in users.get(node, ()) if passes(node) else ():
+            if user not in seen:
+                seen.add(user)
+                heapq.heappush(pending, (user.serial, user))

@@ -18,12 +18,15 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import lru_cache
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
 
-from onnxcshap.graph.index import PAD, Index, positions
+from onnxcshap.graph.digits import divisors
+from onnxcshap.graph.gathering import gathered
+from onnxcshap.graph.index import Index
+from onnxcshap.graph.index_sets import scattered
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import (
     ZERO,
@@ -41,41 +44,58 @@ from onnxcshap.plumbing.arrays import Array
 T = TypeVar("T")
 
 _SHORT_RUN = 16  # below this, a constant is cheaper written out than read through a table
-_LONG_SUM = 128  # above this, a reduction goes in two rounds, the first on whole vectors
 
 
 def _period(values: Array) -> int:
-    returns = np.flatnonzero(values == values[0])
-    for period in returns[(returns >= _SHORT_RUN) & (values.size % np.maximum(returns, 1) == 0)]:
+    for period in divisors(values.size)[1:-1]:
         if (
-            values[period + 1 - values.size] == values[1]
+            values[period] == values[0]
+            and values[period + 1] == values[1]
             and (values[period:] == values[:-period]).all()
         ):
-            return int(period)
+            return period
     return values.size
 
 
-@lru_cache(16)
-def repeating(period: int, size: int) -> Index:
-    return Index.of_runs(np.zeros(size // period, np.int32), period)
+def _spread(flat: Array, index: Index) -> Node:
+    """flat[index]. Numbers that repeat, as a bias does, are stored once."""
+    if (flat == flat[0]).all():
+        return literal(flat[0])
+    period = _period(flat)
+    index, flat = index.through(Index.repeating(period, flat.size)), flat[:period]
+    if period < _SHORT_RUN and index == Index.repeating(period, index.size):
+        counts = divisors(index.size // period)
+        flat = np.tile(flat, next((n for n in counts if n * period >= _SHORT_RUN), counts[-1]))
+        index = Index.repeating(flat.size, index.size)
+    flat = flat if flat.dtype == np.float32 else flat.astype(np.float64)
+    stored = Node("constant", (), flat.size, Numbers(flat.tobytes(), flat.dtype))
+    return stored if index.size == flat.size else Node("take", (stored,), index.size, index)
+
+
+def _taken(values: Array, index: Index) -> Node:
+    """values[index], with long repeats left as they are."""
+    shape = [
+        1 if digit.repeats and (not i or digit.length >= _SHORT_RUN) else digit.length
+        for i, digit in enumerate(index.digits)
+    ]
+    stored = Index.of(index.start, [d for d, n in zip(index.digits, shape, strict=True) if n > 1])
+    numbers = gathered(values[None], stored)[0]
+    return _spread(numbers, Index.spreading(shape, [digit.length for digit in index.digits]))
 
 
 def constant(values: Array) -> Node:
-    """Equal numbers give the same node. Those that repeat, as a bias does, are stored once."""
-    flat = np.ravel(values)
-    if (flat == flat[0]).all():
-        return literal(flat[0])
-    flat = flat if flat.dtype == np.float32 else flat.astype(np.float64)
-    period = _period(flat)
-    stored = Node("constant", (), period, Numbers(flat[:period].tobytes(), flat.dtype))
-    if period == flat.size:
-        return stored
-    return Node("take", (stored,), flat.size, repeating(period, flat.size))
+    """Equal numbers give the same node."""
+    return _spread(np.ravel(values), Index.counting(np.size(values)))
+
+
+def presence(index: Index) -> Node:
+    """0 where the index is padding, and 1 elsewhere."""
+    return take(literal(1), index)
 
 
 def sized(node: Node, size: int) -> Node:
     """The node, with a literal written out as a vector."""
-    return node if node.size else Node("pack", (node,), size, (Index(positions(size)),))
+    return node if node.size else Node("pack", (node,), size, (Index.counting(size),))
 
 
 def _indexed(index: Index | Array) -> Index:
@@ -86,14 +106,12 @@ def take(source: Node, index: Index | Array) -> Node:
     index = _indexed(index)
     if index.is_identity(source.size) or source is ZERO:
         return source
-    if index.starts.max() < 0:
+    if index.is_empty:
         return ZERO
     if source.op == "literal":
-        return constant(np.where(index.dense() < 0, 0, source.number)) if index.padded else source
+        return _taken(np.array([source.number]), index.scaled(0)) if index.padded else source
     if source.op == "constant":
-        return constant(
-            np.append(source.stored.array, source.stored.array.dtype.type(0))[index.dense()]
-        )
+        return _taken(source.stored.array, index)
     if source.op == "take":
         return take(source.args[0], index.through(source.index))
     if source.op == "pack":
@@ -106,51 +124,43 @@ def take(source: Node, index: Index | Array) -> Node:
 def pack(pieces: Sequence[tuple[Node, Index | Array]], size: int) -> Node:
     """Writes each piece to its positions, which no other piece may have."""
     kept = [(node, _indexed(index)) for node, index in pieces if node is not ZERO]
+    kept = [(node, index) for node, index in kept if not index.is_empty]
     if not kept:
         return ZERO
     sources = {node.args[0] if node.op == "take" else node for node, _ in kept}
     whole = len(kept) == 1 and kept[0][1].is_identity(size)
     if whole or (len(sources) == 1 and any(node.op == "take" for node, _ in kept)):
-        table = np.full(size + 1, PAD, np.int32)  # the extra entry takes the padding's writes
-        for node, index in kept:
-            table[index.dense()] = (
-                node.index.dense() if node.op == "take" else positions(index.size)
-            )
-        return take(sources.pop(), table[:-1])
+        reads = [
+            (index, node.index if node.op == "take" else Index.counting(index.size))
+            for node, index in kept
+        ]
+        return take(sources.pop(), scattered(reads, size))
     nodes, indexes = zip(*kept, strict=True)
     return Node("pack", nodes, size, indexes)
 
 
 def concatenate(nodes: Sequence[Node], sizes: Sequence[int] | None = None) -> Node:
     sizes = sizes or [node.size for node in nodes]
-    places = np.split(positions(sum(sizes)), np.cumsum(sizes)[:-1])
+    places = map(Index.counting, sizes, accumulate(sizes, initial=0))
     return pack(list(zip(nodes, places, strict=True)), sum(sizes))
 
 
 def split(node: Node, count: int) -> list[Node]:
     """Equal consecutive parts."""
-    return [take(node, row) for row in positions(node.size).reshape(count, -1)]
+    size = node.size // count
+    return [take(node, Index.counting(size, part * size)) for part in range(count)]
 
 
-def reduce(combine: Combine, source: Node, table: Array) -> Node:
-    """Combines the rows of source[table], a table of shape (rows, size). Padding is left out."""
-    rows, size = table.shape
-    if rows == 1:
-        return take(source, table)
+def reduce(combine: Combine, source: Node, index: Index, rows: int) -> Node:
+    """Combines the rows of source[index]. Padding is left out."""
+    if rows == 1 and not (index.padded and combine == "max"):
+        return take(source, index)
     if source is ZERO:
         return source
-    source = sized(source, int(table.max()) + 1)
+    source = sized(source, index.bounds[1] + 1)
     if source.op == "take" and not (source.index.padded and combine == "max"):
-        table = np.where(table < 0, PAD, source.index.dense()[table])
-        source = source.args[0]
-    along_memory = rows >= 2 * _SHORT_RUN and table[1, 0] - table[0, 0] == 1
-    if along_memory or (rows > _LONG_SUM and size < _SHORT_RUN):
-        table = np.pad(table, ((0, -rows % _SHORT_RUN), (0, 0)), constant_values=PAD)
-        table = table.reshape(-1, _SHORT_RUN, size).swapaxes(1, 2)
-        partial = Reduction(combine, Index(table), len(table))
-        source = Node("reduce", (source,), size * _SHORT_RUN, partial)
-        table = positions(size, _SHORT_RUN).T
-    return Node("reduce", (source,), size, Reduction(combine, Index(table), len(table)))
+        source, index = source.args[0], index.through(source.index)
+    return Node("reduce", (source,), index.size // rows, Reduction(combine, index, rows))
 
 
 def linear(source: Node, layer: Layer) -> Node:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors, consumers, originating_in
-from onnxcshap.graph.primitives import constant, inside_scans, rebuild, rewrite, take
+from onnxcshap.graph.primitives import inside_scans, presence, rebuild, rewrite, take
 
 _MAX_COPIES = 4  # of a formula in the generated code
 
@@ -51,7 +51,7 @@ def sink_takes(outputs: Sequence[Node]) -> list[Node]:
                     if part.size
                     else part
                 )
-        return where(constant(index.dense() >= 0), taken[node], 0) if index.padded else taken[node]
+        return where(presence(index), taken[node], 0) if index.padded else taken[node]
 
     def change(node: Node, args: list[Node]) -> Node:
         sinks = node.op == "take" and node.args[0] in sinkable

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from onnxcshap.graph.formula import exp, where
-from onnxcshap.graph.index import positions
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Combine, Node
 from onnxcshap.graph.primitives import Function, Step, StepKind, reduce, take
 
 
 def across_rows(combine: Combine, node: Node, length: int) -> Node:
     """Each row's sum or maximum, repeated along the row."""
-    table = positions(node.size).reshape(-1, length)
-    return take(reduce(combine, node, table.T), np.repeat(positions(len(table)), length))
+    shape = node.size // length, length
+    combined = reduce(combine, node, Index.transposing(shape, [1, 0]), length)
+    return take(combined, Index.spreading([shape[0], 1], shape))
 
 
 def log_softmax_step(logits: Node, length: int) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.index import PAD, Index, positions
+from onnxcshap.graph.index_sets import are_disjoint
 from onnxcshap.graph.node import ZERO, Node, ancestors, dependents, originating_in, total, variable
 from onnxcshap.graph.primitives import (
     Function,
@@ -30,6 +32,9 @@ LINEAR_MAPS = (*VIEWS, "linear", "reduce")
 
 # A cotangent, and the positions of the argument that it belongs to (None for all, in order).
 _Share = tuple[Node, Index | None]
+_Piece = tuple[Node, Index]
+
+_MOST_PIECES = 16
 
 
 def is_linear_in(node: Node, varying: Container[Node]) -> bool:
@@ -53,8 +58,11 @@ def is_affine(node: Node, varying: Container[Node]) -> bool:
     return node.op in LINEAR_MAPS or is_linear_in(node, varying)
 
 
-def _scatter_add(source: Node, reads: Array, targets: Array, size: int) -> Node:
-    """out[targets[i]] += source[reads[i]], as a gather, which needs no atomic writes."""
+def _scatter_add(source: Node, reads: Array, targets: Array, size: int, width: int) -> Node:
+    """out[targets[i]] += source[reads[i]], as a gather, which needs no atomic writes.
+
+    All count rows of this width.
+    """
     order = np.argsort(targets, kind="stable")[np.count_nonzero(targets < 0) :]
     reads, targets = reads[order], targets[order]
     counts = np.bincount(targets, minlength=size)
@@ -63,26 +71,54 @@ def _scatter_add(source: Node, reads: Array, targets: Array, size: int) -> Node:
         # A few crowded positions would pad the whole table: add up their shares in groups first.
         firsts = ranks % 8 == 0
         groups = int(firsts.sum())
-        partial = _scatter_add(source, reads, np.cumsum(firsts) - 1, groups)
-        return _scatter_add(partial, positions(groups), targets[firsts], size)
+        partial = _scatter_add(source, reads, np.cumsum(firsts) - 1, groups, width)
+        return _scatter_add(partial, positions(groups), targets[firsts], size, width)
     table = np.full((counts.max(), size), PAD, np.int32)
     table[ranks, targets] = reads
-    return reduce("add", source, table)
+    return reduce("add", source, Index(table).widened(width), len(table))
+
+
+def _by_table(pieces: Sequence[_Piece], size: int) -> Node:
+    """The sum of pieces that overlap in any way."""
+    source = concatenate([node for node, _ in pieces], [index.size for _, index in pieces])
+    width = math.gcd(*[index.row_width(size) for _, index in pieces])
+    targets = np.concatenate([index.rows(width).dense() for _, index in pieces])
+    return _scatter_add(source, positions(targets.size), targets, size // width, width)
+
+
+def _summed_over_repeats(node: Node, index: Index) -> _Piece:
+    """What was broadcast along an axis gets the sum along it."""
+    kept = index.without_repeats()[0]
+    return reduce("add", node, index.repeats_first(), index.size // kept.size), kept
+
+
+def _in_layers(pieces: Sequence[_Piece], size: int) -> list[list[_Piece]] | None:
+    """Groups of pieces that do not overlap, if a few will do."""
+    if are_disjoint([index for _, index in pieces], size):
+        return [list(pieces)]
+    if len(pieces) > _MOST_PIECES:
+        return None
+    layers: list[list[_Piece]] = []
+    for piece in pieces:
+        free = (each for each in layers if are_disjoint([i for _, i in (*each, piece)], size))
+        if (layer := next(free, None)) is None:
+            layers.append(layer := [])
+        layer.append(piece)
+    return layers
 
 
 def _gathered(shares: Sequence[_Share], size: int) -> Node:
     whole = total(node for node, index in shares if index is None)
     placed: dict[Index, Node] = {}
     for node, index in shares:
-        if index is not None and node is not ZERO:
+        if index is not None and node is not ZERO and not index.is_empty:
+            node, index = _summed_over_repeats(node, index)
             placed[index] = placed.get(index, ZERO) + node
-    if not placed:
-        return whole
-    joined = Index.joined(list(placed))
-    if joined.injective:
-        return whole + pack([(node, index) for index, node in placed.items()], size)
-    source = concatenate(list(placed.values()), [index.size for index in placed])
-    return whole + _scatter_add(source, positions(joined.size), joined.dense(), size)
+    pieces = [(node, index) for index, node in placed.items() if index.injective]
+    layers = _in_layers(pieces, size) if pieces else []
+    tangled = [(node, i) for i, node in placed.items() if layers is None or not i.injective]
+    whole += total(pack(layer, size) for layer in layers or ())
+    return whole + _by_table(tangled, size) if tangled else whole
 
 
 def _shares(node: Node, g: Node, linear_nodes: Container[Node]) -> Iterator[tuple[Node, _Share]]:
@@ -107,8 +143,8 @@ def _shares(node: Node, g: Node, linear_nodes: Container[Node]) -> Iterator[tupl
             case "pack":
                 yield arg, (take(g, node.places[i]), None)
             case "reduce":
-                reads = np.tile(positions(node.size), node.reduction.rows)
-                yield arg, (_scatter_add(g, reads, node.reduction.index.dense(), arg.size), None)
+                index = node.reduction.index
+                yield arg, (take(g, Index.repeating(node.size, index.size)), index)
             case "linear":
                 yield arg, (linear(g, node.layer.transposed), None)
             case "guide":

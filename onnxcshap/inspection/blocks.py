@@ -82,7 +82,8 @@ def _likeness(node: Node, kind: str) -> Hashable:
     if kind in ("activation", "pair"):
         return (real_activation if kind == "activation" else complex_activation)(node)
     if kind == "selection":
-        return step_of(node).detail_as(Selection).table.shape, len(node.args)
+        pool = step_of(node).detail_as(Selection)
+        return pool.players, pool.windows, len(node.args)
     if kind == "product":
         return str(step_of(node).body.outputs[0].op)
     if kind == "gain":  # those of a whitening matrix are not one layer with those that it scales

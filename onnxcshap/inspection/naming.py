@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxcshap.display.labels import counted
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors, consumers
 from onnxcshap.graph.primitives import StepKind, is_step, results, rules_of, scan_of, step_of
 from onnxcshap.graph.routines import Fourier
@@ -72,7 +73,9 @@ class Namer:
             for user in self.users[node] or [node]:
                 if user.is_elementwise and user is not node and user in transform.nodes:
                     pending.append(user)  # the scale of an inverse
-                elif user.op != "take" or (user.index.dense() % 2).any():
+                elif (
+                    user.op != "take" or user.index.through(Index.repeating(2, node.size)).bounds[1]
+                ):
                     return True
         return False
 
@@ -176,7 +179,7 @@ class Namer:
     def _pool(self, block: Block) -> Name:
         first = block.nodes[0]
         pool = step_of(first).detail_as(Selection)
-        players = len(pool.table)
+        players = pool.players
         origin = self.origins.pool_behind(first.origin, players)
         window = self.origins.window(origin) or f"of {players}"
         if len(first.args) == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,15 +18,20 @@ from onnxcshap.engine.runner import Runner
 from onnxcshap.errors import DeviceError
 from onnxcshap.frontend.limits import within_memory
 from onnxcshap.frontend.model import Latest, Model
+from onnxcshap.graph.index import Index
 from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.intake import SHAPES_KEPT
 from onnxcshap.inputs.points import Points
+from onnxcshap.methods.focus import Focus, needed_outputs, saves_work
 from onnxcshap.methods.table import METHODS, Method
 from onnxcshap.options import Options
 from onnxcshap.runtime.machine import Machine
 from onnxcshap.structure.network import Network
+from onnxcshap.targets import Targets
 
 T = TypeVar("T")
+
+_KEPT_BY_OTHERS = 0.25  # of the memory limit
 
 
 class Runners:
@@ -41,26 +47,65 @@ class Runners:
     ) -> None:
         self.model, self.method, self.options, self.machine = model, method, options, machine
         self._spare, self._kept, self._trusted = spare, Latest(), WeakSet[Runner]()
+        self._fields, self._savings, self._used = Latest(), Latest(), WeakSet[Runner]()
 
-    def _compiled(self, network: Network, references: int, machine: Machine) -> Runner:
+    def _compiled(
+        self, network: Network, references: int, outputs: Index | None, machine: Machine
+    ) -> Runner:
         with machine.device.active(), within_memory("the model"), blaming_the_gpu(machine):
-            return self.method.compile(Job(self.model, network, machine, references, self.options))
+            job = Job(self.model, network, machine, references, self.options, outputs=outputs)
+            return self.method.compile(job)
 
-    def get(self, network: Network, references: int, dtype: Any = None) -> Runner:
+    def get(
+        self, network: Network, references: int, dtype: Any = None, outputs: Index | None = None
+    ) -> Runner:
         machine = replace(self.machine, dtype=np.dtype(dtype or self.machine.dtype))
         key = tuple(network.examples.items()), tuple(network.layouts), references, machine.device
-        make = partial(self._compiled, network, references, machine)
-        return self._kept.get(key, Latest, SHAPES_KEPT).get(machine.dtype, make, 2)
+        make = partial(self._compiled, network, references, outputs, machine)
+        kept = (
+            self._fields.get((key, outputs), Latest, 1)
+            if outputs
+            else self._kept.get(key, Latest, SHAPES_KEPT)
+        )
+        return kept.get(machine.dtype, make, 2)
+
+    def focus(self, network: Network, whole: Runner, targets: Targets | None) -> Focus | None:
+        """The method on the targets' receptive field, if that saves much."""
+        outputs = needed_outputs(whole, targets) if targets and self.method.is_local else None
+        if outputs is None:
+            return None
+        # One output shows at once, and for all later targets, that a model mixes everything.
+        for each in (Index.counting(1, math.prod(network.output_shape) // 2), outputs):
+            if not self._savings.get(
+                (network.output, each), partial(saves_work, network, each), SHAPES_KEPT
+            ):
+                return None
+        return Focus(whole, self.get(network, whole.job.references, outputs=outputs))
 
     def trusted(
-        self, network: Network, samples: Points, background: Background, dtype: Any = None
+        self,
+        network: Network,
+        samples: Points,
+        background: Background,
+        dtype: Any = None,
+        outputs: Index | None = None,
     ) -> Runner:
         """The first time that it is to run on a GPU, it is compared with the CPU."""
-        runner = self.get(network, count := background.count(network), dtype)
+        runner = self.get(network, count := background.count(network), dtype, outputs)
+        self._make_room_for(runner)
         if runner.device.name != "cpu" and runner not in self._trusted:
-            check_against_cpu(runner, partial(self._compiled, network, count), samples, background)
+            check_against_cpu(
+                runner, partial(self._compiled, network, count, outputs), samples, background
+            )
             self._trusted.add(runner)
         return runner
+
+    def _make_room_for(self, runner: Runner) -> None:
+        """Each runner keeps memory between calls, and the limit is for all of them."""
+        for other in [each for each in self._used.copy() if each is not runner]:
+            if other.held_bytes > _KEPT_BY_OTHERS * self.machine.memory_limit:
+                other.release()
+        self._used.add(runner)
 
     def with_fallback(self, work: Callable[[], T]) -> T:
         try:

@@ -35,6 +35,7 @@ from onnxcshap.multipliers.registry import check_steps
 from onnxcshap.options import OPTIONS, check_option
 from onnxcshap.structure.inner_layer import at_layer
 from onnxcshap.structure.merging import merge_layers
+from onnxcshap.structure.receptive_field import in_receptive_field
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Method:
     options: Mapping[str, Any] = field(default_factory=dict)  # that it takes, with their defaults
     sums: bool = False  # whether it promises local accuracy
     implied: Mapping[str, Any] = field(default_factory=dict)  # options that cannot be changed
+    is_local: bool = False  # whether a target's receptive field alone gives the same values
 
     @property
     def takes_split(self) -> bool:
@@ -78,6 +80,8 @@ class Method:
         if self.takes_split:
             job = replace(job, network=stabilised(job.network))
         check_steps(options.rules, job.network.output)
+        if job.outputs:
+            job = replace(job, network=in_receptive_field(job.network, job.outputs))
         if options.polar and not job.network.layouts:
             raise InputError("polar needs complex features, and those explained here are real")
         if options.groups is not None:
@@ -160,20 +164,22 @@ _MULTIPLY = _backward(times_difference)
 METHODS = {
     method.name: method
     for method in (
-        Method("deepcshap", DeepCShap, "deepcshap", _TRUSTED, sums=True),
-        Method("gradient", _backward(alone), "gradient", _REDUCE),
-        Method("gradient-x-input", _backward(times_input), "gradient", _REDUCE),
+        Method("deepcshap", DeepCShap, "deepcshap", _TRUSTED, sums=True, is_local=True),
+        Method("gradient", _backward(alone), "gradient", _REDUCE, is_local=True),
+        Method("gradient-x-input", _backward(times_input), "gradient", _REDUCE, is_local=True),
         Method(
             "integrated-gradients",
             _integrated_gradients,
             "gradient",
             {"steps": 50, **_REDUCE, **_BASELINE},
+            is_local=True,
         ),
         Method(
             "expected-gradients",
             _expected_gradients,
             "gradient",
             {"samples": 256, "seed": 0, **_REDUCE, **_POLAR},
+            is_local=True,
         ),
         Method(
             "guided-z", _backward(alone, partial(_guided, whole_values=True)), "gradient", _REDUCE
@@ -181,8 +187,8 @@ METHODS = {
         Method(
             "guided-c", _backward(alone, partial(_guided, whole_values=False)), "gradient", _REDUCE
         ),
-        Method("deeplift", _MULTIPLY, "deeplift", _POLAR, sums=True, implied=_MEAN),
-        Method("expected-deeplift", _MULTIPLY, "deeplift", _POLAR, sums=True),
+        Method("deeplift", _MULTIPLY, "deeplift", _POLAR, sums=True, implied=_MEAN, is_local=True),
+        Method("expected-deeplift", _MULTIPLY, "deeplift", _POLAR, sums=True, is_local=True),
         Method(
             "reveal-cancel", _backward(times_difference, _revealed), "deeplift", _POLAR, sums=True
         ),

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from onnxcshap.graph.index import Index, positions
-from onnxcshap.graph.node import Node, ancestors, dependents, originating_in
+from onnxcshap.graph.index import Index
+from onnxcshap.graph.node import ZERO, Node, ancestors, dependents, originating_in
 from onnxcshap.graph.primitives import (
     Function,
     Step,
@@ -29,16 +29,18 @@ _Site = tuple[list[Node], Index | None]
 
 
 def _partners(size: int, distance: int) -> Index:
-    return Index(positions(size).reshape(-1, 2, distance)[:, ::-1])
+    return Index.strided(
+        (size // 2 // distance, 2 * distance), (2, -distance), (distance, 1), start=distance
+    )
 
 
 def _steps(outputs: Sequence[Node], rule: StepKind) -> list[Node]:
     return [node for node in ancestors(outputs) if is_step(node, rule)]
 
 
-def _packed_distance(answer: Array | None) -> int | None:
+def _packed_distance(answer: Array) -> int | None:
     """How far apart the two parts lie, in a value that holds both."""
-    if answer is None or answer.shape[1] % 2:
+    if answer.shape[1] % 2:
         return None
     half = answer.shape[1] // 2
     for distance in map(int, np.flatnonzero(half % np.arange(1, half + 1) == 0) + 1):
@@ -61,7 +63,10 @@ def _complex_relus(network: Network) -> Iterator[_Site]:
     }
     relus = [step for step in _steps([network.output], StepKind.RELU) if step in varying]
     skeleton = Skeleton(given, varying, lambda node: (), probes, reseed=True)
-    waiting = dict(zip(relus, skeleton.answers(*[step.args[0] for step in relus]), strict=True))
+    answers = zip(relus, skeleton.answers(*[step.args[0] for step in relus]), strict=True)
+    reached = {step: answer for step, answer in answers if answer is not ZERO}
+    values = skeleton.sample([(answer, Index.counting(answer.size)) for answer in reached.values()])
+    waiting = dict(zip(reached, values, strict=True))
     for step in relus:
         if step not in waiting:
             continue

@@ -6,13 +6,14 @@ The passes, in order:
     stabilised                  find_masks, find_quotients; for the rules that compare x with r
     merged                      merge_layers; a method may then rewrite the steps
     multipliers                 linearise, in_primitives, transpose
-    runtime.program.Program     reform_layers, in_bands, plan, in_strips
+    segments.in_segments        only if one pair's values outgrow the memory limit
+    runtime.program.Program     reform_layers, in_rounds, in_bands, plan, just_in_time, in_strips
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnxcshap.errors import InputError
@@ -78,6 +79,7 @@ class MultiplierGraph:
     at_r: Mapping[Node, Node]
     seed: Node  # a target's weights over the output
     contributions: Sequence[Node]
+    aliases: Mapping[Node, Node] = field(default_factory=dict)  # more names for those stand-ins
 
 
 def _refuse_rounding(tangents: Mapping[Node, Node]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxcshap.runtime.device import Launch, Operand, Stretch, StripSizes
 from onnxcshap.runtime.planning.kernels import Kernel
+from onnxcshap.runtime.planning.loop_nest import LEVELS
 from onnxcshap.runtime.planning.memory import (
     STRIP,
     STRIP_INPUT,
@@ -22,6 +23,14 @@ from onnxcshap.runtime.planning.memory import (
 from onnxcshap.runtime.planning.plan import Call, Loop, Operation, Strips
 from onnxcshap.runtime.planning.stages import in_stages
 from onnxcshap.runtime.resources import Resources
+
+_Item = tuple[Launch, int] | Stretch  # a launch at its turn, or a call of the array library
+
+
+def _as_one_launch(bound: list[_Item] | Launch | None) -> Launch | None:
+    if not isinstance(bound, list):
+        return bound
+    return bound[0][0] if len(bound) == 1 and not callable(bound[0]) else None
 
 
 @dataclass(frozen=True)
@@ -43,16 +52,21 @@ class _Binder:
     def _kernel(self, kernel: Kernel) -> Launch:
         device, width = self.resources.device, self.resources.dtype.itemsize
         counts = self.counts.along(kernel.axes)
-        arguments = [kernel.rows, kernel.length, counts.references, counts.targets]
-        for access in kernel.accesses:
-            operand, key = self._operand(access.place), kernel.table_of(access)
-            arguments += [operand.slot, operand.offset, operand.step]
-            arguments += [stride * width for stride in operand.strides]
-            arguments += [device.address(self.resources.tables[key]) if key else 0, access.terms]
+        arguments = [*kernel.nest, counts.references, counts.targets]
+        for access, index, legs in zip(kernel.accesses, kernel.indexes, kernel.legs, strict=True):
+            operand, start, by_level = self._operand(access.place), index.start, [0] * len(LEVELS)
+            for leg, digits in legs:
+                if leg.mode == "table":
+                    start += sum(digit.bounds[0] for digit in digits)
+                    by_level[leg.levels[-1]] = device.address(self.resources.tables[digits])
+                elif digits:
+                    by_level[leg.levels[-1]] = digits[0].stride
+            arguments += [operand.slot, operand.offset + start * width, operand.step]
+            arguments += [*[stride * width for stride in operand.strides], access.terms, *by_level]
         units = counts.samples * counts.references * kernel.rows
         on_device = device.xp.asarray(np.array(arguments, np.int64))
         function = self.resources.functions[kernel]
-        return Launch(function, on_device, units, kernel.length, kernel.work * counts.total)
+        return Launch(function, on_device, units, kernel.nest.length, kernel.work * counts.total)
 
     def _library(self, call: Call, turn: int) -> Stretch:
         def view(slots: Sequence[Any], place: Place, size: int) -> Any:
@@ -98,16 +112,26 @@ class _Binder:
             return launch
         return None
 
-    def unrolled(
-        self, operations: Sequence[Operation], turns: range = range(1)
-    ) -> Iterator[tuple[Launch, int] | Stretch]:
-        launches = [self._launch(operation) for operation in operations]
+    def unrolled(self, operations: Sequence[Operation], turns: range = range(1)) -> Iterator[_Item]:
+        """An inner loop reads nothing that moves with the outer one's turn."""
+        bound = [
+            list(self.unrolled(each.body, each.turns))
+            if isinstance(each, Loop)
+            else self._launch(each)
+            for each in operations
+        ]
+        launches = list(filter(None, map(_as_one_launch, bound))) if len(turns) > 1 else []
+        if len(launches) == len(bound) and (
+            whole := self.resources.device.repeated(launches, turns)
+        ):
+            yield whole, 0
+            return
         for turn in turns:
-            for operation, launch in zip(operations, launches, strict=True):
-                if launch is not None:
+            for operation, launch in zip(operations, bound, strict=True):
+                if isinstance(launch, list):
+                    yield from launch
+                elif launch is not None:
                     yield launch, turn
-                elif isinstance(operation, Loop):
-                    yield from self.unrolled(operation.body, operation.turns)
                 elif isinstance(operation, Call):
                     yield self._library(operation, turn)
 

@@ -108,6 +108,10 @@ class Device:
         """One launch for a chain's kernel, layer and kernel, if the device has `strip_bytes`."""
         raise NotImplementedError
 
+    def repeated(self, launches: Sequence[Launch], turns: range) -> Launch | None:
+        """One launch for all the turns of a loop, if the device has one and it pays."""
+        return None
+
     def stretch(self, launches: Sequence[tuple[Launch, int]]) -> Stretch:
         """Runs these launches in order, each at its turn of a loop."""
         raise NotImplementedError

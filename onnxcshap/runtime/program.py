@@ -11,6 +11,7 @@ from onnxcshap.graph.node import Axes, Node
 from onnxcshap.runtime.binding import bind
 from onnxcshap.runtime.device import Stretch, Workload
 from onnxcshap.runtime.forms.basic import reform_layers
+from onnxcshap.runtime.forms.sums import in_rounds
 from onnxcshap.runtime.planning.bands import in_bands
 from onnxcshap.runtime.planning.memory import (
     ARENA,
@@ -18,6 +19,7 @@ from onnxcshap.runtime.planning.memory import (
     Place,
     arena_offsets,
 )
+from onnxcshap.runtime.planning.order import just_in_time
 from onnxcshap.runtime.planning.plan import plan
 from onnxcshap.runtime.planning.strips import in_strips
 from onnxcshap.runtime.resources import Resources
@@ -43,11 +45,13 @@ class Program:
             """A path method runs the model inside its backward program."""
             return device.layer_form(x, layer, backwards if x.axes & Axes.TARGET else forwards)
 
-        nodes = reform_layers([node for node, _, _ in outputs], form)
+        nodes = in_rounds(reform_layers([node for node, _, _ in outputs], form))
         placed = [
             (node, *output[1:]) for node, output in zip(in_bands(nodes), outputs, strict=True)
         ]
         planned = plan(inputs, placed, device.lanes(dtype))
+        if any(node.axes & Axes.TARGET for node in nodes):
+            planned = just_in_time(planned)
         self.operations = in_strips(planned, device.strip_bytes // dtype.itemsize)
         del nodes, placed  # so that each layer's weights go as soon as the device has its copy
         resources = Resources(device, dtype, self.operations)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.graph.index import Index
+from onnxcshap.graph.digits import Digits
 from onnxcshap.graph.layer import Layer
 from onnxcshap.runtime.device import Device
 from onnxcshap.runtime.planning.kernels import Kernel
+from onnxcshap.runtime.planning.loop_nest import table_of
 from onnxcshap.runtime.planning.memory import (
     Buffer,
 )
@@ -36,7 +37,7 @@ class Resources:
     ) -> None:
         self.device, self.dtype = device, dtype
         self.constants: dict[Buffer, Any] = {}
-        self.tables: dict[tuple[Index, int], Any] = {}
+        self.tables: dict[Digits, Any] = {}
         self.functions: dict[Kernel | Call, Any] = {}
         self.launched: set[Call] = set()  # those that have a kernel of their own
         self._heavy: set[Call] = set()
@@ -55,9 +56,8 @@ class Resources:
     def _prepare(self, operation: Kernel | Call) -> Any:
         device = self.device
         if isinstance(operation, Kernel):
-            for key in filter(None, map(operation.table_of, operation.accesses)):
-                if key not in self.tables:
-                    self.tables[key] = device.xp.asarray(key[0].every(key[1]))
+            for digits in operation.tables - self.tables.keys():
+                self.tables[digits] = device.xp.asarray(table_of(digits))
             return device.compile(operation.code, self.dtype)
         function = operation.handed_over()
         if not isinstance(function, Layer):

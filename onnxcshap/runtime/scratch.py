@@ -32,6 +32,11 @@ class Scratch:
         with self._lock:
             self._free.append(block)
 
+    @property
+    def held_bytes(self) -> int:
+        with self._lock:
+            return sum(block.nbytes for block in self._free)
+
     def release(self) -> None:
         with self._lock:
             self._free.clear()

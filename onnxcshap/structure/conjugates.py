@@ -6,19 +6,21 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from onnxcshap.graph.evaluate import evaluate
-from onnxcshap.graph.node import Node
+from onnxcshap.graph.node import Node, downstream
 from onnxcshap.graph.routines import routine_of
 from onnxcshap.graph.transpose import LINEAR_MAPS, is_linear_in
 from onnxcshap.structure.layout import Layout, Shapes
+from onnxcshap.structure.sampling import Sampler, samples_of
+
+Users = Mapping[Node, Sequence[Node]]
 
 _TOLERANCE = 1e-9
 
 
-def _quadratic(nodes: Sequence[Node], inputs: Collection[Node]) -> list[Node]:
+def _quadratic(users: Users, inputs: Collection[Node]) -> list[Node]:
     """The nodes that are polynomials of degree 2 in these inputs, and read no other."""
     degrees = dict.fromkeys(inputs, 1)
-    for node in nodes:
+    for node in downstream(inputs, users, degrees.__contains__):
         moving = [arg for arg in node.args if arg.axes]
         if not moving or any(degrees.get(arg, 3) > 2 for arg in moving):
             continue
@@ -30,14 +32,14 @@ def _quadratic(nodes: Sequence[Node], inputs: Collection[Node]) -> list[Node]:
 
 
 def multiplies_by_conjugate(
-    nodes: Sequence[Node], layout: Layout, inputs: Mapping[str, Node], shapes: Shapes
+    users: Users, layout: Layout, inputs: Mapping[str, Node], shapes: Shapes
 ) -> bool:
     """Whether the graph forms both parts of some z·conj(w), if the input has this layout.
 
     Neither part changes when the input's phase turns. Conjugating the input flips just the
     imaginary one, and that tells it from the energy of a real signal.
     """
-    products = _quadratic(nodes, [inputs[name] for name in layout.names])
+    products = _quadratic(users, [inputs[name] for name in layout.names])
     if not products:
         return False
     arrays = {name: np.zeros((3, *shapes[name])) for name in layout.names}
@@ -48,7 +50,7 @@ def multiplies_by_conjugate(
     real[:], imaginary[:] = probes.real, probes.imag
     given = {inputs[name]: array.reshape(3, -1) for name, array in arrays.items()}
     signs = set()
-    for values in evaluate(products, given):
+    for values in Sampler(given, np.float64)([samples_of(node)[0] for node in products]):
         plain, turned, conjugated = np.where(np.isfinite(values), values, 0)  # masks may be −inf
         slack = _TOLERANCE * abs(plain)
         steady = (abs(turned - plain) < slack) & (abs(plain) > _TOLERANCE * abs(plain).max())

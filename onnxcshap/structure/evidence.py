@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from onnxcshap.errors import InputError
-from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.index import Index
+from onnxcshap.graph.node import ZERO, Node, ancestors
 from onnxcshap.graph.routines import Fourier
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.spans import even_slices, length
 from onnxcshap.structure.conjugates import multiplies_by_conjugate
+from onnxcshap.structure.first_layers import feeds_complex_layer
 from onnxcshap.structure.forms import moving_args
 from onnxcshap.structure.layout import Layout, Shapes, listed, named_layouts, possible_layouts
-from onnxcshap.structure.phase import Orientation, Skeleton, complex_blocks, turned
+from onnxcshap.structure.phase import Orientation, Skeleton, turned
 from onnxcshap.structure.regions import CLEARLY_COMPLEX, Regions
+from onnxcshap.structure.sampling import middle, samples_of
 
-_ROUNDING = 1e-6  # weights that should be equal may have been rounded to float32 apart
 # A real signal, read as interleaved parts, turns a little like a complex one (2/π on average).
 _CLEAR_WITHOUT_HINT = 0.9
 _FIRST_PAIRS = 3
+_PROMISING, _FEW_SAMPLES = 0.5, 32  # of one probe's score
+_SCREENED = 2**21  # elements of probes, in one pass
+_FEW_INPUTS = 6
 
 
 def seeds(
@@ -31,10 +38,14 @@ def seeds(
 ) -> dict[Node, Array]:
     """The inputs' answers if they have these layouts. A `real` probe has no imaginary part."""
     rng = np.random.default_rng(1)
-    arrays = {n: np.zeros((2 * probes, *shapes[n])) for layout in layouts for n in layout.names}
+    arrays = {
+        n: np.zeros((2 * probes, *shapes[n]), np.float32)
+        for layout in layouts
+        for n in layout.names
+    }
     for layout in layouts:
         first, second = layout.parts(arrays)
-        first[:] = rng.standard_normal(first.shape)
+        first[:] = rng.standard_normal(first.shape, np.float32)
         if real:
             first[probes:] = 0
         second[:] = turned(first)
@@ -48,9 +59,10 @@ def _real_signals(regions: Regions) -> set[Node]:
     """
 
     def is_real(pairs: Node) -> bool:
+        odd = Index.strided((pairs.size // 2, 2), start=1)
         if pairs.op == "pack":
-            return not any((place.dense() % 2).any() for place in pairs.places)
-        return pairs.op == "take" and bool((pairs.index.dense()[1::2] < 0).all())
+            return all(odd.through(place.inverse(pairs.size)).is_empty for place in pairs.places)
+        return pairs.op == "take" and odd.through(pairs.index).is_empty
 
     def mixes(node: Node) -> bool:
         return len(moving_args(node, regions.varying)) > 1 or node.op in ("linear", "call")
@@ -59,51 +71,65 @@ def _real_signals(regions: Regions) -> set[Node]:
     return set(ancestors(filter(is_real, read), mixes))
 
 
-def _mixed_squares(answer: Array) -> tuple[complex, float]:
-    """Σ |s|·s² and Σ |s|³, over the answers s that mix a probe's two parts unequally."""
-    square, energy = 0j, 0.0
-    for block in complex_blocks(answer):
-        a, b = np.abs(block.real), np.abs(block.imag)
-        values = block[np.minimum(np.minimum(a, b), np.abs(a - b)) > _ROUNDING * (a + b)]
-        sizes = np.abs(values)
-        square += (sizes * values * values).sum()
-        energy += (sizes * sizes * sizes).sum()
-    return square, energy
+def _first_pairs(regions: Regions, given: Mapping[Node, Array]) -> Iterator[list[Array]]:
+    """The answers of the first values that are known to be complex."""
+    skeleton = Skeleton(
+        given, regions.varying, regions.bent_roots, 0, False, slopes=regions.skeleton.slopes
+    )
+    for pair in [pair for pair in regions.pairs.values() if pair][:_FIRST_PAIRS]:
+        if ZERO not in (answers := skeleton.answers(*pair)):
+            yield skeleton.sample(samples_of(*answers), is_sketch=True)
 
 
-def _feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
-    """Whether the first layer to mix the parts is a complex product.
+def _turning(
+    regions: Regions, layouts: Sequence[Layout], inputs: Mapping[str, Node], shapes: Shapes
+) -> Iterator[Layout]:
+    """The layouts in which one of those values turns with the input.
 
-    Its results then pair off as s and ±i·s, so |s|·s² cancels: within one node, or two. (Plain
-    squares would also cancel after any orthogonal map, such as the DFT of a real signal.)
+    One probe of each, in one pass for many, rules out most. The rest get all the probes.
     """
-    skeleton = Skeleton(given, regions.varying, regions.bent_roots, 1, False, np.float64)
-    past_mixing: set[Node] = set()
-    squares: list[complex] = [0]
+    nodes = {inputs[name] for layout in layouts for name in layout.names}
+    together = _SCREENED // (1 + sum(node.size for node in nodes))
+    for span in (
+        even_slices(len(layouts), together) if nodes and any(regions.pairs.values()) else ()
+    ):
+        given = {node: np.zeros((2 * length(span), node.size), np.float32) for node in nodes}
+        for i, layout in enumerate(layouts[span]):
+            for node, seed in seeds([layout], inputs, shapes, 1).items():
+                given[node][2 * i : 2 * i + 2] = seed
+        pairs = list(_first_pairs(regions, given))
+        for i, layout in enumerate(layouts[span]):
+            rough = [Orientation.of(*[part[2 * i : 2 * i + 2] for part in pair]) for pair in pairs]
+            if any(0 < o.samples < _FEW_SAMPLES or abs(o.score) > _PROMISING for o in rough):
+                level = CLEARLY_COMPLEX if layout.is_explicit else _CLEAR_WITHOUT_HINT
+                own = _first_pairs(
+                    regions, seeds([layout], inputs, shapes, regions.skeleton.probes)
+                )
+                if any(Orientation.of(*pair).exceeds(level) for pair in own):
+                    yield layout
+
+
+def _candidates(regions: Regions, inputs: Mapping[str, Node], shapes: Shapes) -> list[Layout]:
+    """Among many inputs of one shape, such as caches, two parts must meet before any third."""
+    behind: dict[Node, frozenset[str]] = {inputs[name]: frozenset([name]) for name in shapes}
     for node in regions.nodes:
-        if node not in regions.varying or node in skeleton.answered or node.op in ("step", "scan"):
-            continue
-        mixed_before = not past_mixing.isdisjoint(skeleton.needs(node))
-        ends = mixed_before and not (node.is_elementwise or node.op == "take")
-        answer = skeleton.answered[node] = (
-            None if ends or mixed_before and node in regions.bent else skeleton.answer(node)
+        behind.setdefault(node, frozenset().union(*[behind[arg] for arg in node.args]))
+    counts, real_signals = Counter(shapes.values()), _real_signals(regions)
+    meetings = {
+        frozenset(name for name in names if shapes[name] == shape)
+        for names in set(behind.values())
+        for shape in counts
+    }
+    return [
+        layout
+        for layout in possible_layouts(shapes)
+        if (layout.is_explicit or inputs[layout.names[0]] not in real_signals)
+        and (
+            layout.kind != "inputs"
+            or counts[shapes[layout.names[0]]] <= _FEW_INPUTS
+            or frozenset(layout.names) in meetings
         )
-        if answer is None:
-            continue
-        square, energy = _mixed_squares(answer)
-        if energy:
-            past_mixing.add(node)
-            if np.abs(square + np.array(squares)).min() < _ROUNDING * energy:
-                return True
-            squares.append(square)
-    return False
-
-
-def _orients_first_pairs(regions: Regions, given: Mapping[Node, Array], level: float) -> bool:
-    """Whether one of the first values known to be complex turns with the input."""
-    skeleton = Skeleton(given, regions.varying, regions.bent_roots, regions.skeleton.probes, False)
-    pairs = [pair for pair in regions.pairs.values() if pair][:_FIRST_PAIRS]
-    return any(Orientation.of(*skeleton.answers(*pair)).exceeds(level) for pair in pairs)
+    ]
 
 
 def input_layouts(
@@ -112,24 +138,23 @@ def input_layouts(
     """The layout of each complex input; none for a network that reads its inputs as real."""
     found = list(dict.fromkeys([*hints, *named_layouts(shapes)]))
     regions = Regions(outputs, inputs.values(), None)
-    real_signals = _real_signals(regions)
+    candidates = _candidates(regions, inputs, shapes)
 
-    def supported(layout: Layout, exactly: bool) -> bool:
-        if not layout.is_explicit and inputs[layout.names[0]] in real_signals:
-            return False
-        if exactly:
-            return _feeds_complex_layer(regions, seeds([layout], inputs, shapes, 1, real=True))
-        given = seeds([layout], inputs, shapes, regions.skeleton.probes)
-        level = CLEARLY_COMPLEX if layout.is_explicit else _CLEAR_WITHOUT_HINT
-        return _orients_first_pairs(regions, given, level) or multiplies_by_conjugate(
-            regions.nodes, layout, inputs, shapes
-        )
+    def supported(tried: Sequence[Layout], exactly: bool) -> Iterator[Layout]:
+        turning = [] if exactly else list(_turning(regions, tried, inputs, shapes))
+        for layout in tried:
+            if (
+                feeds_complex_layer(regions, seeds([layout], inputs, shapes, 1, real=True))
+                if exactly
+                else layout in turning
+                or multiplies_by_conjugate(regions.users, layout, inputs, shapes)
+            ):
+                yield layout
 
     for exactly, explicit in ((True, True), (True, False), (False, True), (False, False)):
         taken = {name for layout in found for name in layout.names}
-        free = {name: shape for name, shape in shapes.items() if name not in taken}
-        tried = [layout for layout in possible_layouts(free) if layout.is_explicit == explicit]
-        passed = [layout for layout in tried if supported(layout, exactly)]
+        tried = [c for c in candidates if c.is_explicit == explicit and taken.isdisjoint(c.names)]
+        passed = list(supported(tried, exactly))
         names = [name for layout in passed for name in layout.names]
         if len(names) > len(set(names)):
             raise InputError(
@@ -145,18 +170,22 @@ def shown_output_layout(
 ) -> Layout | None:
     """The layout of the first output, if the graph or the outputs' names show it to be complex."""
     first = next(iter(outputs))
-    nodes = [node for node in outputs.values() if node in regions.varying]
-    answers = dict(zip(nodes, regions.skeleton.answers(*nodes), strict=True))
-    arrays = {
-        name: answer.reshape(-1, *shapes[name])
-        for name, node in outputs.items()
-        if (answer := answers.get(node)) is not None
-    }
-    scored = [
-        (Orientation.of(*layout.parts(arrays)), layout)
-        for layout in possible_layouts({name: shapes[name] for name in arrays})
-        if first in layout.names
+    skeleton = regions.skeleton
+    answers = {n: skeleton.answers(v)[0] for n, v in outputs.items() if v in regions.varying}
+    reached = {name: shapes[name] for name, answer in answers.items() if answer is not ZERO}
+    layouts = [layout for layout in possible_layouts(reached) if first in layout.names]
+    parts = [
+        (
+            answers[name],
+            middle(part.index.size, part.shape[-1] if part.shape else 1).through(part.index),
+        )
+        for layout in layouts
+        for name, part in zip(
+            (layout.names[0], layout.names[-1]), layout.readings(shapes[first]), strict=True
+        )
     ]
+    values = skeleton.sample(parts, is_sketch=True)
+    scored = zip(map(Orientation.of, values[::2], values[1::2]), layouts, strict=True)
     clear = [(abs(o.score), layout) for o, layout in scored if o.exceeds(CLEARLY_COMPLEX)]
     hinted = [layout for layout in named_layouts(shapes) if first in layout.names]
     return max(clear, key=lambda entry: entry[0])[1] if clear else next(iter(hinted), None)

@@ -6,11 +6,13 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from onnxcshap.errors import InputError
+from onnxcshap.frontend.rearranging import Reading
 from onnxcshap.plumbing.arrays import Array
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -52,6 +54,14 @@ class Layout:
         }[self.kind]
         keys: list[Any] = [(..., part, *after) for part in (real, imaginary)]
         return array[keys[0]], array[keys[1]]
+
+    def readings(self, shape: tuple[int, ...]) -> list[Reading]:
+        """Where each part lies in its tensor, which has this shape."""
+
+        def part(which: int, array: Array) -> Array:
+            return self.parts(dict.fromkeys(self.names, array))[which]
+
+        return [Reading.of(partial(part, which), shape) for which in (0, 1)]
 
     def packed_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of the real array that holds a complex one."""

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.graph.evaluate import one_period
-from onnxcshap.graph.index import positions
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.index import Index, positions
+from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node, ancestors, consumers, originating_in
 from onnxcshap.graph.primitives import inside_scans, linear, pack, rebuild, rewrite, take
+from onnxcshap.graph.stencil import Stencil, Window, box, hull
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.spans import length
 
 _NARROW = 8  # a grouped layer with fewer channels in a group runs better as elementwise work
 
@@ -35,7 +37,7 @@ class _ByChannel:
     """A value that is, channel by channel, a sum of terms over one stencil, plus a bias."""
 
     stencil: Stencil
-    places: Array  # the stencil's outputs that it has
+    places: Index  # the stencil's outputs that it has
     terms: tuple[_Term, ...]
     bias: Array  # (groups, channels)
 
@@ -64,7 +66,9 @@ def _of_layer(node: Node) -> _ByChannel:
     groups, _, _, channels = node.layer.weights.shape
     term = _Term(node, np.arange(channels), np.ones((groups, channels)))
     stencil = node.layer.stencil
-    return _ByChannel(stencil, positions(stencil.outputs), (term,), np.zeros((groups, channels)))
+    return _ByChannel(
+        stencil, Index.counting(stencil.outputs), (term,), np.zeros((groups, channels))
+    )
 
 
 def _of_take(node: Node, whole: _ByChannel) -> _ByChannel | None:
@@ -72,20 +76,22 @@ def _of_take(node: Node, whole: _ByChannel) -> _ByChannel | None:
     groups, channels = whole.bias.shape
     if node.index.padded or not node.index.injective:
         return None
-    rows, columns = np.divmod(node.index.dense(), channels)
-    width = int(np.argmax(rows != rows[0])) or node.size
+    rows, columns = np.divmod(node.index.at(positions(min(channels + 1, node.size))), channels)
+    width = int(np.argmax(rows != rows[0])) or len(rows)
     if node.size % (groups * width):
         return None
-    places, chosen = rows[:: groups * width] // groups, columns[:width]
-    expected = (places[:, None] * groups + positions(groups))[..., None] * channels + chosen
-    if (expected.ravel() != node.index.dense()).any():
+    firsts = Index.strided((node.size // (groups * width), groups * width)).through(node.index)
+    places = firsts.through(Index.strided((whole.places.size, 1), (groups * channels, 0)))
+    chosen = columns[:width]
+    in_groups = (places, groups * channels), (Index.counting(groups), channels), (Index(chosen), 1)
+    if Index.grid(*in_groups) != node.index:
         return None
     terms = tuple(_Term(t.node, t.columns[chosen], t.scale[:, chosen]) for t in whole.terms)
-    return _ByChannel(whole.stencil, whole.places[places], terms, whole.bias[:, chosen])
+    return _ByChannel(whole.stencil, places.through(whole.places), terms, whole.bias[:, chosen])
 
 
 def _of_sum(a: _ByChannel, b: _ByChannel) -> _ByChannel | None:
-    same_places = a.stencil == b.stencil and np.array_equal(a.places, b.places)
+    same_places = a.stencil == b.stencil and a.places == b.places
     if not same_places or a.bias.shape != b.bias.shape:
         return None
     terms: dict[tuple[Node, bytes], _Term] = {}
@@ -168,7 +174,7 @@ class _Merger:
         narrow = groups > 1 and channels < _NARROW
         return not narrow and taps * sum(self.fan_in.values()) * columns <= before
 
-    def layer(self, places: Array, dtype: Any) -> Layer:
+    def layer(self, stencil: Stencil, dtype: Any) -> Layer:
         groups, taps = self.layers[0].layer.weights.shape[:2]
         forms = list(self.forms.values())
         rows = dict(zip(self.fan_in, _spans(list(self.fan_in.values())), strict=True))
@@ -182,25 +188,29 @@ class _Merger:
                 filters *= term.scale.astype(dtype)[..., None, None]
                 merged[:, span, rows[term.node.args[0]]] += filters
         bias = np.concatenate([form.bias for form in forms], axis=1)
-        stencil = Stencil.of(forms[0].stencil.table[places], forms[0].stencil.inputs)
         return Layer(stencil, merged.transpose(0, 3, 2, 1), bias if bias.any() else None)
 
     def build(self, sources: Sequence[Node], dtype: Any) -> dict[Node, Node]:
-        computed = np.flatnonzero(np.bincount(np.hstack([f.places for f in self.exits.values()])))
-        layer = self.layer(computed, dtype)
+        whole = self.layers[0].layer.stencil
+        needed = hull([form.places for form in self.exits.values()], whole.output_shape)
+        layer = self.layer(Stencil(tuple(map(Window.part, whole.windows, needed))), dtype)
+        computed = box(needed, whole.output_shape).inverse(whole.outputs)
         groups, _, fan_in, fan_out = layer.weights.shape
-        slots = positions(layer.stencil.inputs * groups, fan_in)
-        places = [slots[:, span] for span in _spans(list(self.fan_in.values()))]
-        merged = linear(pack(list(zip(sources, places, strict=True)), slots.size), layer)
-        elements = positions(computed.size, groups, fan_out)
+        rows = layer.stencil.inputs * groups
+        places = [
+            Index.strided((rows, fan_in), (length(span), 1), start=span.start)
+            for span in _spans(list(self.fan_in.values()))
+        ]
+        merged = linear(pack(list(zip(sources, places, strict=True)), rows * fan_in), layer)
         widths = [form.bias.shape[1] for form in self.forms.values()]
         spans = dict(zip(self.forms, _spans(widths), strict=True))
-        return {
-            node: take(
-                merged, elements[np.searchsorted(computed, form.places), :, spans[form.channels]]
-            )
-            for node, form in self.exits.items()
-        }
+
+        def elements(form: _ByChannel) -> Index:
+            span = spans[form.channels]
+            columns = Index.strided((groups, fan_out), (length(span), 1), start=span.start)
+            return Index.grid((form.places.through(computed), groups * fan_out), (columns, 1))
+
+        return {node: take(merged, elements(form)) for node, form in self.exits.items()}
 
 
 def _spans(widths: Sequence[int]) -> list[slice]:

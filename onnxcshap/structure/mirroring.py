@@ -7,12 +7,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node
+from onnxcshap.graph.stencil import box
 from onnxcshap.structure.layout import Layout, Shapes
+from onnxcshap.structure.sampling import Sampler
 
 _UNCHANGED = 1e-3  # of the change that another input makes
 _LOUD = 100  # a probe's scale that outweighs the biases
+_SAMPLED, _SHORT_AXIS = 2**12, 16  # positions of the output that are looked at
 
 
 def mirrored_layout(
@@ -27,8 +30,17 @@ def mirrored_layout(
     return next(fitting, None)
 
 
+def _centre(shape: tuple[int, ...]) -> Index:
+    side = round(_SAMPLED ** (1 / max(1, sum(n > _SHORT_AXIS for n in shape))))
+    return box([range(max(n - side, 0) // 2, n)[:side] for n in shape], shape)
+
+
 def is_plainly_real(
-    output: Node, inputs: Mapping[str, Node], layouts: Sequence[Layout], shapes: Shapes
+    output: Node,
+    shape: tuple[int, ...],
+    inputs: Mapping[str, Node],
+    layouts: Sequence[Layout],
+    shapes: Shapes,
 ) -> bool:
     """Whether the output ignores the input's phase, or keeps one sign, as probabilities do."""
     rng = np.random.default_rng(3)
@@ -43,7 +55,7 @@ def is_plainly_real(
         node: arrays.get(name, np.ones((1, node.size))).reshape(-1, node.size).astype(np.float32)
         for name, node in inputs.items()
     }
-    values = evaluate([output], given, np.float32)[0]
+    values = Sampler(given)([(output, _centre(shape))])[0]
     if len(values) == 1 or not np.isfinite(values[:3]).all():
         return False
     by_turn, by_other = np.linalg.norm(values[1:3] - values[0], axis=1)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxcshap.graph.gathering import gathered, write
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors
 from onnxcshap.graph.primitives import Function, Scan, scan_of, step_of
@@ -32,27 +33,23 @@ def _spread(marks: Array, *shape: int) -> Array:
 
 
 def _read(marks: Array, index: Index) -> Array:
-    if marks.size == 1:
-        return _spread(marks, index.size)
-    width, rows = index.in_rows(marks.size)
-    taken = marks.reshape(-1, width).take(rows, axis=0, mode="wrap")
-    if index.padded:
-        taken[rows < 0] = 0
-    return taken.ravel()
+    return np.asarray(gathered(marks[None], index)[0])
 
 
 def _packed(node: Node, pieces: Sequence[Array]) -> Array:
-    packed = np.zeros(node.size + 1, np.uint8)  # the extra entry takes the padding's writes
+    packed = np.zeros(node.size, np.uint8)
     for piece, place in zip(pieces, node.places, strict=True):
-        packed[place.dense()] = piece
-    return packed[:-1]
+        write(packed[None], place, piece[None])
+    return packed
 
 
 def _through_layer(node: Node, marks: Array) -> Array:
     stencil, (groups, _, fan_in, fan_out) = node.layer.stencil, node.layer.weights.shape
-    places = np.zeros((stencil.inputs + 1, groups, 1), np.uint8)  # the last is padding
-    places[:-1] = _any(_spread(marks, node.args[0].size).reshape(-1, groups, fan_in), 2)
-    return _spread(_any(places[stencil.table.T], 0)[0], stencil.outputs, groups, fan_out)
+    each = _spread(marks, node.args[0].size).reshape(*stencil.input_shape, groups, fan_in)
+    places, found = _any(each, -1), np.zeros((*stencil.output_shape, groups, 1), np.uint8)
+    for outputs, inputs in stencil.slices():
+        found[outputs] |= places[inputs]
+    return _spread(found, *stencil.output_shape, groups, fan_out)
 
 
 def _through_routine(node: Node, args: Sequence[Array]) -> Array:

@@ -18,7 +18,6 @@ from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import Addressed, Tensor, concatenate, flat_node, full, is_integer
 from onnxcshap.frontend.walker import lower
 from onnxcshap.graph import primitives
-from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import StepKind, is_step
 from onnxcshap.graph.routines import Embedding
@@ -207,15 +206,21 @@ def analyse(
         by_name = dict(zip(tensors, outputs, strict=True))
         pair = typed_output or shown_output_layout(regions, by_name, output_shapes)
         if not pair and (mirrored := mirrored_layout(layouts, shapes, first, output_shapes[first])):
-            pair = None if is_plainly_real(outputs[0], inputs, layouts, shapes) else mirrored
+            is_real = is_plainly_real(outputs[0], output_shapes[first], inputs, layouts, shapes)
+            pair = None if is_real else mirrored
 
     values = dict(zip(tensors, find_steps(regions, outputs), strict=True))
     output, shape = primitives.sized(values[first], tensors[first].size), output_shapes[first]
     if pair:
-        parts = pair.parts({name: positions(*output_shapes[name]) for name in pair.names})
+        parts = pair.readings(output_shapes[first])
         sources = values[pair.names[0]], values[pair.names[-1]]
-        halves = [primitives.take(node, part) for node, part in zip(sources, parts, strict=True)]
-        output, shape = primitives.concatenate(halves, [parts[0].size] * 2), parts[0].shape
-        output = primitives.sized(output, 2 * parts[0].size)
+        halves = [
+            primitives.take(node, part.index) for node, part in zip(sources, parts, strict=True)
+        ]
+        output, shape = (
+            primitives.concatenate(halves, [parts[0].index.size] * 2),
+            tuple(parts[0].shape),
+        )
+        output = primitives.sized(output, 2 * parts[0].index.size)
     held = {name: node for name, node in inputs.items() if name not in explained}
     return Network(examples, explained, held, layouts, output, shape, pair, None, output_layout)

@@ -8,27 +8,23 @@ the complex products are spelled, and a 2×2 whitening shears the two but keeps 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
-from onnxcshap.graph.evaluate import evaluate, evaluate_node
-from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import StepKind, is_step, step_of
+from onnxcshap.graph.digits import divisors
+from onnxcshap.graph.index import Index
+from onnxcshap.graph.node import ZERO, Node, total, variable
+from onnxcshap.graph.primitives import StepKind, constant, is_step, pack, rebuild, step_of, take
 from onnxcshap.graph.routines import Fourier, routine_of
 from onnxcshap.graph.transpose import is_linear_in
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.sampling import Sampler, samples_of
 from onnxcshap.structure.selections import Selection
 from onnxcshap.structure.slopes import Slopes
 
-# An array (2 · probes, size): the answers to the probes, then to the turned probes.
-# None is no answer at all.
-Answer = Array | None
-
-_BLOCK = 2**14
+_NOISE = 2**14  # random numbers repeat after about so many
 
 
 @dataclass(frozen=True)
@@ -39,19 +35,15 @@ class Orientation:
     samples: int
 
     @classmethod
-    def of(cls, a: Answer, b: Answer) -> Orientation:
-        if a is None or b is None:
+    def of(cls, a: Array, b: Array) -> Orientation:
+        """From two answers (2 · probes, elements): to the probes, then to the turned probes."""
+        if min(len(a), len(b)) < 2:  # no probe reaches it
             return cls(0, 0)
-        turning, weight, samples = np.float64(0), np.float64(0), 0
-        for u, v in zip(complex_blocks(a), complex_blocks(b), strict=True):
-            with np.errstate(all="ignore"):
-                products = u * v.conj()
-                weights = np.abs(products)
-                turning, weight = turning + products.imag.sum(), weight + weights.sum()
-            samples += int(np.count_nonzero(weights))
         with np.errstate(all="ignore"):
-            score = float(turning / weight)
-        return cls(score, samples) if math.isfinite(score) else cls(0, 0)
+            products = as_complex(a) * as_complex(b).conj()
+            weights = np.abs(products)
+            score = float(products.imag.sum() / weights.sum())
+        return cls(score, int(np.count_nonzero(weights))) if math.isfinite(score) else cls(0, 0)
 
     def exceeds(self, level: float) -> bool:
         """Whether the score's size is above this level, and is no accident of the probes."""
@@ -59,13 +51,11 @@ class Orientation:
         return size > level and (size * math.sqrt(self.samples) > 3 or size > 0.99)
 
 
-def complex_blocks(answer: Array) -> Iterator[Array]:
-    """The answer as complex numbers, few enough at a time to stay in cache."""
+def as_complex(answer: Array) -> Array:
     real, imaginary = answer.reshape(2, -1)
-    for start in range(0, real.size, _BLOCK):
-        block = real[start : start + _BLOCK].astype(complex)
-        block.imag = imaginary[start : start + _BLOCK]
-        yield block
+    numbers = real.astype(complex)
+    numbers.imag = imaginary
+    return np.asarray(numbers)
 
 
 def turned(answer: Array) -> Array:
@@ -74,19 +64,16 @@ def turned(answer: Array) -> Array:
     return np.concatenate([imaginary, -real])
 
 
-def _total(terms: Sequence[Array]) -> Answer:
-    return reduce(np.add, terms) if terms else None
+def _period(size: int) -> int:
+    return next((n for n in divisors(size) if n >= _NOISE), size)
 
 
-def _scaled(answer: Array, period: Array) -> Array:
-    """The answer times factors that repeat."""
-    if (period == 1).all():
-        return answer
-    return np.asarray(answer.reshape(len(answer), -1, period.size) * period).reshape(answer.shape)
+def _repeated(node: Node, size: int) -> Node:
+    return take(node, Index.repeating(node.size, size)) if node.size else node
 
 
 class Skeleton:
-    """Sends answers through a graph in which each activation is made linear.
+    """The graph with each activation made linear. A node's answer is its value there.
 
     `roots_of(node)` gives what a node inside an activation depends on, real part first.
     With `reseed`, each known complex value starts afresh, so that nothing fades with depth.
@@ -100,13 +87,13 @@ class Skeleton:
         probes: int,
         reseed: bool,
         dtype: type = np.float32,
+        slopes: Slopes | None = None,
     ) -> None:
-        self.varying, self.roots_of = varying, roots_of
-        self.probes, self.reseed, self.dtype = probes, reseed, dtype
-        self.answered: dict[Node, Answer] = {n: seed.astype(dtype) for n, seed in seeds.items()}
-        self.fresh: dict[object, Array] = {}
-        self.weights: dict[Node, Array] = {}
-        self.slopes = Slopes()
+        self.varying, self.roots_of, self.probes, self.reseed = varying, roots_of, probes, reseed
+        self.sample, self.slopes = Sampler(seeds, dtype), slopes or Slopes()
+        self.answered = {node: node for node in seeds}
+        self.fresh: dict[object, list[Node]] = {}
+        self.weights: dict[Node, Node] = {}
         self.rng = np.random.default_rng(0)
 
     def needs(self, node: Node) -> list[Node]:
@@ -116,39 +103,42 @@ class Skeleton:
         args = roots or (node.args[0].args if node.op == "result" else node.args)
         return [arg for arg in args if arg in self.varying]
 
-    def answers(self, *wanted: Node) -> list[Answer]:
-        readers: Counter[Node] = Counter()
-        pending, order, kept = list(wanted), set(), set(wanted)
+    def answers(self, *wanted: Node) -> list[Node]:
+        pending, order = list(wanted), set()
         while pending:
             if (node := pending.pop()) not in order and node not in self.answered:
                 order.add(node)
-                readers.update(needs := self.needs(node))
-                pending += needs
+                pending += self.needs(node)
         for node in sorted(order, key=lambda n: n.serial):
             self.answered[node] = self.answer(node)
-            kept.update(self.roots_of(node))  # later questions start from these
-            for arg in self.needs(node):
-                readers[arg] -= 1
-                if not readers[arg] and arg in order and arg not in kept:
-                    del self.answered[arg]
         return [self.answered[node] for node in wanted]
 
-    def _fresh(self, key: object, size: int, part: int) -> Array:
-        if key not in self.fresh:
-            self.fresh[key] = self.rng.standard_normal((2 * self.probes, size), np.float32)
-        return turned(self.fresh[key]) if part else self.fresh[key]
+    def orientation(self, a: Node, b: Node) -> Orientation:
+        """Of two answers."""
+        if ZERO in (a, b):
+            return Orientation(0, 0)
+        return Orientation.of(*self.sample(samples_of(a, b), is_sketch=True))
 
-    def _held(self, node: Node) -> Array:
+    def _fresh(self, key: object, size: int, part: int) -> Node:
+        if key not in self.fresh:
+            noise = self.rng.standard_normal((2 * self.probes, _period(size)), np.float32)
+            parts = {variable("probe", noise.shape[1]): each for each in (noise, turned(noise))}
+            self.sample.given |= parts
+            self.fresh[key] = [_repeated(node, size) for node in parts]
+        return self.fresh[key][part]
+
+    def _held(self, node: Node) -> Node:
         """The value of a factor that is held still: a positive stand-in, unless it is constant."""
         if not node.axes:
-            return evaluate([node], {}, self.dtype)[0]
+            return node
         if node.op == "take":
-            return np.asarray(evaluate_node(node, [self._held(node.args[0])]))
+            return take(self._held(node.args[0]), node.index)
         if node not in self.weights:
-            self.weights[node] = self.rng.uniform(0.5, 1.5, (1, node.size)).astype(self.dtype)
+            numbers = self.rng.uniform(0.5, 1.5, _period(node.size)).astype(np.float32)
+            self.weights[node] = _repeated(constant(numbers), node.size)
         return self.weights[node]
 
-    def answer(self, node: Node) -> Answer:
+    def answer(self, node: Node) -> Node:
         """One node's answer, from those of the nodes that it needs."""
         if roots := self.roots_of(node):
             renewed = self.reseed and len(roots) == 2
@@ -160,75 +150,59 @@ class Skeleton:
         if self.reseed and _is_pooled_pair(node):
             return self._fresh(node.args[0], node.size, node.position)
         if self.reseed and _is_spectrum(node):
-            parts = [self._fresh(node, node.size // 2, part) for part in (0, 1)]
-            return np.stack(parts, -1).reshape(-1, node.size)
-        if all(self.answered[arg] is None for arg in self.needs(node)):
-            return None
-        with np.errstate(all="ignore"):
-            return self._pooled(node) if node.op == "result" else self._linear(node)
+            places = Index.strided((node.size // 2, 2))
+            parts = [(self._fresh(node, places.size, k), places.shifted(k)) for k in (0, 1)]
+            return pack(parts, node.size)
+        if all(self.answered[arg] is ZERO for arg in self.needs(node)):
+            return ZERO
+        return self._pooled(node) if node.op == "result" else self._linear(node)
 
-    def _pooled(self, node: Node) -> Answer:
+    def _pooled(self, node: Node) -> Node:
         step = node.args[0]
         if step.op != "step":
-            return None
+            return ZERO
         if not is_step(step, StepKind.SELECTION):
             return self._through_formula(step, node.position)
-        part = self.answered.get(step.args[node.position])
-        return (
-            None
-            if part is None
-            else np.asarray(part[:, step_of(step).detail_as(Selection).table.max(0)])
-        )
+        pool = step_of(step).detail_as(Selection)
+        middle = Index.counting(pool.windows, pool.players // 2 * pool.windows)
+        return take(self.answered.get(step.args[node.position], ZERO), middle.through(pool.members))
 
-    def _through_formula(self, step: Node, result: int) -> Answer:
+    def _through_formula(self, step: Node, result: int) -> Node:
         """A user's elementwise step passes answers on as an activation does."""
         body = step_of(step).body
         given = dict(zip(body.params, step.args, strict=True))
         roots = [param for param, arg in given.items() if arg in self.varying]
         if len(roots) > 2 or any(param.size != 1 for param in given):
-            return None
+            return ZERO
         formula = body(*[p if p in roots else arg for p, arg in given.items()])[result]
         return self._linearised(formula, roots, [self.answered[given[root]] for root in roots])
 
-    def _linearised(self, formula: Node, roots: Sequence[Node], given: Sequence[Answer]) -> Answer:
-        if all(answer is None for answer in given):
-            return None
-        with np.errstate(all="ignore"):
-            slopes: Array = self.slopes(formula, tuple(roots)).astype(self.dtype)
-        pairs = zip(given, slopes, strict=True)
-        return _total([_scaled(a, s) for a, s in pairs if a is not None and s.any()])
+    def _linearised(self, formula: Node, roots: Sequence[Node], given: Sequence[Node]) -> Node:
+        if all(answer is ZERO for answer in given):
+            return ZERO
+        pairs = zip(given, self.slopes(formula, tuple(roots)), strict=True)
+        return total(a * _repeated(slope, a.size) for a, slope in pairs if a is not ZERO)
 
-    def _linear(self, node: Node) -> Answer:
-        given = [self.answered[arg] if arg in self.varying else None for arg in node.args]
-        if node.op in ("add", "sub") and any(answer is None for answer in given):  # a bias
-            return given[0] if given[1] is None else given[1] if node.op == "add" else -given[1]
+    def _linear(self, node: Node) -> Node:
+        given = [self.answered[arg] if arg in self.varying else ZERO for arg in node.args]
         if node.op in ("mul", "div", "call"):
             if node.op == "call" and not routine_of(node).linear:
-                return None
+                return ZERO
             terms = []
             for i, answer in enumerate(given):
                 # A divisor, or a factor spread over many elements, is a real scale.
-                scale = (
-                    len(given) > 1
-                    and node.args[i].op == "take"
-                    and not node.args[i].index.injective
-                )
-                if (
-                    answer is not None
-                    and (node.op, i) != ("div", 1)
-                    and not (scale and given[1 - i] is not None)
-                ):
-                    args = [
-                        answer if j == i else self._held(arg) for j, arg in enumerate(node.args)
-                    ]
-                    terms.append(evaluate_node(node, args, self.dtype))
-            return _total(terms)
+                arg = node.args[i]
+                is_spread = len(given) > 1 and arg.op == "take" and not arg.index.injective
+                is_scale = (node.op, i) == ("div", 1) or (is_spread and given[1 - i] is not ZERO)
+                if answer is not ZERO and not is_scale:
+                    args = [answer if j == i else self._held(a) for j, a in enumerate(node.args)]
+                    terms.append(rebuild(node, args))
+            return total(terms)
         if node.is_elementwise and not is_linear_in(node, self.varying):
-            return None
-        filled = [np.zeros((1, 1), self.dtype) if answer is None else answer for answer in given]
+            return ZERO
         if node.op == "where":
-            filled[0] = self._held(node.args[0])
-        return np.asarray(evaluate_node(node, filled, self.dtype))
+            given[0] = self._held(node.args[0])
+        return rebuild(node, given)
 
 
 def _is_pooled_pair(node: Node) -> bool:

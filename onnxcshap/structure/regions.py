@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from onnxcshap.graph.node import Node, ancestors, consumers, dependents
 from onnxcshap.graph.primitives import StepKind, is_step
 from onnxcshap.graph.transpose import is_linear_in
@@ -36,7 +38,7 @@ def _place(node: Node) -> tuple[int, int, int]:
     while source.is_elementwise and sum(bool(arg.axes) for arg in set(source.args)) == 1:
         source = next(arg for arg in source.args if arg.axes)
     if source.op == "take":
-        return source.args[0].serial, int(source.index.starts[0]), node.serial
+        return source.args[0].serial, int(source.index.at(np.zeros(1, int))[0]), node.serial
     return source.serial, 0, node.serial
 
 
@@ -62,7 +64,7 @@ class Regions:
         self.bent: set[Node] = set()
         self.mixes: dict[Node, set[Node]] = {}
         self.pairs: dict[frozenset[Node], Roots | None] = {}
-        # Not a method: in a cycle, the skeleton's large answers would wait for the collector.
+        # Not a method: in a cycle, the skeleton's values would wait for the collector.
         self.bent_roots = partial(_bent_roots, self.roots, self.bent)
         self.skeleton = Skeleton(
             seeds or {}, self.varying, self.bent_roots, probe_count(self.nodes), seeds is not None
@@ -112,7 +114,7 @@ class Regions:
         return any(term in others or self._mixes_any(term, others, depth - 1) for term in terms)
 
     def orientation(self, a: Node, b: Node) -> Orientation:
-        return Orientation.of(*self.skeleton.answers(a, b))
+        return self.skeleton.orientation(*self.skeleton.answers(a, b))
 
     def _real_first(self, a: Node, b: Node) -> Roots:
         orientation = self.orientation(a, b)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate_node
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.index import PAD, Index, positions
-from onnxcshap.graph.node import Node, ancestors, originating_in, variable
+from onnxcshap.graph.index import Index
+from onnxcshap.graph.node import Combine, Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import (
     Function,
     Step,
@@ -19,12 +20,12 @@ from onnxcshap.graph.primitives import (
     constant,
     inside_scans,
     pack,
+    presence,
     reduce,
     substitute,
     take,
 )
 from onnxcshap.graph.restriction import restricted
-from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.forms import is_function_of, magnitude_behind
 from onnxcshap.structure.tournaments import find_tournaments
 
@@ -37,35 +38,58 @@ _MANY_WINDOWS = 256
 class Selection:
     """In each window, the parts at the position with the greatest key; of equal keys, the first."""
 
-    table: Array  # (players, windows): positions, or padding
+    members: Index  # (players, windows): positions, or padding
+    players: int
     key: Function  # of the parts
     by_magnitude: bool = False
+
+    @property
+    def windows(self) -> int:
+        return self.members.size // self.players
+
+    @cached_property
+    def rows(self) -> list[Index]:
+        """Each player's positions."""
+        starts = range(0, self.members.size, self.windows)
+        return [Index.counting(self.windows, start).through(self.members) for start in starts]
 
     @property
     def is_unrolled(self) -> bool:
         """Whether the rule is written out player by player. That runs far faster than sorting,
         but its code grows with the square of the players, which only many windows repay."""
-        players, windows = self.table.shape
-        affordable = players**2 * (1 + len(self.key.params)) <= _MAX_UNROLLED_TERMS
-        return bool(players <= UNROLLED_PLAYERS or (affordable and windows >= _MANY_WINDOWS))
+        affordable = self.players**2 * (1 + len(self.key.params)) <= _MAX_UNROLLED_TERMS
+        return self.players <= UNROLLED_PLAYERS or (affordable and self.windows >= _MANY_WINDOWS)
 
-    def key_of(self, parts: Sequence[Node], table: Array) -> Node:
-        """The key of parts taken through this table. Padding never wins."""
-        return where(constant(table >= 0), self.key(*parts)[0], -math.inf)
+    def key_of(self, parts: Sequence[Node], index: Index) -> Node:
+        """The key of parts taken through this index. Padding never wins."""
+        return where(presence(index), self.key(*parts)[0], -math.inf)
+
+    def across(self, combine: Combine, by_member: Node) -> Node:
+        """Each window's sum or maximum of a value for each member."""
+        return reduce(combine, by_member, Index.counting(self.members.size), self.players)
+
+    def greatest(self, by_member: Node) -> Node:
+        """Each window's maximum, for each of its members."""
+        return take(self.across("max", by_member), Index.repeating(self.windows, self.members.size))
+
+    @property
+    def earliness(self) -> Node:
+        """Minus each member's player."""
+        by_player = Index.strided((self.players, 1), (self.windows, 0))
+        return take(constant(-np.arange(self.players)), by_player)
 
     def _winners(self, *parts: Node) -> list[Node]:
-        players, windows = self.table.shape
-        if players > UNROLLED_PLAYERS:
-            candidates = [take(part, self.table) for part in parts]
-            keys, rows = self.key_of(candidates, self.table), positions(players, windows)
-            window, earliness = rows % windows, constant(-(rows // windows))
-            tied = keys.equals(take(reduce("max", keys, rows), window))
-            first = reduce("max", where(tied, earliness, -players), rows)
-            wins = earliness.equals(take(first, window))
-            return [reduce("add", where(wins, part, 0), rows) for part in candidates]
-        best = [take(part, self.table[0]) for part in parts]
-        best_key = self.key_of(best, self.table[0])
-        for row in self.table[1:]:
+        if self.players > UNROLLED_PLAYERS:
+            candidates = [take(part, self.members) for part in parts]
+            keys = self.key_of(candidates, self.members)
+            first = self.greatest(
+                where(keys.equals(self.greatest(keys)), self.earliness, -self.players)
+            )
+            wins = self.earliness.equals(first)
+            return [self.across("add", where(wins, part, 0)) for part in candidates]
+        best = [take(part, self.rows[0]) for part in parts]
+        best_key = self.key_of(best, self.rows[0])
+        for row in self.rows[1:]:
             rival = [take(part, row) for part in parts]
             rival_key = self.key_of(rival, row)
             wins = rival_key > best_key
@@ -75,7 +99,7 @@ class Selection:
 
     def __call__(self, *parts: Node) -> list[Node]:
         body = Function.traced(self._winners, [max(part.size for part in parts)] * len(parts))
-        return Step(StepKind.SELECTION, body, (self.table.shape[1],) * len(parts), self)(*parts)
+        return Step(StepKind.SELECTION, body, (self.windows,) * len(parts), self)(*parts)
 
 
 def _over_whole(key: Node, values: Sequence[Node]) -> list[Node] | None:
@@ -100,10 +124,8 @@ def _over_whole(key: Node, values: Sequence[Node]) -> list[Node] | None:
 def _share(value: Node, place: Index) -> Node:
     """value[place], with its formula in view even if it is a part of one piece of a pack."""
     for piece, filled in zip(value.args, value.places, strict=True) if value.op == "pack" else ():
-        element_at = np.full(value.size, PAD, np.int32)
-        element_at[filled.dense()] = positions(filled.size)
-        if (elements := element_at[place.dense()]).min() >= 0:
-            return restricted(piece, Index(elements))
+        if not (elements := place.through(filled.inverse(value.size))).padded:
+            return restricted(piece, elements)
     return restricted(value, place)
 
 
@@ -146,10 +168,12 @@ def find_selections(outputs: Sequence[Node]) -> list[Node]:
         if key.op == "pack" and set(values) != {key}:
             key, *values = _over_whole(key, values) or [key, *values]
         parts = _parts(key, values)
-        table = np.reshape(windows.index.dense(), (windows.rows, -1))
         by_magnitude = set(parts) == set(magnitude_behind(key) or ())
         with originating_in(selects[0].origin):
-            winners = Selection(table, Function.between(parts, [key]), by_magnitude)(*parts)
+            pool = Selection(
+                windows.index, windows.rows, Function.between(parts, [key]), by_magnitude
+            )
+            winners = pool(*parts)
             selected = substitute(values, dict(zip(parts, winners, strict=True)))
         outputs = substitute(outputs, dict(zip(group, selected, strict=True)))
         if by_magnitude and not set(parts) <= set(values):

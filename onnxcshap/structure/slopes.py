@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxcshap.graph.evaluate import evaluate_node, one_period
 from onnxcshap.graph.node import Node, ancestors
+from onnxcshap.graph.primitives import constant
 from onnxcshap.plumbing.arrays import Array
 
 _SAMPLINGS_KEPT = 32  # the nodes of a few activations may take turns in the graph's order
@@ -50,7 +51,7 @@ class _Sampling:
 
 
 class Slopes:
-    """How a formula passes on each root: (roots, one period of the elements).
+    """How a formula passes on each root: for each, a constant of one period of the elements.
 
     One of a real value rises or falls with it. One of a complex value is linearised near the
     positive real axis, at the first magnitude where it is alive, unless it is blind to phase.
@@ -58,8 +59,15 @@ class Slopes:
 
     def __init__(self) -> None:
         self._sampling = lru_cache(_SAMPLINGS_KEPT)(_Sampling)
+        self._found: dict[tuple[Node, tuple[Node, ...]], list[Node]] = {}
 
-    def __call__(self, formula: Node, roots: tuple[Node, ...]) -> Array:
+    def __call__(self, formula: Node, roots: tuple[Node, ...]) -> list[Node]:
+        if (formula, roots) not in self._found:
+            with np.errstate(all="ignore"):
+                self._found[formula, roots] = list(map(constant, self._numbers(formula, roots)))
+        return self._found[formula, roots]
+
+    def _numbers(self, formula: Node, roots: tuple[Node, ...]) -> Array:
         if len(roots) == 1:
             values = self._sampling(roots, 1)(formula)
             rises = np.sign(np.nan_to_num(values[2:] - values[:2]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxcshap.graph.index import Index, positions
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, Reduction, literal, variable
 from onnxcshap.graph.primitives import Function, concatenate, rebuild, rewrite, substitute
 from onnxcshap.structure.forms import is_function_of, magnitude_behind
@@ -53,7 +53,7 @@ class _Tournaments:
         sides = (low, high) if comparison.op == "less" else (high, low)
         entrants = [parts for side in sides for parts in self.entrants.get(side, [side.parts])]
         whole = [concatenate(part) for part in zip(*entrants, strict=True)]
-        windows = Reduction("max", Index(positions(whole[0].size)), len(entrants))
+        windows = Reduction("max", Index.counting(whole[0].size), len(entrants))
         winner = tuple(
             Node("select", (low.key_of(whole), part), comparison.size, windows) for part in whole
         )

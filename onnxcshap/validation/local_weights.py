@@ -6,11 +6,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
-from onnxcshap.graph.evaluate import evaluate, evaluate_node
+from onnxcshap.graph.evaluate import evaluate_node, one_period
 from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node, NotConstant, ancestors
 from onnxcshap.graph.transpose import is_affine
@@ -54,11 +53,11 @@ def _behind_views(node: Node) -> set[Node]:
 
 def _marks(layer: Node) -> tuple[Array, Array]:
     """Some outputs at one position, with their partners in any regular packing, and some taps."""
-    table = layer.layer.stencil.table
+    stencil = layer.layer.stencil
     groups, _, fan_in, fan_out = layer.layer.weights.shape
-    reads = (table >= 0).sum(1)
-    position, width = int(reads.argmax()), groups * fan_out
-    taps = np.flatnonzero(table[position] >= 0)[: max(1, 128 // fan_in)]
+    fullest = [(w.reads(positions(w.outputs)) >= 0).sum(1).argmax() for w in stencil.windows]
+    position, width = int(np.ravel_multi_index(fullest, stencil.output_shape)), groups * fan_out
+    taps = np.flatnonzero(stencil.table(np.array([position])) >= 0)[: max(1, 128 // fan_in)]
     channels = np.arange(width)
     if width * len(taps) * fan_in > _WEIGHTS_READ or width > _MOST_ROWS // 2:
         strides = [0, *[s for s in range(1, width) if width % s == 0]]
@@ -72,7 +71,6 @@ class _Expansion:
     def __init__(self, taps: Array) -> None:
         self.terms: dict[Node, list[tuple[Array, Array, Array]]] = defaultdict(list)
         self.taps = taps
-        self.dense = cache(lambda index: index.dense())
 
     def add(self, node: Node, rows: Array, elements: Array, factors: Array) -> None:
         if node.axes:
@@ -93,20 +91,18 @@ class _Expansion:
             position, group, channel = np.unravel_index(
                 elements, (node.size // groups // fan_out, groups, fan_out)
             )
-            places = node.layer.stencil.table[position][:, self.taps, None]
+            places = node.layer.stencil.table(position)[:, self.taps, None]
             reads = (places * groups + group[:, None, None]) * fan_in + np.arange(fan_in)
             weights = node.layer.weights[group[:, None], self.taps, :, channel[:, None]]
             self.add(first, rows[:, None, None], reads, weights * factors[:, None, None])
         elif node.op == "take":
-            self.add(first, rows, self.dense(node.attr)[elements], factors)
+            self.add(first, rows, node.index.at(elements), factors)
         elif node.op == "pack":
             for piece, index in zip(node.args, node.places, strict=True):
-                places = np.full(node.size + 1, -1)
-                places[self.dense(index)] = positions(index.size)
-                self.add(piece, rows, places[elements], factors)
+                self.add(piece, rows, index.inverse(node.size).at(elements), factors)
         elif node.op in ("mul", "div"):
             moving, still = (first, last) if first.axes else (last, first)
-            scale = np.broadcast_to(evaluate([still], {})[0][0], node.size)[elements]
+            scale = one_period(still)[0].take(elements, mode="wrap")
             self.add(moving, rows, elements, factors * (scale if node.op == "mul" else 1 / scale))
         else:
             self.add(last, rows, elements, factors if node.op == "add" else -factors)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxcshap.display.labels import counted
-from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node, ancestors
 from onnxcshap.graph.primitives import StepKind, is_step, step_of
 from onnxcshap.inspection.origins import Origins
@@ -17,18 +16,20 @@ from onnxcshap.structure.selections import Selection
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.subject import Subject
 
+_MOST_POSITIONS = 2**17
+
 
 def _elements_behind(value: Node) -> dict[Node, list[Array]]:
     """For each layer's result that a value is a formula of, the elements at each position."""
     found, seen = defaultdict(list), set()
-    pending = [(value, positions(value.size))]
+    pending = [(value, np.arange(0, value.size, 1 + 2 * (value.size // _MOST_POSITIONS)))]
     while pending:
         node, elements = pending.pop()
         if not node.axes or (key := (node, elements.tobytes())) in seen:
             continue
         seen.add(key)
         if node.op == "take":
-            pending.append((node.args[0], np.where(elements < 0, -1, node.index.dense()[elements])))
+            pending.append((node.args[0], node.index.at(elements)))
         elif node.is_elementwise:
             pending += [(arg, elements) for arg in node.args]
         elif node.op == "result" and is_step(node.args[0], StepKind.ACTIVATION, StepKind.RELU):
@@ -61,7 +62,7 @@ def check_pools(subject: Subject) -> Iterator[Finding]:
     for pool in pools:
         if share := _share_astray(pool):
             sound = False
-            window = origins.pool_behind(pool.origin, len(step_of(pool).detail_as(Selection).table))
+            window = origins.pool_behind(pool.origin, step_of(pool).detail_as(Selection).players)
             yield Finding(
                 Status.FAIL,
                 f"at {share:.0%} of its positions, the pool compares one element and takes another",

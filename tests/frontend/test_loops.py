@@ -5,10 +5,11 @@ import pytest
 from graphs import Graph, Tensor
 from judge import assert_sums_match
 from measures import relative_error
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from onnxcshap import Explainer
 from onnxcshap.errors import ModelError, UnsupportedError
+from onnxcshap.frontend import loops
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 WIDTH, HIDDEN = 3, 4
@@ -185,3 +186,56 @@ def test_a_condition_on_the_data_is_refused_by_name():
 def test_nesting_has_a_limit():
     with pytest.raises(ModelError, match="nested past the limit"):
         Explainer(branching_model(False, 26))
+
+
+def streamed_gru(frames, steps=3):
+    """A Scan over frames, whose body runs a GRU along each frame from the state so far."""
+    graph = Graph()
+    x = graph.input("x", [frames, steps, 1, WIDTH], batch=1).op("Squeeze", [0])
+    weights = [draw(1, 3 * HIDDEN, n, seed=n) / 2 for n in (WIDTH, HIDDEN)]
+    nodes = [
+        helper.make_node(
+            "GRU", ["frame", "w", "r", "", "", "state"], ["y", "next"], hidden_size=HIDDEN
+        )
+    ]
+    constants = list(map(numpy_helper.from_array, weights, ["w", "r"]))
+    inputs, outputs = (
+        list(map(helper.make_empty_tensor_value_info, names))
+        for names in (["state", "frame"], ["next", "y"])
+    )
+    inner = helper.make_graph(nodes, "body", inputs, outputs, constants)
+    _, ys = graph.op("Scan", draw(1, 1, HIDDEN), x, body=inner, num_scan_inputs=1, results=2)
+    return graph.model(ys.op("Reshape", [1, -1]), [None])
+
+
+def test_a_loop_inside_a_loop_is_compiled_once():
+    graphs = [Explainer(streamed_gru(n)).multiplier_graph() for n in (4, 3000)]
+    assert graphs[0].count("\n") == graphs[1].count("\n")
+
+
+@pytest.mark.parametrize("frames", [9, 11])
+@pytest.mark.parametrize("longest_history", [2**24, 30])
+def test_nested_loops_have_the_values_of_one_long_loop(frames, longest_history, monkeypatch):
+    x, r = draw(2, frames, 3, 1, WIDTH), draw(3, frames, 3, 1, WIDTH, seed=1)
+    graph = Graph()
+    steps = graph.input("x", [frames, 3, 1, WIDTH], batch=1).op("Reshape", [-1, 1, WIDTH])
+    weights, absent = (
+        [draw(1, 3 * HIDDEN, n, seed=n) / 2 for n in (WIDTH, HIDDEN)],
+        Tensor(graph, ""),
+    )
+    ys = steps.op("GRU", *weights, absent, absent, draw(1, 1, HIDDEN), hidden_size=HIDDEN)
+    expected = Explainer(graph.model(ys.op("Reshape", [1, -1]), [None]), r)(x, "all")
+    monkeypatch.setattr(loops, "_LONGEST_HISTORY", longest_history)
+    found = Explainer(model := streamed_gru(frames), r)(x, "all")
+    assert_sums_match(model, {"x": x}, {"x": r}, found)
+    assert relative_error(found.values, expected.values) < 1e-5
+
+
+def test_a_long_loop_that_runs_backwards_goes_in_chunks(monkeypatch):
+    model = recurrent_model("LSTM", 14, direction="bidirectional")
+    x, r = draw(2, 14, WIDTH), draw(3, 14, WIDTH, seed=1)
+    whole = Explainer(model, r)
+    monkeypatch.setattr(loops, "_LONGEST_HISTORY", 100)
+    chunked = Explainer(model, r)
+    assert "14 steps" in whole.multiplier_graph() and "14 steps" not in chunked.multiplier_graph()
+    assert relative_error(chunked(x, "all").values, whole(x, "all").values) < 1e-5

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from stencils import stencil_of
 
-from onnxcshap.frontend.windows import window_table
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import MEANINGS, maximum, sqrt, where
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors, variable
 from onnxcshap.graph.primitives import Function, Step, constant, inline_steps, sized
 from onnxcshap.graph.routines import Embedding as Lookup
@@ -112,9 +113,7 @@ def matrix_product(*transposed):
 
 
 def windows(kernel, stride, padding):
-    count = (6 + 2 * padding - kernel) // stride + 1
-    table = window_table([6, 6], [count] * 2, [kernel] * 2, [stride] * 2, [1, 1], [padding] * 2)
-    return table.reshape(kernel**2, -1)
+    return Index(stencil_of([6, 6], [kernel] * 2, padding, stride).table().T), kernel**2
 
 
 KEYS = {1: lambda a: [a], 2: lambda a, b: [sqrt(a * a + b * b)]}
@@ -122,7 +121,7 @@ GEOMETRIES = [(2, 2, 0), (2, 1, 1), (3, 2, 1), (4, 2, 1), (6, 1, 0)]
 
 
 def pool(geometry, parts, draw):
-    selection = Selection(windows(*geometry), Function.traced(KEYS[parts], [1] * parts))
+    selection = Selection(*windows(*geometry), Function.traced(KEYS[parts], [1] * parts))
     name = f"{geometry} of {parts} {draw.__name__}"
     return Example(name, selection, (36,) * parts, draw, smooth=draw is not tied)
 
@@ -289,7 +288,7 @@ def test_gradient_rule(example):
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize(
     "example",
-    [e for e in POOLS if len(e.outputs[0].args[0].attr.detail.table) <= UNROLLED_PLAYERS],
+    [e for e in POOLS if e.outputs[0].args[0].attr.detail.players <= UNROLLED_PLAYERS],
     ids=lambda example: example.name,
 )
 def test_the_sorted_pool_rule_equals_the_unrolled_one(example, split, monkeypatch):

@@ -8,7 +8,8 @@ from measures import relative_error
 from method_cases import complex_cnn
 
 from onnxcshap import Explainer
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.layer import Layer
+from onnxcshap.graph.stencil import Stencil
 from onnxcshap.plumbing.arrays import on_host
 from onnxcshap.runtime.device import Operand
 

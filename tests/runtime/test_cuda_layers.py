@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from measures import relative_error
+from stencils import stencil_of
 
-from onnxcshap.graph.index import PAD, positions
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Axes, ancestors, variable
 from onnxcshap.graph.primitives import linear
 from onnxcshap.plumbing.arrays import on_host
@@ -41,10 +41,8 @@ def name_of(variant):
 
 def convolution(image, window, fan_in, fan_out, stride=1, groups=1, padding=None):
     """With weights that float32 holds exactly."""
-    padding = [(size // 2,) * 2 for size in window] if padding is None else padding
-    grid = np.pad(positions(*image), padding, constant_values=PAD)
-    table = np.lib.stride_tricks.sliding_window_view(grid, window)[::stride, ::stride]
-    stencil = Stencil.of(table.reshape(-1, np.prod(window)), int(np.prod(image)))
+    padding = [size // 2 for size in window] if padding is None else padding
+    stencil = stencil_of(image, window, padding, stride)
     rng = np.random.default_rng(0)
     weights = rng.standard_normal((groups, stencil.taps, fan_in, fan_out), np.float32)
     return Layer(stencil, weights, rng.standard_normal((groups, fan_out), np.float32))
@@ -144,7 +142,7 @@ def test_a_block_skips_the_taps_between_the_steps_of_a_stride(cuda):
     layer = convolution((16, 16), (2, 2), 4, 16, stride=2, padding=0).transposed
     layer.weights[0, 0] = np.nan
     y = launched(cuda, layer, inputs(layer, 2)).reshape(2, -1, 4)
-    assert (np.isnan(y).any((0, 2)) == (layer.stencil.table[:, 0] >= 0)).all()
+    assert (np.isnan(y).any((0, 2)) == (layer.stencil.table()[:, 0] >= 0)).all()
 
 
 def test_small_images_skip_their_borders_too():

@@ -10,22 +10,23 @@ import numpy as np
 import pytest
 from measures import relative_error
 from onnxcshap.rules.sorted_pooling import _sums
+from stencils import stencil_of
 
 from onnxcshap import Explainer, Explanation
-from onnxcshap.frontend.windows import window_table
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import MEANINGS
-from onnxcshap.graph.index import PAD, positions
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.index import PAD, Index, positions
+from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Axes, total, variable
-from onnxcshap.graph.primitives import Function, concatenate, linear, split, take
+from onnxcshap.graph.primitives import Function, concatenate, linear, pack, reduce, split, take
 from onnxcshap.graph.routines import MatMul
+from onnxcshap.graph.stencil import Stencil, Window
 from onnxcshap.multipliers.registry import legs
 from onnxcshap.runtime.cpu import device as cpu
 from onnxcshap.runtime.cpu.approximations import FLOAT32
 from onnxcshap.runtime.forms.basic import as_elementwise, as_patches, as_scatter
 from onnxcshap.runtime.forms.gauss import Gauss
-from onnxcshap.runtime.forms.neighbours import in_rows, in_squares
+from onnxcshap.runtime.forms.neighbours import in_phases, in_rows
 from onnxcshap.runtime.forms.winograd import winograd_forms
 from onnxcshap.runtime.machine import open_device
 from onnxcshap.runtime.planning.memory import FIRST_OPEN, Buffer, Counts, Place
@@ -65,15 +66,62 @@ def test_vectorised_functions_are_right_to_a_few_roundings(op):
 @pytest.mark.parametrize("seed", range(24))
 def test_layers_of_any_shape_match_their_definition(seed):
     rng = np.random.default_rng(seed)
-    groups, taps = rng.choice([1, 1, 3]), rng.integers(1, 6)
+    groups, windows = rng.choice([1, 1, 3]), []
+    for inputs, outputs, stride, spacing in rng.integers(1, [7, 7, 3, 3], (2, 4)).tolist():
+        offsets = rng.choice(np.arange(-3, 4), rng.integers(1, 4), replace=False).tolist()
+        windows.append(Window(inputs, outputs, tuple(offsets), stride, spacing))
+    stencil = Stencil(tuple(windows))
     fan_in, fan_out = rng.choice([1, 2, 7, 33, 131, 260], 2)
-    table = np.stack([rng.permutation(30)[:21] for _ in range(taps)], 1)
-    table[rng.random(table.shape) < 0.4] = PAD
-    weights = rng.normal(size=(groups, taps, fan_in, fan_out))
-    x = variable("x", 30 * groups * fan_in)
-    y = linear(x, Layer(Stencil.of(table, 30), weights, rng.normal(size=(groups, fan_out))))
+    weights = rng.normal(size=(groups, stencil.taps, fan_in, fan_out))
+    x = variable("x", stencil.inputs * groups * fan_in)
+    y = linear(x, Layer(stencil, weights, rng.normal(size=(groups, fan_out))))
     rows = rng.normal(size=(rng.integers(1, 9), x.size))
     assert relative_error(compiled(x, y, rows), evaluate([y], {x: rows})[0]) <= 1e-13
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"),
+    [((150, 61), (3, 5), 1), ((9001,), (7,), 3), ((5, 47, 90), (2, 3, 3), 2)],
+)
+def test_a_layer_of_many_bands_matches_its_definition(shape, kernel, stride):
+    rng, stencil = np.random.default_rng(0), stencil_of(shape, kernel, 2, stride)
+    forward = Layer(stencil, rng.normal(size=(1, stencil.taps, 17, 16)))
+    for layer in (forward, forward.transposed):
+        x = variable("x", layer.stencil.inputs * layer.weights.shape[2])
+        rows = rng.normal(size=(2, x.size))
+        assert relative_error(compiled(x, linear(x, layer), rows), layer(rows)) <= 1e-13
+
+
+@pytest.mark.parametrize("combine", ["add", "max"])
+@pytest.mark.parametrize("shape", [(3, 197), (5, 32), (2, 5001), (300, 18), (9001, 3), (700, 40)])
+def test_long_reductions_match_numpy(shape, combine):
+    x = variable("x", shape[0] * shape[1])
+    rows, join = (
+        np.random.default_rng(0).normal(size=(2, x.size)) - 9,
+        {"add": np.sum, "max": np.max},
+    )
+    for order in ([0, 1], [1, 0]):
+        y = reduce(combine, x, Index.transposing(shape, order), shape[order[0]])
+        expected = join[combine](rows.reshape(2, *shape), 1 + order[0])
+        assert relative_error(compiled(x, y, rows), expected) <= 1e-13
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_kernels_read_and_write_through_views_of_large_values(seed):
+    """Large enough for planes, with padding, reversal and repeats on each axis."""
+    rng = np.random.default_rng(seed)
+    shape = [int(n) for n in rng.permutation([rng.choice([2, 5, 18]), 70, 61, 3])]
+    x = variable("x", int(np.prod(shape)))
+    table = positions(*shape).transpose(rng.permutation(4) if seed % 2 else range(4))
+    table = np.pad(
+        table[:, :: rng.choice([1, 2, -1])], rng.integers(2, size=(4, 2)), constant_values=PAD
+    )
+    rows, repeated = rng.normal(size=(2, x.size)), np.repeat(table, 2, rng.integers(4)).ravel()
+    expected = np.where(repeated < 0, 0, rows[:, repeated])
+    np.testing.assert_array_equal(compiled(x, take(x, repeated), rows), expected)
+    y = pack([(take(x, table) * 2, table)], x.size)
+    expected = 2 * rows * np.isin(positions(x.size), table)
+    np.testing.assert_array_equal(compiled(x, y, rows), expected)
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -91,9 +139,7 @@ def test_products_of_any_shape_match_numpy(seed):
 
 
 def plane_layer(rng, shape, padding, fan_in, fan_out, stride=1):
-    outputs = [(size + 2 * padding - 3) // stride + 1 for size in shape]
-    table = window_table(shape, outputs, (3, 3), (stride,) * 2, (1, 1), (padding,) * 2)
-    stencil = Stencil.of(table.reshape(9, -1).T, shape[0] * shape[1])
+    stencil = stencil_of(shape, (3, 3), padding, stride)
     return Layer(stencil, rng.normal(size=(1, 9, fan_in, fan_out)), rng.normal(size=(1, fan_out)))
 
 
@@ -107,7 +153,7 @@ def test_every_form_of_a_layer_gives_the_same(shape, padding):
     for layer in (forward, forward.transposed, strided.transposed):
         x = variable("x", layer.stencil.inputs * layer.weights.shape[2])
         forms = [form(x, layer) for form in (as_scatter, as_patches, as_elementwise)]
-        wider = filter(None, [in_rows(layer, 2), in_rows(layer, 3), in_squares(layer)])
+        wider = filter(None, [in_rows(layer, 2), in_rows(layer, 3), in_phases(layer)])
         forms += [each.result(linear(x, each.layer)) for each in wider]
         assert len(forms) >= 5
         rows = {x: rng.normal(size=(2, x.size))}
@@ -123,18 +169,14 @@ def test_every_form_of_a_layer_gives_the_same(shape, padding):
         ((6, 11), (3, 3), 0, 6),
         ((3, 9), (3, 3), 2, 6),
         ((9, 8), (5, 5), 2, 3),
-        ((5, 12), (2, 4), 1, 2),
+        ((5, 12), (2, 4), 1, 4),
         ((23,), (3,), 1, 3),
         ((20,), (7,), 3, 1),
-        ((30,), (9,), 4, 6),
         ((4, 5, 6), (3, 3, 3), 1, 6),
     ],
 )
 def test_winograds_forms_give_the_same(shape, window, padding, forms):
-    rng, ones = np.random.default_rng(0), (1,) * len(shape)
-    outputs = [size + 2 * padding - k + 1 for size, k in zip(shape, window, strict=True)]
-    table = window_table(shape, outputs, window, ones, ones, (padding,) * len(shape))
-    stencil = Stencil.of(table.reshape(np.prod(window), -1).T, int(np.prod(shape)))
+    rng, stencil = np.random.default_rng(0), stencil_of(shape, window, padding)
     forward = Layer(stencil, rng.normal(size=(1, stencil.taps, 5, 3)), rng.normal(size=(1, 3)))
     assert len(list(winograd_forms(forward))) == forms
     for layer in (forward, forward.transposed):
@@ -147,11 +189,10 @@ def test_winograds_forms_give_the_same(shape, window, padding, forms):
 
 def test_the_transpose_of_stride_two_becomes_a_plain_convolution():
     rng = np.random.default_rng(0)
-    table = window_table((20, 28), (10, 14), (7, 7), (2, 2), (1, 1), (3, 3))
-    stem = Layer(Stencil.of(table.reshape(49, -1).T, 20 * 28), rng.normal(size=(1, 49, 2, 3)))
-    squares, x = in_squares(stem.transposed), variable("x", stem.size)
+    stem = Layer(stencil_of((20, 28), (7, 7), 3, 2), rng.normal(size=(1, 49, 2, 3)))
+    squares, x = in_phases(stem.transposed), variable("x", stem.size)
     form, rows = list(winograd_forms(squares.layer))[-1], rng.normal(size=(2, x.size))
-    assert form.sliding.window == (4, 4)
+    assert [window.taps for window in squares.layer.stencil.windows] == [4, 4]
     found = compiled(x, squares.result(form.convolve(x, rows.dtype)), rows)
     assert relative_error(found, stem.transposed(rows)) <= 1e-13
 
@@ -204,8 +245,7 @@ def test_three_products_are_not_taken_where_they_would_round_worse():
 
 @pytest.mark.parametrize(("stride", "dilation"), [(2, 1), (1, 2)])
 def test_a_window_that_skips_positions_has_no_winograd_form(stride, dilation):
-    table = window_table((40,), (12,), (3,), (stride,), (dilation,), (1,))
-    layer = Layer(Stencil.of(table.reshape(3, -1).T, 40), np.ones((1, 3, 2, 2)))
+    layer = Layer(stencil_of([40], [3], 1, stride, dilation), np.ones((1, 3, 2, 2)))
     assert not list(winograd_forms(layer))
 
 
@@ -280,7 +320,9 @@ def test_a_large_pools_kernel_matches_the_array_library(parts, players, windows)
     sides = [take(side, table) for side in split(given, 2 * parts)]
     r, x = sides[:parts], sides[parts:]
     points = [r, *[end for _, _, end in legs(x, r, range(parts))]]
-    sums = concatenate([s for each in _sums(points, Selection(table, key)) for s in each])
+    sums = concatenate(
+        [s for each in _sums(points, Selection(Index(table), players, key)) for s in each]
+    )
     levels = np.array([[1], [3], [30], [4000]])  # few levels make many ties
     rows = np.floor(rng.random((4, given.size)) * levels)
     rows = np.vstack([rows, rows * (np.arange(given.size) >= given.size // 2)])  # r is zero

@@ -1,20 +1,19 @@
 """The shortcuts that keep compiling quick, against the plain forms, and the work that they save."""
 
 import gc
-import itertools
 import tracemalloc
 
 import numpy as np
 import pytest
 from small_models import model_of, normal
+from stencils import stencil_of
 
 import onnxcshap
 from onnxcshap.exporting.builder import Builder
 from onnxcshap.frontend.model import load_model
-from onnxcshap.frontend.windows import window_table
 from onnxcshap.graph import layer
 from onnxcshap.graph.evaluate import evaluate, one_period
-from onnxcshap.graph.index import PAD, Index, positions
+from onnxcshap.graph.index import PAD
 from onnxcshap.graph.node import variable
 from onnxcshap.graph.primitives import constant, pack, take
 from onnxcshap.inputs import intake
@@ -24,47 +23,10 @@ from onnxcshap.structure.network import Example
 from onnxcshap.structure.phase import Skeleton
 
 
-def views():
-    whole = positions(4, 1, 6, 2)
-    cuts = np.s_[:, 1:, :2, ::2, ::-1, :1]
-    for first, third, last in itertools.product(cuts, repeat=3):
-        part = whole[first, :, third, last]
-        for order in itertools.permutations(range(4)):
-            yield np.broadcast_to(part, (len(part), 3, *part.shape[2:])).transpose(order)
-        yield part
-
-
 def calls_to(monkeypatch, module, name):
     calls, function = [], getattr(module, name)
     monkeypatch.setattr(module, name, lambda *args: calls.append(args) or function(*args))
     return calls
-
-
-def test_a_view_has_the_runs_of_its_copy():
-    for view in views():
-        found, expected = Index(view), Index(view.copy())
-        assert found == expected
-        assert (found.run, found.step) == (expected.run, expected.step)
-        np.testing.assert_array_equal(found.dense(), view.ravel())
-
-
-def test_tables_made_run_by_run_equal_those_written_out():
-    rng = np.random.default_rng(0)
-
-    def drawn(size):
-        length = rng.choice([n for n in (1, 2, 4, 6) if n <= size])
-        spacing = rng.choice([1, length])
-        starts = rng.integers(-1, (size - length) // spacing + 1, rng.integers(1, 5)) * spacing
-        table = np.where(starts[:, None] < 0, PAD, starts[:, None] + np.arange(length)).ravel()
-        return Index.of_runs(starts, length), table
-
-    for _ in range(2000):
-        inner, inner_table = drawn(12)
-        outer, table = drawn(inner.size)
-        both = np.where(table < 0, PAD, inner_table[table])
-        for found, expected in ((inner, Index(inner_table)), (outer.through(inner), Index(both))):
-            assert found == expected
-            assert (found.run, found.padded) == (expected.run, expected.padded)
 
 
 @pytest.mark.parametrize("starts", [[8, 0, 16], [4, PAD, 14], [3, 12, PAD], [PAD, 0, PAD]])
@@ -79,14 +41,15 @@ def test_takes_and_packs_by_rows_move_the_same_elements(starts):
     np.testing.assert_array_equal(packed, expected[:, :-1])
 
 
-def test_a_layer_in_blocks_is_its_formula(monkeypatch):
-    monkeypatch.setattr(layer, "_PATCH_NUMBERS", 0)
-    monkeypatch.setattr(layer, "_FEWEST_PATCHES", 7)
-    table = window_table([5, 7], [3, 4], [3, 3], [2, 2], [1, 1], [1, 1]).reshape(9, -1).T
-    weights, bias, x = normal(2, 9, 3, 4), normal(2, 4), normal(3, 35, 2, 3)
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_layer_is_its_formula(is_transposed):
+    stencil = stencil_of([5, 7], [3, 3], 1, 2)
+    stencil = stencil.transposed() if is_transposed else stencil
+    table = stencil.table()
+    weights, bias, x = normal(2, 9, 3, 4), normal(2, 4), normal(3, stencil.inputs, 2, 3)
     patches = np.where(table[..., None, None] < 0, 0, x[:, table])
     expected = np.einsum("bptgk,gtkn->bpgn", patches, weights) + bias
-    found = layer.Layer(layer.Stencil.of(table, 35), weights, bias)(x.reshape(3, -1))
+    found = layer.Layer(stencil, weights, bias)(x.reshape(3, -1))
     np.testing.assert_allclose(found, expected.reshape(3, -1), atol=1e-5)
 
 
@@ -116,7 +79,7 @@ def test_constants_of_different_periods_meet_at_every_element():
     x = variable("x", 96)
     assert one_period(constant(a)).size == 16
     found = slopes.Slopes()((x * constant(a) * constant(b)).apply("tanh"), (x,))
-    np.testing.assert_array_equal(np.resize(found, 96), np.sign(a * b))
+    np.testing.assert_array_equal(np.resize(one_period(found[0]), 96), np.sign(a * b))
 
 
 def test_a_long_activation_takes_work_in_proportion(monkeypatch):

@@ -45,7 +45,8 @@ class Names:
 
     def of_sample(self, e: Explanation, sample: int) -> str:
         name = printable(self.samples[sample]) if self.samples else sample
-        return f"sample {name}: prediction {self.of_class(e.predictions[sample])}"
+        top = e.predictions[sample]
+        return f"sample {name}" + (f": prediction {self.of_class(top)}" if top >= 0 else "")
 
 
 @dataclass(frozen=True)

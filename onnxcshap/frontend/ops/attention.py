@@ -40,7 +40,7 @@ def _shared_out(x: Tensor, heads: int) -> Tensor:
     if heads % x.shape[1]:
         raise ValueError(f"{heads} heads of queries cannot share {x.shape[1]} of keys")
     check_size([heads // x.shape[1], x.size])
-    return x.view(lambda a: np.repeat(a, heads // x.shape[1], 1))
+    return x.take(np.arange(heads) // (heads // x.shape[1]), 1)
 
 
 def _only(allowed: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ def scan_(node: OnnxNode, *inputs: Tensor) -> list[Tensor]:
 
 def _is_same(a: Tensor, b: Tensor) -> bool:
     if isinstance(a, Addressed) and isinstance(b, Addressed):
-        return a.sources == b.sources and np.array_equal(a.ids, b.ids)
+        return (a.shape, a.addresses) == (b.shape, b.addresses)
     return isinstance(a, Constant) and isinstance(b, Constant) and np.array_equal(a.value, b.value)
 
 

@@ -7,8 +7,10 @@ import math
 import numpy as np
 
 from onnxcshap.frontend.limits import check_size
+from onnxcshap.frontend.rearranging import Reading
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, concatenate, flat_node, from_node, full
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.routines import Fourier
 
 
@@ -84,9 +86,10 @@ def stft(
     length = _positive("frame length", frame_length or Constant(window.size if window else samples))
     if length > samples:
         raise ValueError(f"a signal of {samples} samples is shorter than its frame of {length}")
-    starts = np.arange(0, samples - length + 1, _positive("frame step", frame_step))
-    check_size([batch, len(starts), length, parts])
-    frames = signal[:, starts[:, None] + np.arange(length)]
+    step = _positive("frame step", frame_step)
+    shape = check_size([batch, (samples - length) // step + 1, length, parts])
+    strides = samples * parts, step * parts, parts, 1
+    frames = signal.view(Reading(Index.strided(*zip(shape, strides, strict=True)), shape))
     if window is not None:
         frames = frames * window.reshape(length, 1)
     return _spectrum(frames, length, node.get("onesided", 1))

@@ -32,7 +32,7 @@ def gather(node: OnnxNode, data: Tensor, indices: Tensor) -> Tensor:
     axis = range(data.ndim)[node.get("axis", 0)]
     check_size([*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]])
     if isinstance(indices, Constant):
-        return data.view(lambda a: np.take(a, indices.value, axis))
+        return data.take(indices.value, axis)
     table = data.moveaxis(axis, 0)
     if isinstance(table, Constant) and not isinstance(indices, Choice):
         rows = _embedded(table, indices)

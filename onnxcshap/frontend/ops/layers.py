@@ -29,8 +29,8 @@ def conv_transpose(
 ) -> Tensor:
     kernel = weights.shape[2:]
     filters = weights.reshape(node.get("group", 1), -1, weights.shape[1], math.prod(kernel))
-    table = Geometry.undone_by(node, x.shape[2:], kernel).transposed_table()
-    y = convolve(x, table, filters.transpose(0, 3, 1, 2))
+    stencil = Geometry.undone_by(node, x.shape[2:], kernel).table().transposed()
+    y = convolve(x, stencil, filters.transpose(0, 3, 1, 2))
     return y if bias is None else y + per_channel(bias, y)
 
 

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxcshap.errors import UnsupportedError
+from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.ops.layers import per_channel
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Tensor, full
-from onnxcshap.frontend.windows import Windows, mean_over, sum_over, window_table
+from onnxcshap.frontend.windows import Windows, mean_over, sum_over
 from onnxcshap.graph.formula import sqrt, where
+from onnxcshap.graph.stencil import Stencil, Window
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -110,9 +112,9 @@ def lp_normalization(node: OnnxNode, x: Tensor) -> Tensor:
 @op("LRN")
 def local_response_normalization(node: OnnxNode, x: Tensor) -> Tensor:
     size, channels = node.attrs["size"], _wide(x).reshape(x.shape[0], 1, x.shape[1], -1)
-    area = channels.shape[2:]
-    table = window_table(area, area, (size, 1), (1, 1), (1, 1), ((size - 1) // 2, 0))
-    energy = Windows.sliding(channels * channels, table).sum()
+    (count, area), (before,) = channels.shape[2:], check_size([(size - 1) // 2])
+    windows = Window(count, count, tuple(range(-before, size - before))), Window(area, area)
+    energy = Windows.sliding(channels * channels, Stencil(windows)).sum()
     level = energy * float(node.get("alpha", 1e-4) / size) + float(node.get("bias", 1))
     y = channels / level.apply("pow", float(node.get("beta", 0.75)))
     return y.reshape(*x.shape).retyped(x.dtype)

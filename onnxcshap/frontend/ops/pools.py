@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from onnxcshap.frontend.geometry import Geometry
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor
 from onnxcshap.frontend.windows import Windows, mean_over, sum_over
-from onnxcshap.graph.index import positions
+from onnxcshap.graph.index import Index, positions, strides_of
 
 
 def _geometry(node: OnnxNode, x: Tensor) -> Geometry:
@@ -20,15 +21,19 @@ def _geometry(node: OnnxNode, x: Tensor) -> Geometry:
 
 @op("MaxPool")
 def max_pool(node: OnnxNode, x: Tensor) -> list[Tensor]:
-    windows = Windows.sliding(x, _geometry(node, x).table())
-    contest = Contest(windows)
+    stencil = _geometry(node, x).table()
+    contest = Contest(Windows.sliding(x, stencil))
     if not any(node.wanted[1:]):
         return [contest.maximum()]
-    numbering = positions(*x.shape)
-    if node.get("storage_order", 0):
-        reverse = (0, 1, *range(x.ndim - 1, 1, -1))
-        numbering = positions(*[x.shape[axis] for axis in reverse]).transpose(reverse)
-    return [contest.maximum(), contest.indices(numbering.ravel()[windows.table])]
+    spatial = x.shape[2:]
+    strides = (
+        strides_of(spatial[::-1])[::-1] if node.get("storage_order", 0) else strides_of(spatial)
+    )
+    axes = list(zip(stencil.windows, strides, strict=True))
+    by_tap = sum(np.ix_(*[np.array(window.offsets) * stride for window, stride in axes]))
+    planes = math.prod(x.shape[:2]), math.prod(spatial)
+    corners = Index.strided(planes, *[(w.outputs, w.stride * stride) for w, stride in axes])
+    return [contest.maximum(), contest.indices(np.ravel(by_tap), corners)]
 
 
 @op("AveragePool")
@@ -37,8 +42,11 @@ def average_pool(node: OnnxNode, x: Tensor) -> Tensor:
     if node.get("count_include_pad", 0):
         padded = geometry.shape + geometry.before + geometry.after
         counted = dataclasses.replace(geometry, shape=padded, before=0 * geometry.before)
-    counts = (counted.table() >= 0).sum(0).astype(np.float32)
-    return Windows.sliding(x, geometry.table()).sum() / Constant(counts)
+    sums, counts = Windows.sliding(x, geometry.table()).sum(), np.ones((), np.float32)
+    for window in counted.table().windows:
+        along = (window.reads(positions(window.outputs)) >= 0).sum(1, np.float32)
+        counts = counts[..., None] * (along if np.ptp(along) else along[:1])
+    return sums / Constant(counts)
 
 
 @op("GlobalAveragePool")

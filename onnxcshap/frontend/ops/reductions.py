@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, concatenate, full
 from onnxcshap.frontend.windows import Windows, mean_over, sum_over
 from onnxcshap.graph.formula import exp, finite_or_zero, log, maximum, minimum, sqrt, where
+from onnxcshap.graph.index import Index
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -55,8 +57,9 @@ def reduce(node: OnnxNode, x: Tensor, axes: Tensor | None = None) -> Tensor:
 def _arg_max(x: Tensor, axis: int, last_of_equals: bool = False) -> Tensor:
     windows = Windows.along(x, [axis])
     order = np.arange(x.shape[axis])[:: -1 if last_of_equals else 1]
-    options = np.broadcast_to(order.reshape(-1, *[1] * x.ndim), windows.table.shape)
-    return Contest(Windows(x, windows.table[order])).indices(options)
+    seats = Index(order).widened(windows.size)
+    contest = Contest(replace(windows, members=seats.through(windows.members)))
+    return contest.indices(order, Index.strided((windows.size, 0)))
 
 
 @op("ArgMax", "ArgMin")

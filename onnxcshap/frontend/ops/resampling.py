@@ -98,7 +98,7 @@ def _resized_along(node: OnnxNode, x: Tensor, axis: int, change: _Axis) -> Tenso
         default = "ceil" if change.scale < 1 else "floor"
         rounding = node.get("nearest_mode", "round_prefer_floor" if node.opset > 10 else default)
         nearest = np.clip(_named(_ROUNDINGS, rounding)(at), 0, last).astype(np.int64)
-        y = x.view(lambda a: a.take(nearest, axis))
+        y = x.take(nearest, axis)
     else:
         stretch = max(1 / float(change.scale), 1) if node.get("antialias", 0) else 1
         samples, weights = _neighbours(node, at, stretch)
@@ -108,7 +108,7 @@ def _resized_along(node: OnnxNode, x: Tensor, axis: int, change: _Axis) -> Tenso
         totals, used = weights.sum(0), weights.any(1)
         weights = (weights / np.where(totals, totals, 1))[used]
         check_size([len(weights), x.size // change.length, change.resized])
-        neighbours = x.view(lambda a: np.moveaxis(a.take(inside[used], axis), axis, 0))
+        neighbours = x.take(inside[used], axis).moveaxis(axis, 0)
         y = _weighted_sum(neighbours, weights.reshape(len(weights), *[1] * axis, -1, *trailing))
     if mode != "tf_crop_and_resize":
         return y
@@ -202,7 +202,7 @@ def grid_sample(node: OnnxNode, x: Tensor, grid: Tensor) -> Tensor:
         check_size([len(pixels), samples.size, channels])
         pixels = (pixels[:, None] * length + samples).reshape(-1, *points.shape[:2])
         weights = (weights[:, None] * factors).reshape(pixels.shape)
-    y = _weighted_sum(x.moveaxis(1, -1).reshape(-1, channels)[pixels], weights[..., None])
+    y = _weighted_sum(x.moveaxis(1, -1).reshape(-1, channels).take(pixels, 0), weights[..., None])
     return y.reshape(*grid.shape[:-1], channels).moveaxis(-1, 1)
 
 

@@ -16,6 +16,7 @@ from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, combine, concatenate, full, is_integer
 from onnxcshap.frontend.windows import Windows, sum_over
 from onnxcshap.graph.formula import where
+from onnxcshap.graph.index import Index
 from onnxcshap.plumbing.arrays import Array
 
 
@@ -59,7 +60,8 @@ def _reduced(reduction: str, data: Tensor, targets: Array, written: Tensor, new:
     _, table = grouped(np.concatenate([touched, targets.ravel()]))
     if reduction == "mul":
         return _overwritten(data, touched, product_over(_members(values, table, 1), [0]))
-    best = Contest(Windows(values if reduction == "max" else -values, table)).maximum()
+    keys = values if reduction == "max" else -values
+    best = Contest(Windows(keys, touched.shape, [0], Index(table))).maximum()
     return _overwritten(data, touched, best if reduction == "max" else -best)
 
 

@@ -55,7 +55,11 @@ def expand(node: OnnxNode, x: Tensor, shape: Tensor) -> Tensor:
 @op("Tile")
 def tile(node: OnnxNode, x: Tensor, repeats: Tensor) -> Tensor:
     check_size([x.size, *repeats.value])
-    return x.view(lambda a: np.tile(a, repeats.value))
+    pairs = list(zip(repeats.value.tolist(), x.shape, strict=True))
+    copies = x.reshape(*[n for _, dim in pairs for n in (1, dim)]).broadcast_to(
+        np.ravel(pairs).tolist()
+    )
+    return copies.reshape(*[count * dim for count, dim in pairs])
 
 
 @op("Concat")
@@ -104,13 +108,17 @@ def _padded(x: Tensor, widths: Array, filler: Tensor, mode: Any = "constant") ->
     if not added.any():
         return x[kept]
     check_size(x.shape + added.sum(1))
-    if mode != "constant":
-        return x[kept].view(lambda a: np.pad(a, added, mode))
-
-    def padded(array: Array, fill: Array) -> Array:
-        return np.pad(array, added, constant_values=fill.item())
-
-    return combine(padded, x, filler)[kept]
+    y = x if mode == "constant" else x[kept]
+    for axis in np.flatnonzero(added.any(1)).tolist():
+        if mode == "constant":
+            fill = filler.reshape()
+            before, after = (
+                fill.broadcast_to([*y.shape[:axis], n, *y.shape[axis + 1 :]]) for n in added[axis]
+            )
+            y = concatenate([before, y, after], axis).retyped(x.dtype)
+        else:
+            y = y.take(np.pad(np.arange(y.shape[axis]), added[axis], mode), axis)
+    return y[kept] if mode == "constant" else y
 
 
 @op("Pad")

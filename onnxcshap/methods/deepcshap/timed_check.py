@@ -14,11 +14,13 @@ from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.points import Points
 from onnxcshap.methods.deepcshap.distance import full_budget, measured
 from onnxcshap.methods.deepcshap.runner import DeepCShap
+from onnxcshap.methods.focus import Focus
 from onnxcshap.methods.results import errors_field
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.targets import Targets
 
 _FEWEST_LEGS = 32  # below this, the estimate is mostly noise
+_HOPELESS = 2  # times the time left. Finding out more exactly would itself take forward passes.
 
 
 def _slots(found: Explanation, sample: int, columns: int) -> Array:
@@ -29,20 +31,19 @@ def _slots(found: Explanation, sample: int, columns: int) -> Array:
 
 @np.errstate(all="ignore")  # as in the runner: what is not finite is found by its value
 def check_in_time(
-    runner: DeepCShap,
+    whole: DeepCShap,
+    focus: Focus | None,
     found: Explanation,
-    samples: Points,
-    background: Background,
-    targets: Targets,
+    question: tuple[Points, Background, Targets],
     numbers: Sequence[int],
     deadline: float,
 ) -> Explanation:
-    assert found.refined is not None
-    features, references, columns = (
-        runner.job.features,
-        runner.job.references,
-        len(targets.indices[0]),
-    )
+    runner, (samples, background, targets) = focus.part if focus else whole, question
+    assert found.refined is not None and isinstance(runner, DeepCShap)
+    features, references = runner.job.features, runner.job.references
+    columns = len(targets.indices[0])
+    if _FEWEST_LEGS * runner.forward.quickest > _HOPELESS * (deadline - time.perf_counter()):
+        return found
     distance = np.full(found.targets.shape, np.nan, runner.dtype)
     errors = np.full((*distance.shape, features.groups), np.nan, runner.dtype)
     leg = math.inf  # seconds
@@ -62,13 +63,14 @@ def check_in_time(
                 budget = int(
                     min(max(affordable / (len(numbers) - done), fewest), full_budget(runner.job))
                 )
-                values = _slots(found, number, columns) if is_refined else None
+                values = _slots(found, number, columns)[:, focus.slots if focus else slice(None)]
                 distance[number, :columns], errors[number, :columns] = measured(
-                    runner, batch, values, budget
+                    runner, batch, values if is_refined else None, budget
                 )
                 leg = (time.perf_counter() - start) / (max(budget, fewest) + references)
     if np.isnan(distance).all():
         return found
     if references > 1 and found.standard_errors is None:
-        found = replace(found, standard_errors=errors_field(features, errors))
+        errors = focus.by_feature(errors) if focus else errors
+        found = replace(found, standard_errors=errors_field(whole.job.features, errors))
     return replace(found, distance=distance)

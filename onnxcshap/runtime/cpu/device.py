@@ -19,6 +19,7 @@ from onnxcshap.runtime.cpu.forms import best_form
 from onnxcshap.runtime.cpu.fused import fused_source
 from onnxcshap.runtime.cpu.helpers import ask_helper
 from onnxcshap.runtime.cpu.layers import CompiledLayer
+from onnxcshap.runtime.cpu.loops import loop_launch
 from onnxcshap.runtime.cpu.memory import aligned_zeros
 from onnxcshap.runtime.cpu.products import CompiledProduct
 from onnxcshap.runtime.cpu.ranking import LONGEST, CompiledRanking
@@ -125,6 +126,11 @@ class Cpu(Device):
     def _piece(self, launch: Launch) -> int:
         pieces = max(1, min(launch.work // _WORK_OF_A_PIECE, 16 * self.threads))
         return -(-launch.units // pieces)
+
+    def repeated(self, launches: Sequence[Launch], turns: range) -> Launch | None:
+        if not launches or any(self._piece(launch) < launch.units for launch in launches):
+            return None  # threads can share its turns
+        return loop_launch(launches, turns, self.compiler)
 
     def stretch(self, launches: Sequence[tuple[Launch, int]]) -> Stretch:
         rows = [

@@ -18,7 +18,7 @@ from onnxcshap.runtime.forms.basic import (
     is_depthwise,
 )
 from onnxcshap.runtime.forms.gauss import Gauss, three_groups
-from onnxcshap.runtime.forms.neighbours import in_rows, in_squares
+from onnxcshap.runtime.forms.neighbours import in_phases, in_rows
 from onnxcshap.runtime.forms.winograd import winograd_forms
 
 _PASS = 20  # writing a vector in one kernel and reading it in the next
@@ -59,10 +59,9 @@ class _Chooser:
             far = layer.stencil.inputs * taps * fan_out > _CACHED
             gathering = layer.stencil.reads * _GATHERED * fan_out / 8 * (4 if far else 1)
             yield _Option(wide + gathering, partial(as_scatter, layer=layer))
+        yield from self._widened(layer)
         if workload.spare_bytes is None:
             return
-        if groups == 1 and 2 * fan_out <= lanes:
-            yield from self._widened(layer)
         # A small layer gains too little to pay for rounding errors that few references leave in.
         if fan_out < lanes or (_is_small(layer) and workload.examples < _SEVERAL):
             return
@@ -76,14 +75,14 @@ class _Chooser:
                 yield _Option(cost, partial(form.convolve, dtype=workload.dtype), extra)
 
     def _widened(self, layer: Layer) -> Iterator[_Option]:
-        _, taps, fan_in, fan_out = layer.weights.shape
-        if rows := in_rows(layer, self.lanes // fan_out):
-            cost = rows.layer.stencil.reads * fan_in * _ONE_VECTOR
+        groups, _, fan_in, fan_out = layer.weights.shape
+        if groups == 1 and 2 * fan_out <= self.lanes and self.workload.spare_bytes is not None:
+            rows = in_rows(layer, self.lanes // fan_out)
+            cost = rows.outline.stencil.reads * fan_in * _ONE_VECTOR
             yield _Option(cost, lambda x: rows.result(linear(x, rows.layer)))
-        has_gaps = 3 * layer.stencil.reads < taps * layer.stencil.outputs
-        if has_gaps and 4 * fan_out >= self.lanes and (squares := in_squares(layer)):
-            inner = self._best(squares.layer)
-            yield inner._replace(build=lambda x: squares.result(inner.build(x)))
+        if fan_out < self.lanes and (phases := in_phases(layer)):
+            inner = self._best(phases.outline)
+            yield inner._replace(build=lambda x: phases.result(self._best(phases.layer).build(x)))
 
     def _best(self, layer: Layer) -> _Option:
         direct, *others = self._options(layer)

@@ -5,15 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.vectors import Vector
-from onnxcshap.runtime.planning.kernels import HEADER, Code, Instruction, argument_position
+from onnxcshap.runtime.planning.kernels import (
+    HEADER,
+    LEG_FIELDS,
+    Code,
+    Instruction,
+    argument_position,
+)
+from onnxcshap.runtime.planning.loop_nest import COLUMN, TERM, Leg
 
 _LARGE_RECORD, _NEARBY = 2**19, 2**13  # bytes
+_ALL = "splat (i1 1)"
 
 
 @dataclass
@@ -24,10 +33,8 @@ class _Cursor:
     code: Code
     starts: dict[int, str]  # of each buffer, for this sample and reference
     ahead: dict[int, str]  # in bytes, how far to prefetch in each cold buffer
-    rows: str
-    length: str
-    row: str
-    column: str
+    counts: Sequence[str]  # of each level's loop
+    counters: list[str]
     mask: str | None
     target: str | None = None
 
@@ -44,41 +51,73 @@ class _Cursor:
         shared = asm.offset(asm.scalar, self.starts[pattern.same_buffer], element)
         return asm.offset("i8", shared, self._field(access, "offset"))
 
-    def _address(self, access: int, row: str) -> tuple[str, str | None]:
-        """A pointer (or, through a table, a vector of them) and the lanes that may use it."""
-        asm, pattern = self.asm, self.code.patterns[access]
-        element = asm.int("add", asm.int("mul", row, self.length), self.column)
-        if pattern.mode == "direct":
-            return self._pointer(access, element), self.mask
-        table = self._field(pattern.same_index, "table", "ptr")
-        if pattern.mode == "each":
-            args = (
-                ("ptr", asm.offset("i32", table, element)),
-                ("i32", 4),
-                (asm.mask, self.mask or "splat (i1 1)"),
-                (asm.integers, "splat (i32 -1)"),
-            )
-            entries = asm.call(asm.integers, f"llvm.masked.load.v{asm.lanes}i32.p0", *args)
-            start = self._pointer(access, 0)
-            pointers = asm.let(f"getelementptr {asm.scalar}, ptr {start}, {asm.integers} {entries}")
-            return pointers, asm.let(f"icmp sge {asm.integers} {entries}, zeroinitializer")
-        entry, mask = asm.once(f"sext i32 {asm.read('i32', table, row)} to i64"), self.mask
-        if pattern.padded:
-            present = asm.int("icmp sge", entry, 0)
-            mask = asm.once(f"and {asm.mask} {asm.splat('i1', present)}, {mask or 'splat (i1 1)'}")
-            # Masked lanes that point outside mapped memory are harmless, but very slow.
-            entry = asm.select(present, "i64", entry, 0)
-        if pattern.mode == "run":
-            entry = asm.int("add", entry, self.column)
-        return self._pointer(access, entry), mask
+    def _position(self, leg: Leg) -> str:
+        asm, position = self.asm, self.counters[leg.levels[0]]
+        for level in leg.levels[1:]:
+            position = asm.int("mul", position, self.counts[level])
+            position = asm.int("add", position, self.counters[level])
+        return position
 
-    def _read(self, access: int, row: str, fill: str) -> str:
+    def _along_row(self, leg: Leg, argument: int) -> tuple[str, str | None]:
+        """Each lane's own offset, and the lanes that have one."""
+        asm, position = self.asm, self._position(leg)
+        if leg.mode == "stride":
+            first, stride = (
+                asm.splat("i32", asm.once(f"trunc i64 {number} to i32"))
+                for number in (position, asm.argument(argument))
+            )
+            columns = asm.once(f"add {asm.integers} {first}, {asm.lane_numbers}")
+            return asm.once(f"mul {asm.integers} {columns}, {stride}"), self.mask
+        args = (
+            ("ptr", asm.offset("i32", asm.argument(argument, "ptr"), position)),
+            ("i32", 4),
+            (asm.mask, self.mask or _ALL),
+            (asm.integers, "splat (i32 -1)"),
+        )
+        entries = asm.call(asm.integers, f"llvm.masked.load.v{asm.lanes}i32.p0", *args)
+        if not leg.padded:
+            return entries, self.mask
+        return entries, asm.let(f"icmp sge {asm.integers} {entries}, zeroinitializer")
+
+    def _address(self, access: int) -> tuple[str, str | None]:
+        """A pointer, or a vector of them, and the lanes that may use it."""
         asm, pattern = self.asm, self.code.patterns[access]
-        pointer, mask = self._address(access, row)
-        if pattern.mode == "each":
-            assert mask
-            return asm.gather(pointer, mask, fill)
-        if pattern.mode != "same":
+        arguments = [
+            argument_position(pattern.same_index, LEG_FIELDS[leg.levels[-1]])
+            for leg in pattern.legs
+        ]
+        (*outer, last), terms, checked = pattern.legs, [], []
+        for leg, argument in zip(outer, arguments, strict=False):
+            if leg.mode == "stride":
+                terms.append(asm.int("mul", self._position(leg), asm.argument(argument)))
+            else:
+                entry = asm.read("i32", asm.argument(argument, "ptr"), self._position(leg))
+                terms.append(asm.once(f"sext i32 {entry} to i64"))
+                checked += terms[-1:] * leg.padded
+        element, mask = reduce(partial(asm.int, "add"), terms or ["0"]), self.mask
+        offsets = None
+        if last.mode not in ("run", "same"):
+            offsets, mask = self._along_row(last, arguments[-1])
+        if checked:
+            present = asm.int("icmp sge", reduce(partial(asm.int, "or"), checked), 0)
+            mask = asm.once(f"and {asm.mask} {asm.splat('i1', present)}, {mask or _ALL}")
+            # Masked lanes that point outside mapped memory are harmless, but very slow.
+            element = asm.select(present, "i64", element, 0)
+        if last.mode == "run":
+            element = asm.int("add", element, self.counters[COLUMN])
+        pointer = self._pointer(access, element)
+        if offsets:
+            pointer = asm.let(
+                f"getelementptr {asm.scalar}, ptr {pointer}, {asm.integers} {offsets}"
+            )
+        return pointer, mask
+
+    def _read(self, access: int, fill: str) -> str:
+        asm, pattern = self.asm, self.code.patterns[access]
+        (pointer, mask), mode = self._address(access), pattern.legs[-1].mode
+        if mode not in ("run", "same"):
+            return asm.gather(pointer, mask or _ALL, fill)
+        if mode == "run":
             if pattern.is_cold:
                 asm.prefetch(asm.offset("i8", pointer, self.ahead[pattern.same_buffer]))
             return asm.load(pointer, mask, fill)
@@ -89,21 +128,20 @@ class _Cursor:
         asm, pattern = self.asm, self.code.patterns[access]
         fill = asm.number(-math.inf if pattern.combine == "max" else 0)
         if not pattern.combine:
-            return self._read(access, self.row, fill)
-        end = asm.int("mul", self._field(access, "terms"), self.rows)
-        with asm.loop(self.row, end, self.rows, [fill]) as term:
-            value = Vector(asm, self._read(access, term.counter, fill))
+            return self._read(access, fill)
+        with asm.loop(0, self._field(access, "terms"), 1, [fill]) as term:
+            self.counters[TERM] = term.counter
+            value = Vector(asm, self._read(access, fill))
             term.values = [Vector(asm, term.values[0]).apply(pattern.combine, value).name]
         return term.values[0]
 
     def _store(self, access: int, value: str) -> None:
         asm, pattern = self.asm, self.code.patterns[access]
-        pointer, mask = self._address(access, self.row)
-        if pattern.mode == "each":
-            assert mask
-            asm.scatter(value, pointer, mask)
-        else:
+        pointer, mask = self._address(access)
+        if pattern.legs[-1].mode == "run":
             asm.store(value, pointer, mask)
+        else:
+            asm.scatter(value, pointer, mask or _ALL)
 
     def run(self, instruction: Instruction, values: Sequence[Vector]) -> Vector:
         operands = [values[i] for i in instruction.operands]
@@ -136,21 +174,23 @@ def _ahead(asm: Assembler, access: int, references: str) -> str:
 
 def fused_source(code: Code, dtype: np.dtype[Any], lanes: int) -> str:
     asm = Assembler(dtype, lanes)
-    rows, length, references, targets = (asm.argument(i) for i in range(len(HEADER)))
-    last_pair = asm.int("udiv", asm.int("sub", "%end", 1), rows)
-    with asm.loop(asm.int("udiv", "%begin", rows), asm.int("add", last_pair, 1)) as pair:
+    planes, rows, length, references, targets = (asm.argument(i) for i in range(len(HEADER)))
+    last = asm.int("udiv", asm.int("sub", "%end", 1), rows)
+    with asm.loop(asm.int("udiv", "%begin", rows), asm.int("add", last, 1)) as outer:
+        pair, plane = (
+            asm.digits(outer.counter, [planes]) if code.has_planes else (outer.counter, "0")
+        )
         buffers = sorted({pattern.same_buffer for pattern in code.patterns})
-        starts = {access: _start(asm, access, pair.counter, references) for access in buffers}
+        starts = {access: _start(asm, access, pair, references) for access in buffers}
         ahead = {access: _ahead(asm, access, references) for access in buffers}
-        before = asm.int("mul", pair.counter, rows)
+        before = asm.int("mul", outer.counter, rows)
         first_row = asm.int("sub", 0, asm.smaller(asm.int("sub", before, "%begin"), 0))
         end_row = asm.smaller(asm.int("sub", "%end", before), rows)
         with asm.loop(first_row, end_row) as row, asm.loop(0, length, lanes) as column:
             left = asm.int("sub", length, column.counter)
             mask = None if code.whole_vectors else asm.first_lanes(left)
-            cursor = _Cursor(
-                asm, code, starts, ahead, rows, length, row.counter, column.counter, mask
-            )
+            counters = ["", plane, row.counter, column.counter]
+            cursor = _Cursor(asm, code, starts, ahead, ["", planes, rows, length], counters, mask)
             values: list[Vector] = []
             for instruction in code.instructions[: code.shared]:
                 values.append(cursor.run(instruction, values))

@@ -8,7 +8,7 @@ copied, and the taps that fall on padding or between the steps of a stride are s
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.blocks import DEPTH, Accumulators, add_row
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.memory import aligned_zeros
-from onnxcshap.runtime.cpu.schedule import Blocking
+from onnxcshap.runtime.cpu.schedule import Blocking, schedule
 from onnxcshap.runtime.device import Launch, Operand
 
 _NARROW_PRODUCT = 1.2  # in vector multiply-adds; it has more loads and pointers
@@ -58,9 +58,10 @@ def _source(dtype: np.dtype[Any], block: Accumulators, unroll: int, ragged: bool
         target = asm.offset(scalar, y, asm.int("add", asm.int("mul", group, fan_out), column))
         panel = asm.offset(scalar, weights, asm.int("mul", number, panel_size))
         panel_bias = asm.offset(scalar, bias, asm.int("mul", number, width))
-        with asm.loop(
-            asm.read("i64", chunks, chunk), asm.read("i64", chunks, asm.int("add", chunk, 1))
-        ) as turn:
+        band = asm.offset("[4 x i64]", chunks, chunk)
+        source = asm.offset(scalar, source, asm.read("i64", band, 2))
+        target = asm.offset(scalar, target, asm.read("i64", band, 3))
+        with asm.loop(asm.read("i64", band, 0), asm.read("i64", band, 1)) as turn:
             visit = asm.offset("[3 x i64]", visits, turn.counter)
             entry = asm.offset(f"[{3 + rows} x i64]", sums, asm.read("i64", visit, 0))
             source = asm.offset(scalar, source, asm.read("i64", visit, 1))
@@ -138,7 +139,7 @@ class CompiledLayer:
         self.blocking = Blocking(
             layer.stencil, groups, fan_in, fan_out, block.rows, depth, batch, chunk
         )
-        self.products, self._schedule = layer.products, lru_cache(2)(self.blocking.schedule)
+        self.products = layer.products
 
         bias = aligned_zeros((groups, self.panels * block.width), dtype)
         bias[:, :fan_out] = 0 if layer.bias is None else layer.bias
@@ -151,8 +152,8 @@ class CompiledLayer:
 
     def __call__(self, x: Operand, y: Operand, examples: int) -> Launch:
         blocking = self.blocking
-        schedule = self._schedule(x.stride, y.stride, examples)
-        tables, chunks = (*self.tables, *schedule), len(schedule.chunks) - 1
+        order = schedule(blocking, *[each.stride * (examples > 1) for each in (x, y)], examples)
+        tables, chunks = (*self.tables, *order), len(order.chunks)
         arguments = [x.slot, x.offset, x.step, y.slot, y.offset, y.step]
         arguments += [*[table.ctypes.data for table in tables], *self.sizes, chunks]
         work = self.products * max(examples, blocking.rows // blocking.stencil.outputs)

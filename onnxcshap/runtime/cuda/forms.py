@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from onnxcshap.graph.index import positions
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import linear, reduce
@@ -38,8 +38,8 @@ def in_slices(x: Node, layer: Layer, count: int) -> Node:
     groups, taps, _, fan_out = layer.weights.shape
     sliced = layer.weights.reshape(groups, taps, count, -1, fan_out).swapaxes(1, 2)
     partials = linear(x, Layer(layer.stencil, sliced.reshape(groups * count, taps, -1, fan_out)))
-    terms = positions(layer.stencil.outputs * groups, count, fan_out).swapaxes(0, 1)
-    return biased(reduce("add", partials, terms.reshape(count, -1)), layer)
+    terms = Index.transposing([layer.stencil.outputs * groups, count, fan_out], [1, 0, 2])
+    return biased(reduce("add", partials, terms, count), layer)
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,11 @@ class _Forms:
 
     def widened(self) -> _Options:
         groups, _, _, fan_out = self.layer.weights.shape
-        narrow = groups == 1 and 2 * fan_out <= _NARROW
-        if narrow and (rows := in_rows(self.layer, _NARROW // fan_out)):
-            wider = rows.layer
+        if groups == 1 and 2 * fan_out <= _NARROW:
+            rows = in_rows(self.layer, _NARROW // fan_out)
+            wider = rows.outline
             product = MatrixSizes.of(wider.stencil, wider.weights.shape, self.workload.examples)
-            yield self.multiplying(product), lambda: rows.result(linear(self.x, wider))
+            yield self.multiplying(product), lambda: rows.result(linear(self.x, rows.layer))
 
     def filtered(self) -> _Options:
         """Winograd's form, which would multiply TF32's rounding errors."""

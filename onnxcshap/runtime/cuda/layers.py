@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxcshap.graph.index import PAD
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.layer import Layer
+from onnxcshap.graph.stencil import Stencil
 from onnxcshap.runtime.cuda.layer_source import Arguments, layer_source
 from onnxcshap.runtime.cuda.tiles import DEPTH, QUAD, Card, MatrixSizes
 from onnxcshap.runtime.device import Launch, Operand
@@ -33,7 +34,7 @@ class RowOrder:
         terms = self.part_steps * DEPTH
         self.depth = -(-steps // self.part_steps) * terms
         masks = np.zeros(stencil.outputs, np.uint64)
-        for tap, reads in enumerate(stencil.table.T):
+        for tap, reads in enumerate(stencil.table().T):
             first, last = tap * fan_in // terms, ((tap + 1) * fan_in - 1) // terms
             masks[reads >= 0] |= np.uint64((2 << last) - (1 << first))
         self.positions = np.argsort(masks, kind="stable")
@@ -69,7 +70,7 @@ class CompiledLayer:
         weights[:, : taps * fan_in, :fan_out] = layer.weights.reshape(groups, -1, fan_out)
         bias = np.zeros((groups, width), dtype)
         bias[:, :fan_out] = 0 if layer.bias is None else layer.bias
-        reads = layer.stencil.table[order.positions].T
+        reads = layer.stencil.table(order.positions).T
         tables = Tables(
             weights,
             bias,

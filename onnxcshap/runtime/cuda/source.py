@@ -8,13 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.runtime.planning.kernels import HEADER, Code, Instruction, argument_position
+from onnxcshap.runtime.planning.kernels import (
+    HEADER,
+    LEG_FIELDS,
+    Code,
+    Instruction,
+    argument_position,
+)
+from onnxcshap.runtime.planning.loop_nest import LEVELS
 from onnxcshap.runtime.planning.memory import SLOTS
 
 # Contracted multiply-adds would round a pool's key differently from one kernel to the next.
 OPTIONS = ("--fmad=false",)
 NAME = "kernel"
 FUSED_THREADS = 128
+_COUNTERS = ("term", "plane", "row", "column")  # of the levels
 
 _FORMS = {
     "add": "{} + {}",
@@ -46,15 +54,25 @@ def _field(access: int, field: str) -> str:
     return f"arguments[{argument_position(access, field)}]"
 
 
-def _position(code: Code, access: int, row: str) -> str:
-    """The element that an access uses in this row, or a negative number for padding."""
-    table = f"memory<int>({_field(code.patterns[access].same_index, 'table')})"
-    return {
-        "direct": f"{row} * length + column",
-        "each": f"{table}[{row} * length + column]",
-        "same": f"{table}[{row}]",
-        "run": f"{table}[{row}] < 0 ? -1 : {table}[{row}] + column",
-    }[code.patterns[access].mode]
+def _position(code: Code, access: int) -> str:
+    """Statements that set `at`, the element that an access uses, and `there`, if it is padded."""
+    pattern, statements, terms, checks = code.patterns[access], [], [], []
+    for number, leg in enumerate(pattern.legs):
+        position = _COUNTERS[leg.levels[0]]
+        for level in leg.levels[1:]:
+            position = f"({position} * {LEVELS[level]} + {_COUNTERS[level]})"
+        argument = _field(pattern.same_index, LEG_FIELDS[leg.levels[-1]])
+        term = {
+            "run": position,
+            "same": "0",
+            "stride": f"{position} * (int){argument}",
+            "table": f"memory<int>({argument})[{position}]",
+        }[leg.mode]
+        statements.append(f"int leg{number} = {term};")
+        terms.append(f"leg{number}")
+        checks += terms[-1:] * leg.padded
+    statements.append(f"int at = {' + '.join(terms)};")
+    return " ".join([*statements, *[f"bool there = ({' | '.join(checks)}) >= 0;"] * bool(checks)])
 
 
 def _memory(code: Code, instruction: Instruction, name: str, target: str) -> Iterator[str]:
@@ -70,17 +88,17 @@ def _memory(code: Code, instruction: Instruction, name: str, target: str) -> Ite
     offsets = " + ".join(f"{_field(first, field)} * {count}" for field, count in counts.items())
     start = f"slot({_field(first, 'slot')}) + {_field(access, 'offset')}"
     yield f"real* {name}p = memory<real>({start} + {offsets});"
-    present = "if (at >= 0) " * pattern.padded
+    present = "if (there) " * pattern.padded
     if instruction.op == "store":
         value = f"v{instruction.operands[0]}"
-        yield f"{{ int at = {_position(code, access, 'row')}; {present}{name}p[at] = {value}; }}"
+        yield f"{{ {_position(code, access)} {present}{name}p[at] = {value}; }}"
         return
     yield f"real {name} = {_number(-math.inf if pattern.combine == 'max' else 0)};"
     if not pattern.combine:
-        yield f"{{ int at = {_position(code, access, 'row')}; {present}{name} = {name}p[at]; }}"
+        yield f"{{ {_position(code, access)} {present}{name} = {name}p[at]; }}"
         return
-    yield f"for (int term = row; term < {_field(access, 'terms')} * rows; term += rows) {{"
-    yield f"int at = {_position(code, access, 'term')};"
+    yield f"for (int term = 0; term < {_field(access, 'terms')}; ++term) {{"
+    yield _position(code, access)
     yield f"{present}{name} = {_FORMS[pattern.combine].format(name, name + 'p[at]')}; }}"
 
 
@@ -121,9 +139,10 @@ def cuda_source(code: Code, dtype: np.dtype[Any]) -> str:
         "const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;",
         "if (thread >= count) return;",
         *[f"const int {name} = (int)arguments[{i}];" for i, name in enumerate(HEADER)],
-        "const int pair = (int)(thread / (rows * length));",
-        "const int element = (int)(thread - (long long)pair * (rows * length));",
-        "const int row = element / length, column = element % length;",
+        "const int pair = (int)(thread / (planes * rows * length));",
+        "const int element = (int)(thread - (long long)pair * (planes * rows * length));",
+        "const int line = element / length, column = element % length;",
+        f"const int plane = {'line / rows' if code.has_planes else 0}, row = line - plane * rows;",
         "const int sample = pair / references, reference = pair % references;",
         *_statements(code, range(code.shared), "0"),
         "for (int target = 0; target < targets; ++target) {",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxcshap.graph.layer import Stencil
+from onnxcshap.graph.stencil import Stencil
 
 QUAD = 4  # numbers in one vector load
 DEPTH = 16  # terms of the sum in one step

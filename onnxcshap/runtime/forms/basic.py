@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from onnxcshap.graph.index import PAD, Index, positions
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.digits import GAP
+from onnxcshap.graph.index import Index, positions, strides_of
+from onnxcshap.graph.index_sets import joined
+from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node, total
 from onnxcshap.graph.primitives import (
     constant,
@@ -16,23 +19,18 @@ from onnxcshap.graph.primitives import (
     linear,
     rebuild,
     reduce,
-    repeating,
     rewrite,
     take,
 )
+from onnxcshap.graph.stencil import Stencil, Window
 from onnxcshap.plumbing.arrays import Array
 
 _MAX_TERMS = 64  # of a layer that is written out as elementwise work
-
-
-def spread(table: Array, stride: int, within: Array) -> Array:
-    """For each entry of the table, the elements `within` that row; padding stays padding."""
-    rows = table[..., None]
-    return np.where(rows < 0, PAD, rows * np.int32(stride) + within.ravel())
+_SMALL_TABLE = 2**15  # entries
 
 
 def at_each_position(values: Array, count: int) -> Node:
-    return take(constant(values), repeating(values.size, count * values.size))
+    return take(constant(values), Index.repeating(values.size, count * values.size))
 
 
 def biased(node: Node, layer: Layer) -> Node:
@@ -48,35 +46,47 @@ def is_depthwise(layer: Layer) -> bool:
 
 def as_elementwise(x: Node, layer: Layer) -> Node:
     groups, _, fan_in, fan_out = layer.weights.shape
-    channel = np.repeat(positions(groups) * fan_in, fan_out)
+    channels = Index.strided((groups, fan_in), (fan_out, 0))
     terms = [
-        take(x, spread(reads, groups * fan_in, channel + k))
+        take(x, Index.grid((reads, groups * fan_in), (channels.shifted(k), 1)))
         * at_each_position(layer.weights[:, tap, k], layer.stencil.outputs)
-        for tap, reads in enumerate(layer.stencil.table.T)
+        for tap, reads in enumerate(layer.stencil.indexes())
         for k in range(fan_in)
     ]
     return biased(total(terms), layer)
 
 
+def _slots(window: Window, by_input: int, by_tap: int) -> list[Array]:
+    """The offsets of each output's first tap that can be read, of its second, and so on."""
+    reads = window.reads(positions(window.outputs))
+    offsets = np.where(reads < 0, GAP, reads * by_input + positions(window.taps) * by_tap)
+    if window.spacing > 1:
+        offsets = -np.sort(-offsets, axis=1)[:, : max(1, (reads >= 0).sum(1).max())]
+    return list(offsets.T)
+
+
 def as_scatter(x: Node, layer: Layer) -> Node:
     """Every tap's product at every input position, as one wide product; then sums of those."""
-    groups, taps, fan_in, fan_out = layer.weights.shape
+    (groups, taps, fan_in, fan_out), stencil = layer.weights.shape, layer.stencil
     wide = layer.weights.swapaxes(1, 2).reshape(groups, 1, fan_in, taps * fan_out)
-    products = linear(x, Layer(Stencil.pointwise(layer.stencil.inputs), wide))
-    table = layer.stencil.table
-    rows = np.where(table < 0, PAD, table * np.int32(groups * taps) + positions(taps))
-    rows = -np.sort(-rows, axis=1)[:, : max(1, (table >= 0).sum(1).max())]
-    within = positions(groups, 1) * (taps * fan_out) + positions(fan_out)
-    return biased(
-        reduce("add", products, spread(rows.T, fan_out, within).reshape(rows.shape[1], -1)), layer
-    )
+    products = linear(x, Layer(Stencil.pointwise(stencil.inputs), wide))
+    by_input = [stride * groups * taps * fan_out for stride in strides_of(stencil.input_shape)]
+    by_tap = [stride * fan_out for stride in strides_of([w.taps for w in stencil.windows])]
+    channels = Index.strided((groups, taps * fan_out), (fan_out, 1)).digits
+    slots = itertools.product(*map(_slots, stencil.windows, by_input, by_tap))
+    terms = [Index.of(0, [*axes, *channels]) for axes in slots]
+    # A loop over one table compiles faster, but padding makes that table as large as the output.
+    if len(terms) > _MAX_TERMS or len(terms) * stencil.outputs <= _SMALL_TABLE:
+        return biased(reduce("add", products, joined(terms), len(terms)), layer)
+    return biased(total(take(products, index) for index in terms), layer)
 
 
 def as_patches(x: Node, layer: Layer) -> Node:
     """Each output position's patch, gathered; then one product."""
     groups, taps, fan_in, fan_out = layer.weights.shape
-    starts = spread(layer.stencil.table, groups * fan_in, positions(groups) * fan_in)
-    patches = take(x, Index.of_runs(starts.swapaxes(1, 2), fan_in))
+    reads = Index(layer.stencil.table()).widened(groups * fan_in)
+    order = Index.transposing([layer.stencil.outputs, taps, groups, fan_in], [0, 2, 1, 3])
+    patches = take(x, order.through(reads))
     tall = layer.weights.reshape(groups, 1, taps * fan_in, fan_out)
     return biased(linear(patches, Layer(Stencil.pointwise(layer.stencil.outputs), tall)), layer)
 

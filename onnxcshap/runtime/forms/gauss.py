@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.graph.index import Index, positions
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import pack, take
@@ -55,8 +55,8 @@ def _turns(weights: Array, dtype: np.dtype[Any]) -> Array | None:
 
 
 def _parts(outputs: int, parts: int, channels: int) -> list[Index]:
-    starts = positions(outputs, parts) * channels
-    return [Index.of_runs(starts[:, part], channels) for part in range(parts)]
+    first = Index.strided((outputs, parts * channels), (channels, 1))
+    return [first.shifted(part * channels) for part in range(parts)]
 
 
 def three_groups(layer: Layer) -> Layer | None:

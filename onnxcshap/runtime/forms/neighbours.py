@@ -2,77 +2,85 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from onnxcshap.graph.index import PAD, inverse, positions
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.digits import Digit
+from onnxcshap.graph.index import Index, strides_of
+from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import take
+from onnxcshap.graph.stencil import Stencil, Window
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.runtime.forms.basic import spread
 
-_SQUARES_TRIED = 32  # enough that some lie away from the borders
+
+def _joined(window: Window, count: int) -> tuple[Window, Array]:
+    """The window of `count` outputs at a time, and (its taps, count): each one's old tap, or −1."""
+    common = math.gcd(window.stride * count, window.spacing)
+    offsets = np.add.outer(window.offsets, np.arange(count) * window.stride)
+    taps, neighbours = np.nonzero(offsets % common == 0)
+    new, new_tap = np.unique(offsets[taps, neighbours] // common, return_inverse=True)
+    ways = np.full((max(len(new), 1), count), -1)
+    ways[new_tap, neighbours] = taps
+    steps = window.stride * count // common, window.spacing // common
+    outputs = -(-window.outputs // count)
+    return Window(window.inputs, outputs, tuple(new.tolist()) or (0,), *steps), ways
 
 
 @dataclass(frozen=True)
 class SideBySide:
-    layer: Layer  # the joined layer; its last position may have unused channels
-    places: Array  # where each original output lies among the joined outputs
-    channels: int  # of the original
+    original: Layer
+    counts: Sequence[int]  # of the neighbours along each axis
+
+    @cached_property
+    def _windows(self) -> list[tuple[Window, Array]]:
+        return list(map(_joined, self.original.stencil.windows, self.counts))
+
+    @cached_property
+    def outline(self) -> Layer:
+        """The joined layer without its weights. Its last positions may have unused channels."""
+        groups, _, fan_in, fan_out = self.original.weights.shape
+        stencil = Stencil(tuple(window for window, _ in self._windows))
+        shape = groups, stencil.taps, fan_in, math.prod(self.counts) * fan_out
+        return Layer(stencil, np.broadcast_to(np.float32(0), shape))
+
+    @cached_property
+    def layer(self) -> Layer:
+        taps, old = np.zeros((1, 1), np.int64), self.original
+        for window, (_, ways) in zip(old.stencil.windows, self._windows, strict=True):
+            outer, inner = taps[:, None, :, None], ways[None, :, None, :]
+            taps = np.where((outer < 0) | (inner < 0), -1, outer * window.taps + inner)
+            taps = taps.reshape(len(taps) * len(ways), -1)
+        weights = np.where(taps[..., None, None] < 0, 0, old.weights[:, taps]).swapaxes(2, 3)
+        bias = None if old.bias is None else np.tile(old.bias, taps.shape[1])
+        return Layer(self.outline.stencil, weights.reshape(self.outline.weights.shape), bias)
 
     def result(self, wider: Node) -> Node:
-        return take(wider, spread(self.places, self.channels, positions(self.channels)))
+        groups, _, _, fan_out = self.original.weights.shape
+        width, axes = math.prod(self.counts) * fan_out, list[Digit | Array]()
+        strides = strides_of(self.outline.stencil.output_shape), strides_of(self.counts)
+        for size, count, far, near in zip(
+            self.original.stencil.output_shape, self.counts, *strides, strict=True
+        ):
+            whole = Index.strided(
+                (-(-size // count), far * groups * width), (count, near * fan_out)
+            )
+            axes += Index.counting(size).through(whole).digits
+        return take(wider, Index.of(0, [*axes, Digit(groups, width), Digit(fan_out, 1)]))
 
 
-def _side_by_side(layer: Layer, places: Array, count: int) -> SideBySide | None:
-    """Joins `count` neighbouring outputs into one position. None if that needs too many taps."""
-    _, taps, fan_in, fan_out = layer.weights.shape
-    table, inputs = layer.stencil.table, layer.stencil.inputs
-    output, tap = np.nonzero(table >= 0)
-    block, neighbour = np.divmod(places[output].astype(np.int64), count)
-    reads, which = np.unique(block * inputs + table[output, tap], return_inverse=True)
-    ways = np.full((reads.size, count), taps, np.int32)  # the tap past the last has no weight
-    ways[which, neighbour] = tap
-    codes = ways @ np.random.default_rng(0).integers(2**48, size=count)
-    _, first, new_tap = np.unique(codes, return_index=True, return_inverse=True)
-    if first.size > 4 * (taps + count) or (ways != ways[first][new_tap]).any():
-        return None
-    new_table = np.full((-(-places.size // count), first.size), PAD, np.int32)
-    block, position = np.divmod(reads, inputs)
-    new_table[block, new_tap] = position
-    order = np.argsort(new_table[(new_table >= 0).sum(1).argmax()])  # in reading order
-    weights = np.pad(layer.weights[0], ((0, 1), (0, 0), (0, 0)))[ways[first[order]]].swapaxes(1, 2)
-    wider = Layer(
-        Stencil.of(new_table[:, order], inputs),
-        weights.reshape(1, first.size, fan_in, -1),
-        None if layer.bias is None else np.tile(layer.bias, count),
-    )
-    return SideBySide(wider, places, fan_out)
+def in_rows(layer: Layer, count: int) -> SideBySide:
+    """Along the last axis that has that many outputs, or else the longest."""
+    shape = layer.stencil.output_shape
+    axis = max(range(len(shape)), key=lambda i: (min(shape[i], count), i))
+    return SideBySide(layer, [count if i == axis else 1 for i in range(len(shape))])
 
 
-def in_rows(layer: Layer, count: int) -> SideBySide | None:
-    return _side_by_side(layer, positions(layer.stencil.outputs), count)
-
-
-def in_squares(layer: Layer) -> SideBySide | None:
-    """Outputs 2×2 at a time, which turns the transpose of stride 2 into a plain convolution.
-
-    The image's width is the one at which squares read the fewest inputs.
-    """
-    outputs, table = layer.stencil.outputs, layer.stencil.table
-
-    def squares(width: int) -> Array:
-        return positions(outputs // width // 2, 2, width // 2, 2).swapaxes(1, 2)
-
-    def inputs_read(width: int) -> int:
-        every = squares(width).reshape(-1, 4)
-        some = every[np.random.default_rng(0).integers(len(every), size=_SQUARES_TRIED)]
-        return max(np.unique(reads[reads >= 0]).size for reads in table[some])
-
-    widths = np.arange(4, outputs // 4 + 1, 2)
-    fitting = widths[outputs % (2 * widths) == 0].tolist()
-    if not fitting:
-        return None
-    return _side_by_side(layer, inverse(squares(min(fitting, key=inputs_read))), 4)
+def in_phases(layer: Layer) -> SideBySide | None:
+    """A stride's worth of outputs at a time, which makes a transposed convolution a plain one."""
+    counts = [window.spacing for window in layer.stencil.windows]
+    return SideBySide(layer, counts) if max(counts) > 1 else None

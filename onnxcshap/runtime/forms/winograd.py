@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxcshap.graph.index import PAD, Index, positions
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.index import Index, positions, strides_of
+from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import ZERO, Node
 from onnxcshap.graph.primitives import linear, pack, take
+from onnxcshap.graph.stencil import Stencil, Window, tap_index
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.runtime.forms.basic import biased, spread
-from onnxcshap.runtime.forms.sliding import Sliding, slidings
+from onnxcshap.runtime.forms.basic import biased
 
 # Interpolation points, besides infinity. Opposite ones share arithmetic, and these round least.
 _POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5), 8: (0, 0.5, -0.5, 1, -1, 2, -2)}
@@ -79,59 +79,61 @@ def _transformed(
 
 @dataclass(frozen=True)
 class Winograd:
+    """Along the layer's last two axes. One with a single point keeps its own window."""
+
     layer: Layer
-    sliding: Sliding
     grid: tuple[int, int]  # of points
 
     @property
     def points(self) -> int:
         return math.prod(self.grid)
 
-    @property
-    def tile(self) -> tuple[int, int]:
-        return self.grid[0] + 1 - self.sliding.window[0], self.grid[1] + 1 - self.sliding.window[1]
-
-    @property
-    def _tiles(self) -> tuple[int, int]:
-        """In a plane, down and across."""
-        (height, width), (down, across) = self.sliding.shape, self.tile
-        return -(-height // down), -(-width // across)
+    @cached_property
+    def _axes(self) -> list[tuple[Window, int, int]]:
+        """For each axis: its window, its points, and the outputs of a tile."""
+        windows = self.layer.stencil.windows
+        grid = [*[1] * len(windows), *self.grid][-len(windows) :]
+        return [(w, n, n + 1 - w.taps if n > 1 else 1) for w, n in zip(windows, grid, strict=True)]
 
     @cached_property
     def stencil(self) -> Stencil:
         """Of the layer at the points, whose positions are tiles."""
-        tiles, sliding = math.prod(self._tiles), self.sliding
-        table = spread(sliding.sources, tiles, positions(tiles)).swapaxes(1, 2)
-        return Stencil.of(table.reshape(-1, table.shape[-1]), len(sliding.planes) * tiles)
+        tiles = [(w, n, -(-w.outputs // tile)) for w, n, tile in self._axes]
+        return Stencil(tuple(Window(count, count) if n > 1 else w for w, n, count in tiles))
 
     @property
     def extra_weights(self) -> int:
         weights, taps = self.layer.weights.size, self.layer.stencil.taps
         return weights // taps * self.points * self.stencil.taps - weights
 
-    def _at(self, planes: Array, i: int, j: int, channels: int) -> Index:
-        """The channels at entry (i, j) of each tile of these planes, and padding past the edge."""
-        (down, across), room = self._tiles, [(0, 0), *[(0, m) for m in self.tile]]
-        beyond = np.pad(planes, room, constant_values=PAD)
-        entries = beyond[:, i :: self.tile[0], j :: self.tile[1]][:, :down, :across]
-        return Index.of_runs(entries * channels, channels)
+    def _at(self, entry: tuple[int, int], channels: int, is_input: bool) -> Index:
+        """The channels at this entry of each tile, and padding past the edge."""
+        axes, stencil = [], self.layer.stencil
+        entries = [*[0] * len(self._axes), *entry][-len(self._axes) :]
+        for (window, points, tile), at in zip(self._axes, entries, strict=True):
+            size, first = (window.inputs, min(window.offsets)) if is_input else (window.outputs, 0)
+            tiled = Window(size, -(-window.outputs // tile), (first + at,), tile)
+            axes.append(tap_index(tiled, 0) if points > 1 else Index.counting(size))
+        strides = strides_of(stencil.input_shape if is_input else stencil.output_shape)
+        return Index.grid(*zip(axes, strides, strict=True)).widened(channels)
 
     def _at_point(self, point: int, tiles: int, channels: int) -> Index:
-        return Index.of_runs((positions(tiles) * self.points + point) * channels, channels)
+        return Index.strided((tiles, self.points * channels), (channels, 1), start=point * channels)
 
     def _weights(self, filters: Array) -> Array:
         groups, _, fan_in, fan_out = self.layer.weights.shape
-        taps = self.layer.weights[:, :: -1 if self.sliding.flipped else 1]
-        taps = np.moveaxis(taps.reshape(groups, self.stencil.taps, -1, fan_in, fan_out), 2, 0)
-        weights = filters @ np.ascontiguousarray(taps, filters.dtype).reshape(len(taps), -1)
+        taps = self.layer.weights.reshape(groups, self.stencil.taps, -1, fan_in, fan_out)
+        taps = np.ascontiguousarray(np.moveaxis(taps, 2, 0), filters.dtype)
+        weights = filters @ taps.reshape(len(taps), -1)
         return np.reshape(weights, (self.points * groups, -1, fan_in, fan_out))
 
     def convolve(self, x: Node, dtype: np.dtype[np.generic]) -> Node:
         fan_in, fan_out = (len(self.layer.weights) * n for n in self.layer.weights.shape[2:])
-        sliding, stencil, (height, width) = self.sliding, self.stencil, self.grid
-        down, across = map(_transforms, self.grid, sliding.window)
+        stencil, (height, width) = self.stencil, self.grid
+        last = [(Window(1, 1), 1, 1), *self._axes][-2:]
+        down, across = (_transforms(n, window.taps if n > 1 else 1) for window, n, _ in last)
         patches = (
-            [take(x, self._at(sliding.planes, i, j, fan_in)) for j in range(width)]
+            [take(x, self._at((i, j), fan_in, is_input=True)) for j in range(width)]
             for i in range(height)
         )
         values = enumerate(_transformed(down.input, across.input, patches))
@@ -139,24 +141,31 @@ class Winograd:
             [(value, self._at_point(n, stencil.inputs, fan_in)) for n, value in values],
             stencil.inputs * self.points * fan_in,
         )
-        filters = np.kron(down.filter, across.filter).astype(dtype)
-        products = linear(packed, Layer(stencil, self._weights(filters)))
+        filters = [
+            transforms.filter[:, np.subtract(window.offsets, min(window.offsets)) if n > 1 else [0]]
+            for transforms, (window, n, _) in zip((down, across), last, strict=True)
+        ]
+        products = linear(packed, Layer(stencil, self._weights(np.kron(*filters).astype(dtype))))
         rows = (
             [take(products, self._at_point(n, stencil.outputs, fan_out)) for n in row]
             for row in positions(height, width).tolist()
         )
         results = _transformed(down.output, across.output, rows)
-        outputs = positions(len(sliding.sources), *sliding.shape)
         pieces = [
-            (result, self._at(outputs, i, j, fan_out))
-            for result, (i, j) in zip(results, np.ndindex(self.tile), strict=True)
-            if i < sliding.shape[0] and j < sliding.shape[1]
+            (result, self._at((i, j), fan_out, is_input=False))
+            for result, (i, j) in zip(results, np.ndindex(last[0][2], last[1][2]), strict=True)
         ]
         return biased(pack(pieces, self.layer.size), self.layer)
 
 
+def _slides(window: Window, points: int) -> bool:
+    """Whether it moves one position at a time, over adjacent taps that so many points can hold."""
+    is_dense = max(window.offsets) - min(window.offsets) + 1 == window.taps
+    return is_dense and window.stride == window.spacing == 1 and points > window.taps > 1
+
+
 def winograd_forms(layer: Layer) -> Iterator[Winograd]:
-    for sliding in slidings(layer.stencil):
-        for grid in _POINT_GRIDS:
-            if all(n > k > 1 or n == k == 1 for n, k in zip(grid, sliding.window, strict=True)):
-                yield Winograd(layer, sliding, grid)
+    last = [Window(1, 1), *layer.stencil.windows][-2:]
+    for grid in _POINT_GRIDS:
+        if all(n == 1 or _slides(window, n) for window, n in zip(last, grid, strict=True)):
+            yield Winograd(layer, grid)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxcshap.graph.index import Index, positions
+from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import inside_scans, rebuild, rewrite
 
@@ -20,7 +20,7 @@ def in_bands(outputs: Sequence[Node]) -> list[Node]:
             depths[node] = depth = 1 + max(depths.get(arg, 0) for arg in node.args)
             for i, old in enumerate(node.args):
                 if depths.get(old, depth) // _DEPTH < depth // _DEPTH and old.axes:
-                    args[i] = Node("pack", args[i : i + 1], old.size, (Index(positions(old.size)),))
+                    args[i] = Node("pack", args[i : i + 1], old.size, (Index.counting(old.size),))
         return rebuild(node, args)
 
     return rewrite(inside_scans(outputs, in_bands), change)

@@ -6,10 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from onnxcshap.graph.evaluate import evaluate
-from onnxcshap.graph.index import Index
+from onnxcshap.graph.index_sets import covered
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import ZERO, Node, ancestors, consumers, variable
 from onnxcshap.graph.primitives import results, scan_of
@@ -138,15 +136,13 @@ class _Planner:
                 )
 
     def _schedule_pieces(self, node: Node) -> int:
-        empty = np.ones(node.size + 1, bool)
         for piece, index in zip(node.args, node.places, strict=True):
             self.stores[self.ready[piece]].append(
                 _Store(piece, Access(self.place(node), index), index.size)
             )
-            empty[index.dense()] = False
         level = max(self.ready[piece] for piece in node.args)
-        if empty[:-1].any():
-            rest = Index(np.flatnonzero(empty[:-1]))
+        is_full = sum(index.count for index in node.places) == node.size
+        for rest in () if is_full else covered(node.places, node.size).absent():
             self.stores[level].append(_Store(ZERO, Access(self.place(node), rest), rest.size))
         return level
 
@@ -221,10 +217,11 @@ class _Planner:
             inputs[variable("carry", size, node.axes)] = replace(rows, offset=size * scan.backwards)
             targets.append((replace(rows, offset=size * (not scan.backwards)), size))
         for arg in node.args[scan.carries :]:
-            size = arg.size // scan.length
-            inputs[variable("row", size, arg.axes or node.axes)] = replace(
-                self.place(arg), step=size
-            )
+            size, place = arg.size // scan.length, self.place(arg)
+            if place.step:  # it moves with an outer loop, and a kernel knows only one turn
+                place = Place(Buffer(arg.size, arg.axes))
+                self._fuse([_Store(arg, Access(place), arg.size)])
+            inputs[variable("row", size, arg.axes or node.axes)] = replace(place, step=size)
         values = scan.body(*inputs)
         outputs = [(values[i], place, size) for i, (place, size) in enumerate(targets)]
         for i, (value, size) in enumerate(

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
-from onnxcshap.graph.layer import Layer, Stencil
+from onnxcshap.graph.index import Index
+from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Axes
+from onnxcshap.graph.stencil import Stencil
 from onnxcshap.runtime.planning.kernels import Kernel
 from onnxcshap.runtime.planning.memory import ARENA, Buffer, Place
 from onnxcshap.runtime.planning.plan import Call, Operation, Strips
@@ -25,17 +25,14 @@ def _keeps_to_its_position(kernel: Kernel, buffer: Buffer, positions: int) -> bo
     """Whether the kernel visits the buffer's positions in order, so a strip is a run of rows."""
     if kernel.rows % positions or not kernel.axes & Axes.SAMPLE:
         return False
-    expected = np.arange(kernel.rows) // (kernel.rows // positions)
-    for access, pattern in zip(kernel.accesses, kernel.code.patterns, strict=True):
+    expected = Index.strided((positions, 1), (kernel.size // positions, 0))
+    position = Index.strided((positions, 1), (buffer.size // positions, 0))
+    for access, index in zip(kernel.accesses, kernel.indexes, strict=True):
         if access.place.buffer.axes not in (Axes.NONE, kernel.axes):
             return False
-        if access.place.buffer is buffer:
-            if access.index is None or pattern.mode != "run" or pattern.combine or pattern.padded:
-                return False
-            firsts = access.index.every(kernel.length) + access.place.offset
-            ends = np.stack([firsts, firsts + kernel.length - 1])
-            if (ends // (buffer.size // positions) != expected).any():
-                return False
+        elements = index.shifted(access.place.offset)
+        if access.place.buffer is buffer and elements.through(position) != expected:
+            return False
     return True
 
 
@@ -45,7 +42,7 @@ def _chain(call: Call, users: dict[Buffer, list[Operation]], room: int) -> Strip
         return None
     positions, (x, y) = layer.stencil.outputs, call.buffers
     length = min(room * positions // (x.size + y.size), positions // _FEWEST_STRIPS)
-    if length < _FEWEST_POSITIONS or layer.stencil != Stencil.pointwise(positions):
+    if length < _FEWEST_POSITIONS or not layer.stencil.is_pointwise:
         return None
     if call.places != (Place(x), Place(y)) or call.sizes != (x.size, y.size):
         return None
