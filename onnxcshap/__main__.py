@@ -1,5 +1,5 @@
 """`python -m onnxcshap`."""
 
-from onnxcshap.cli.main import main
+from onnxcshap.cli.main import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -34,7 +34,7 @@ from onnxcshap.errors import (
 COMMANDS = (explain, summarize, inspect, validate, evaluate, export, interactions, methods)
 CHECK_FAILED = 1
 BAD_INPUT = 2
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # imports and graphs make many objects, and few cycles
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # imports and graphs make many objects, and few cycles
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,6 +61,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(BAD_INPUT, "interrupted")
     finally:
         gc.set_threshold(*thresholds)
+    return status
+
+
+def program() -> int:
+    """`main`, as a process of its own."""
+    status = main()
+    gc.freeze()  # the system frees the graphs much sooner than a last collection would
     return status
 
 

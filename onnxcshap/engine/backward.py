@@ -66,7 +66,7 @@ class Engine(Runner):
         inputs = places(graph.at_x, Axes.SAMPLE, 0) | places(graph.at_r, Axes.REFERENCE, 1)
         inputs |= {alias: inputs[stand_in] for alias, stand_in in graph.aliases.items()}
         inputs[graph.seed] = Place(Buffer(graph.seed.size, graph.seed.axes, FIRST_OPEN + 2))
-        axes = Axes.SAMPLE | Axes.TARGET | (Axes.REFERENCE if graph.at_r else Axes.NONE)
+        axes = Axes.SAMPLE | Axes.TARGET | (Axes.REFERENCE if graph.at_r else 0)
         result = Buffer(self.width, axes, FIRST_OPEN + 3)
         starts = itertools.accumulate((node.size for node in graph.contributions), initial=0)
         outputs = [

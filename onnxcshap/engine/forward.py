@@ -57,6 +57,7 @@ class Forward:
         """The records have room for the `spare` values too, which the caller fills in."""
         self.inputs, self.machine, self.work = inputs, machine, work_of(list(saved.values()))
         self.device, self.dtype = machine.device, machine.dtype
+        self.programs: list[Program] = []  # that share its budget
         self.quickest = math.inf  # seconds, that an example has taken
         self.scratches = [Scratch(self.device, self.dtype) for _ in range(3)]
         self.arenas, self.records, self.results = self.scratches
@@ -83,6 +84,7 @@ class Forward:
     def tiler(self, program: Program, extra: int) -> Tiler:
         """Counts the program in the budget. Each example needs `extra` numbers of its own."""
         size = (program.arena_size(Counts()) + extra) * self.dtype.itemsize
+        self.programs.append(program)
         self.budget.held += program.weight_bytes
         self.budget.example = max(self.budget.example, size)
         return Tiler(self.device, size, program.weight_bytes, program.reuse, self.budget)

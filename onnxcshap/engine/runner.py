@@ -22,6 +22,8 @@ from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.spans import even_slices, length
 from onnxcshap.targets import Targets
 
+_CALLS_THAT_SHOW_REUSE = 3
+
 
 def equal_runs(fixed: Sequence[Array], count: int) -> list[slice]:
     """The spans of samples over which the fixed inputs stay the same."""
@@ -62,6 +64,7 @@ class Runner:
         self.entrance = network.entry and Entrance(network, network.entry, job.machine)
         self.valued = job  # whose network's inputs and features get the values
         self._remembered: _Remembered | None = None
+        self._calls = 0
 
     @property
     def stays_on_device(self) -> bool:
@@ -205,7 +208,9 @@ class Runner:
         self, samples: Points, background: Background, targets: Targets | None, advance: Advance
     ) -> Iterator[tuple[slice, Attribution]]:
         """Block by block. What is not finite is left for the caller's check."""
-        done, batch = 0, None
+        done, batch, self._calls = 0, None, self._calls + 1
+        for program in self.forward.programs if self._calls == _CALLS_THAT_SHOW_REUSE else ():
+            program.optimise()
         with self.device.active():
             while done < len(samples):
                 try:

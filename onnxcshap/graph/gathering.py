@@ -21,6 +21,8 @@ def _as_view(array: Array, index: Index) -> Array | None:
 
 def gathered(source: Array, index: Index, fill: float = 0) -> Array:
     """source[:, index], with `fill` for padding. A source of one element stands for any size."""
+    if index.is_identity(source.shape[1]):
+        return source
     index = index.scaled(0) if source.shape[1] == 1 else index
     if (view := _as_view(source, index)) is not None:
         return view.reshape(len(source), -1)

@@ -18,7 +18,7 @@ from collections.abc import (
 )
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from enum import IntFlag
+from enum import IntEnum
 from operator import attrgetter
 from typing import Any, Generic, Literal, TypeVar
 
@@ -30,10 +30,9 @@ from onnxcshap.graph.layer import Layer
 from onnxcshap.plumbing.arrays import Array
 
 
-class Axes(IntFlag):
-    """The batch axes that a value has once it runs. A value with none is a constant."""
+class Axes(IntEnum):
+    """The bits of the batch axes that a value has once it runs. A constant has none."""
 
-    NONE = 0
     SAMPLE = 1
     REFERENCE = 2
     TARGET = 4
@@ -98,12 +97,23 @@ class _Attribute(Generic[T]):
 class Node(Formula):
     """One operation. Equal operations on the same arguments are the same object."""
 
-    __slots__ = ("__weakref__", "args", "attr", "axes", "op", "origin", "serial", "size")
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "attr",
+        "axes",
+        "is_elementwise",
+        "op",
+        "origin",
+        "serial",
+        "size",
+    )
     op: Op
     args: tuple[Node, ...]
     attr: Hashable  # of a type that depends on `op`; the names below give it as that type
     size: int
     axes: int
+    is_elementwise: bool
     origin: str
     serial: int
     number = _Attribute(float)  # of a literal
@@ -124,15 +134,12 @@ class Node(Formula):
             for arg in args:
                 node.axes |= arg.axes
             node.origin, node.serial = _origin.get(), next(_serials)
+            node.is_elementwise = op in MEANINGS
             _interned[key] = node
         return node
 
     def __repr__(self) -> str:
         return f"<{self.op} of {self.size}>"
-
-    @property
-    def is_elementwise(self) -> bool:
-        return self.op in MEANINGS
 
     def attr_as(self, kind: type[T]) -> T:
         assert isinstance(self.attr, kind)

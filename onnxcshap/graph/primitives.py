@@ -24,6 +24,7 @@ from typing import TypeVar
 import numpy as np
 
 from onnxcshap.graph.digits import divisors
+from onnxcshap.graph.formula import Op
 from onnxcshap.graph.gathering import gathered
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.index_sets import scattered
@@ -339,36 +340,39 @@ def rewrite(
     outputs: Sequence[Node],
     change: Callable[[Node, list[Node]], Node] = rebuild,
     replaced: Mapping[Node, Node] | None = None,
+    only: Op | None = None,
 ) -> list[Node]:
-    """Builds the graph again, with `change(node, its new arguments)` in place of each node."""
+    """Builds the graph again, with `change(node, its new arguments)` in place of each node, or of
+    each with this operation."""
     new = dict(replaced or {})
     for node in ancestors(outputs, new.__contains__ if new else None):
-        if node not in new:
-            with originating_in(node.origin):
-                new[node] = change(node, [new[arg] for arg in node.args])
+        if node in new:
+            continue
+        args = [new[arg] for arg in node.args]
+        if (only is not None and node.op != only) and tuple(args) == node.args:
+            new[node] = node
+            continue
+        with originating_in(node.origin):
+            new[node] = (change if only in (None, node.op) else rebuild)(node, args)
     return [new[output] for output in outputs]
 
 
 def substitute(outputs: Sequence[Node], replaced: Mapping[Node, Node]) -> list[Node]:
-    return rewrite(outputs, rebuild, replaced)
+    return rewrite(outputs, rebuild, replaced, only="input")
 
 
 def inside_scans(
     outputs: Sequence[Node], run: Callable[[Sequence[Node]], list[Node]]
 ) -> list[Node]:
     """Runs a pass on the body of each scan."""
-    if not any(node.op == "scan" for node in ancestors(outputs)):
-        return list(outputs)
 
     def change(node: Node, args: list[Node]) -> Node:
-        if node.op == "scan":
-            args = list(rebuild(node, args).args)
-            return Node(
-                "scan", args, 0, scan_of(node).with_outputs(run(scan_of(node).body.outputs))
-            )
-        return rebuild(node, args)
+        scan, node = scan_of(node), rebuild(node, args)
+        if (body := tuple(run(scan.body.outputs))) == scan.body.outputs:
+            return node
+        return Node("scan", node.args, 0, scan.with_outputs(body))
 
-    return rewrite(outputs, change)
+    return rewrite(outputs, change, only="scan")
 
 
 def with_body(

@@ -92,6 +92,10 @@ class Device:
     def compile(self, code: Code, dtype: np.dtype[Any]) -> Any:
         raise NotImplementedError
 
+    def draft(self, codes: Sequence[Code], dtype: np.dtype[Any]) -> dict[Code, Any]:
+        """For those that it would take long to compile: slower functions with the same results."""
+        return {}
+
     def compile_layer(
         self, layer: Layer, dtype: np.dtype[Any]
     ) -> Callable[[Operand, Operand, int], Launch]:

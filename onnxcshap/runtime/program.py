@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Axes, Node
 from onnxcshap.runtime.binding import bind
-from onnxcshap.runtime.device import Stretch, Workload
+from onnxcshap.runtime.device import Workload
 from onnxcshap.runtime.forms.basic import reform_layers
 from onnxcshap.runtime.forms.sums import in_rounds
 from onnxcshap.runtime.planning.bands import in_bands
@@ -54,19 +55,28 @@ class Program:
             planned = just_in_time(planned)
         self.operations = in_strips(planned, device.strip_bytes // dtype.itemsize)
         del nodes, placed  # so that each layer's weights go as soon as the device has its copy
-        resources = Resources(device, dtype, self.operations)
+        resources = self._resources = Resources(device, dtype, self.operations)
         self.weight_bytes = resources.weights * dtype.itemsize
         self.reuse = resources.products / max(resources.weights, 1)  # of a weight, in one example
-        self._bound: Callable[[Counts], tuple[list[Stretch], int]]
+        self._seconds = 0.0  # that it has run for
         self._bound = lru_cache(_BINDINGS_KEPT)(partial(bind, resources, self.operations))
 
     def arena_size(self, counts: Counts) -> int:
         return arena_offsets([operation.buffers for operation in self.operations], counts)[1]
 
+    def optimise(self) -> None:
+        """Light kernels start as drafts, until those have cost as long as optimising them takes."""
+        if self._resources.seconds_to_optimise:
+            self._resources.optimise()
+            self._bound.cache_clear()
+
     def run(self, counts: Counts, arrays: Sequence[Any], shared: bool) -> None:
         """Runs on flat, contiguous arrays for the open slots. `shared` lets all threads help."""
-        stretches, size = self._bound(counts)
+        if self._seconds > self._resources.seconds_to_optimise:
+            self.optimise()
+        (stretches, size), start = self._bound(counts), time.perf_counter()
         with self.scratch.lend(size) as arena:
             slots = [None] * ARENA + [arena, *arrays]
             for stretch in stretches:
                 stretch(slots, shared)
+        self._seconds += time.perf_counter() - start

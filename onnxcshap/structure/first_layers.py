@@ -18,6 +18,7 @@ _ROUNDING = 1e-6  # weights that should be equal may have been rounded to float3
 _WHOLE = 2**15  # elements. Of a larger value, only those at a few positions are looked at.
 _SIDE = 8  # positions along an axis
 _DEEPEST = 6  # layers in a row that may treat the parts apart
+_MOST_RESULTS = 64  # of the layers that first mix them
 
 
 def _mixed_squares(answer: Array) -> tuple[complex, float]:
@@ -72,7 +73,7 @@ def feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
     past_mixing: set[Node] = set()
     depths = dict.fromkeys(given, 0)
     squares: list[complex] = [0]
-    measured: dict[Node, tuple[complex, float]] = {}
+    is_mixed: dict[Node, bool] = {}  # by answer, which a bias or a ReLU leaves as it is
 
     def passes(node: Node) -> bool:
         return node in depths or node in regions.bent or node.op == "step"
@@ -90,12 +91,16 @@ def feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
         if ends or depth > _DEEPEST or (answer := skeleton.answer(node)) is ZERO:
             continue
         skeleton.answered[node], depths[node] = answer, depth
-        if answer not in measured:
-            measured[answer] = _mixed_squares(skeleton.sample([(answer, samples[answer])])[0])
-        square, energy = measured[answer]
+        if answer in is_mixed:
+            past_mixing.update([node] * is_mixed[answer])
+            continue
+        square, energy = _mixed_squares(skeleton.sample([(answer, samples[answer])])[0])
+        is_mixed[answer] = bool(energy)
         if energy:
             past_mixing.add(node)
             if np.abs(square + np.array(squares)).min() < _ROUNDING * energy:
                 return True
             squares.append(square)
+            if len(squares) > _MOST_RESULTS:
+                break
     return False

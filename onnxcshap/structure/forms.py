@@ -104,6 +104,15 @@ class Meeting:
         """Whether they gate each other twice, as in exp z, but also in real cross-gating."""
         return len(self._gatings()) > 1
 
+    def makes_covariance(self) -> bool:
+        """Whether a², b² and a·b are all formed, as for a whitening."""
+        products = {
+            frozenset(self.sides[arg] for arg in node.args)
+            for node in self.sides
+            if node.op == "mul" and all(map(self._is_one_sided, node.args))
+        }
+        return len(products) == 3
+
     def is_complex(self) -> bool:
         """Whether they make a magnitude or an angle, or pass a gate of both or of their signs."""
         if self.first_of_magnitude() is not None or self.real_part_of_angle() is not None:

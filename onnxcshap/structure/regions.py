@@ -22,6 +22,7 @@ Roots = tuple[Node, ...]
 
 CLEARLY_COMPLEX = 0.8  # of an orientation's score
 _LEANING = 0.2
+_FAINT = 0.1  # behind attention, whose stand-in weights drown most of a probe
 
 
 def probe_count(nodes: Sequence[Node]) -> int:
@@ -107,6 +108,7 @@ class Regions:
             return False
         meeting = Meeting(a, b, self.users, self.varying)
         level = _LEANING if meeting.may_be_complex() else CLEARLY_COMPLEX
+        level = _FAINT if meeting.makes_covariance() and level == _LEANING else level
         return meeting.is_complex() or self.orientation(a, b).exceeds(level)
 
     def _mixes_any(self, mix: Node, others: set[Node], depth: int = 3) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.graph.digits import divisors
-from onnxcshap.graph.evaluate import evaluate, evaluate_all
+from onnxcshap.graph.evaluate import evaluate, evaluate_node
 from onnxcshap.graph.gathering import gathered
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors
@@ -54,11 +54,14 @@ class Sampler:
 
     def __init__(self, given: Mapping[Node, Array], dtype: Any = np.float32) -> None:
         self.given, self.dtype = {node: a.astype(dtype) for node, a in given.items()}, dtype
-        self._remembered: dict[Node, Any] = {}
+        self._known: dict[Node, Any] = {}  # those values, and some that were worked out
         self._numbers = 0
 
     def __call__(self, parts: Sequence[Part], is_sketch: bool = False) -> list[Array]:
-        known = self._remembered | self.given
+        if self._numbers > _REMEMBERED:
+            self._known, self._numbers = {}, 0
+        known = self._known
+        known |= self.given
         nodes = [node for node, _ in parts]
         pending = [node for node in ancestors(nodes, known.__contains__) if node not in known]
         probes = max(map(len, self.given.values()), default=1)
@@ -71,9 +74,10 @@ class Sampler:
         if numbers > _REMEMBERED:
             values = dict(zip(nodes, evaluate(nodes, known, self.dtype), strict=True))
         else:
-            values, self._numbers = evaluate_all(nodes, known, self.dtype), self._numbers + numbers
-            is_full = self._numbers > _REMEMBERED
-            self._remembered, self._numbers = ({}, 0) if is_full else (values, self._numbers)
+            values, self._numbers = known, self._numbers + numbers
+            with np.errstate(all="ignore"):
+                for node in pending:
+                    known[node] = evaluate_node(node, [known[a] for a in node.args], self.dtype)
         return [gathered(values[node], elements) for node, elements in parts]
 
 

@@ -20,6 +20,7 @@ from onnxcshap.plumbing.arrays import Array
 from onnxcshap.targets import Targets
 
 _FEWEST_LEGS = 32  # below this, the estimate is mostly noise
+_UNHURRIED = 1 / 3  # of the time, that may go on more legs than the fewest
 _HOPELESS = 2  # times the time left. Finding out more exactly would itself take forward passes.
 
 
@@ -47,6 +48,7 @@ def check_in_time(
     distance = np.full(found.targets.shape, np.nan, runner.dtype)
     errors = np.full((*distance.shape, features.groups), np.nan, runner.dtype)
     leg = math.inf  # seconds
+    unhurried = _UNHURRIED * deadline + (1 - _UNHURRIED) * time.perf_counter()
     for done, number in enumerate(numbers):
         one, refine = slice(number, number + 1), runner.options.refine
         with runner.device.active():
@@ -60,9 +62,8 @@ def check_in_time(
                 affordable = (deadline - start) / leg - references
                 if affordable < fewest:
                     continue
-                budget = int(
-                    min(max(affordable / (len(numbers) - done), fewest), full_budget(runner.job))
-                )
+                spare = (unhurried - start) / leg / (len(numbers) - done) - references
+                budget = int(min(max(spare, fewest), full_budget(runner.job)))
                 values = _slots(found, number, columns)[:, focus.slots if focus else slice(None)]
                 distance[number, :columns], errors[number, :columns] = measured(
                     runner, batch, values if is_refined else None, budget

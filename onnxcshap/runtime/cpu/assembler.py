@@ -31,10 +31,10 @@ class Assembler:
         )
         self.suffix = f"v{lanes}f{8 * dtype.itemsize}"
         self.lane_numbers = f"<{', '.join(f'i32 {lane}' for lane in range(lanes))}>"
+        self.has_masks = lanes * dtype.itemsize == 64  # without AVX-512 they are slow, or branches
         self.lines: list[str] = []
         self.globals: dict[str, None] = {}
         self.block = "entry"
-        self.contracts = False  # whether a product and a sum may become one multiply-add
         self._names = itertools.count()
         self._known: dict[str, str] = {}
 
@@ -63,7 +63,7 @@ class Assembler:
         return place
 
     def select(self, condition: str, kind: str, a: object, b: object) -> str:
-        test = self.mask if kind == self.vector else "i1"
+        test = self.mask if kind.startswith("<") else "i1"
         return self.once(f"select {test} {condition}, {kind} {a}, {kind} {b}")
 
     def smaller(self, a: object, b: object) -> str:
@@ -150,6 +150,12 @@ class Assembler:
         args = (f"<{self.lanes} x ptr>", pointers), ("i32", 4), (self.mask, mask)
         function = f"llvm.masked.scatter.{self.suffix}.v{self.lanes}p0"
         self.call("void", function, (self.vector, value), *args)
+
+    def or_spare(self, pointers: str, mask: str) -> str:
+        """The pointers, with one to spare memory in the lanes that are off."""
+        if "%spare = alloca" not in self.lines[0]:
+            self.lines[0] += f"\n%spare = alloca {self.vector}, align 64"
+        return self.select(mask, f"<{self.lanes} x ptr>", pointers, self.splat("ptr", "%spare"))
 
     def prefetch(self, pointer: str) -> None:
         """Brings a line into the second-level cache, for reading."""

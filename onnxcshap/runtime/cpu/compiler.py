@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -55,6 +55,17 @@ def _sparing_registers() -> Iterator[None]:
         llvm.set_option("", "-disable-machine-licm=false")
 
 
+def _one_module(sources: Mapping[str, str]) -> str:
+    """These kernels under their names. What several of them declare stands once."""
+    functions, shared = [], dict[str, None]()
+    for name, source in sources.items():
+        declarations, _, rest = source.partition("define void @kernel")
+        body, _, attributes = rest.rpartition("}\nattributes")
+        shared |= dict.fromkeys([*declarations.splitlines(), f"attributes{attributes}"])
+        functions.append(f"define void @{name}{body}}}")
+    return "\n".join([*shared, *functions])
+
+
 class Compiler:
     """Each source defines one function, `@kernel`. Its code stays loaded for good."""
 
@@ -73,33 +84,59 @@ class Compiler:
         )
         target = llvm.Target.from_triple(llvm.get_process_triple())
         self._machine = target.create_target_machine(cpu, features.flatten(), opt=2, jit=True)
+        self._drafter = target.create_target_machine(cpu, features.flatten(), opt=0, jit=True)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
         self._addresses: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def _object_code(self, name: str, source: str, is_formula: bool) -> bytes:
+    def _name(self, source: str) -> str:
+        return "k" + hashlib.sha256((self._identity + source).encode()).hexdigest()[:40]
+
+    def _emitted(self, source: str, machine: llvm.TargetMachine) -> bytes:
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        return bytes(machine.emit_object(module))
+
+    def _load(self, file: str, names: Iterable[str], emit: Callable[[], bytes]) -> None:
         """A file that is missing, damaged or unwritable only costs a compilation."""
         folder = cache_folder()
-        if folder and (cached := _read_cached(folder / f"{name}.o")):
-            return cached
-        module = llvm.parse_assembly(source.replace("@kernel", f"@{name}"))
-        module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
-        module.verify()
-        with _sparing_registers() if is_formula else contextlib.nullcontext():
-            code: bytes = self._machine.emit_object(module)
-        if folder:
-            _write_cached(folder / f"{name}.o", code)
-        return code
+        if not (code := folder and _read_cached(folder / f"{file}.o")):
+            code = emit()
+            if folder:
+                _write_cached(folder / f"{file}.o", code)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        self._addresses |= {name: self._engine.get_function_address(name) for name in names}
 
     def address(self, source: str, is_formula: bool = False) -> int:
-        name = "k" + hashlib.sha256((self._identity + source).encode()).hexdigest()[:40]
+        name = self._name(source)
+
+        def emit() -> bytes:
+            with _sparing_registers() if is_formula else contextlib.nullcontext():
+                return self._emitted(source.replace("@kernel", f"@{name}"), self._machine)
+
         with self._lock:
             if name not in self._addresses:
-                code = self._object_code(name, source, is_formula)
-                self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-                self._engine.finalize_object()
-                self._addresses[name] = self._engine.get_function_address(name)
+                self._load(name, [name], emit)
             return self._addresses[name]
+
+    def drafts(self, sources: Sequence[str]) -> list[int | None]:
+        """Unoptimised code, which is ready several times sooner. None where optimised code is."""
+        folder, names = cache_folder(), list(map(self._name, sources))
+        with self._lock:
+            missing = {
+                f"draft_{name}": source
+                for name, source in zip(names, sources, strict=True)
+                if name not in self._addresses
+                and not (folder and os.path.exists(folder / f"{name}.o"))
+            }
+            if new := {name: s for name, s in missing.items() if name not in self._addresses}:
+                file = self._name("".join(new))
+                self._load(file, new, lambda: self._emitted(_one_module(new), self._drafter))
+            return [
+                self._addresses[d] if (d := f"draft_{name}") in missing else None for name in names
+            ]
 
 
 _compiler_for = cache(Compiler)

@@ -108,6 +108,10 @@ class Cpu(Device):
     def compile(self, code: Code, dtype: np.dtype[Any]) -> int:
         return self.compiler.address(fused_source(code, dtype, self.lanes(dtype)), is_formula=True)
 
+    def draft(self, codes: Sequence[Code], dtype: np.dtype[Any]) -> dict[Code, Any]:
+        drafts = self.compiler.drafts([fused_source(c, dtype, self.lanes(dtype)) for c in codes])
+        return {code: address for code, address in zip(codes, drafts, strict=True) if address}
+
     def compile_layer(self, layer: Layer, dtype: np.dtype[Any]) -> CompiledLayer:
         return CompiledLayer(layer, dtype, self.compiler)
 

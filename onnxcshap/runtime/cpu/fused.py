@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,8 @@ class _Cursor:
         if last.mode == "run":
             element = asm.int("add", element, self.counters[COLUMN])
         pointer = self._pointer(access, element)
+        if offsets and mask:  # every lane may then be read, which needs no branches
+            offsets = asm.select(mask, asm.integers, offsets, "zeroinitializer")
         if offsets:
             pointer = asm.let(
                 f"getelementptr {asm.scalar}, ptr {pointer}, {asm.integers} {offsets}"
@@ -116,12 +119,13 @@ class _Cursor:
         asm, pattern = self.asm, self.code.patterns[access]
         (pointer, mask), mode = self._address(access), pattern.legs[-1].mode
         if mode not in ("run", "same"):
-            return asm.gather(pointer, mask or _ALL, fill)
-        if mode == "run":
+            value = asm.gather(pointer, _ALL)
+        elif mode == "same":
+            value = asm.splat(asm.scalar, asm.read(asm.scalar, pointer, 0))
+        else:
             if pattern.is_cold:
                 asm.prefetch(asm.offset("i8", pointer, self.ahead[pattern.same_buffer]))
             return asm.load(pointer, mask, fill)
-        value = asm.splat(asm.scalar, asm.read(asm.scalar, pointer, 0))
         return asm.select(mask, asm.vector, value, fill) if mask else value
 
     def _load(self, access: int) -> str:
@@ -140,6 +144,8 @@ class _Cursor:
         pointer, mask = self._address(access)
         if pattern.legs[-1].mode == "run":
             asm.store(value, pointer, mask)
+        elif mask and not asm.has_masks:
+            asm.scatter(value, asm.or_spare(pointer, mask), _ALL)
         else:
             asm.scatter(value, pointer, mask or _ALL)
 
@@ -172,6 +178,33 @@ def _ahead(asm: Assembler, access: int, references: str) -> str:
     return asm.select(asm.int("icmp sgt", stride, _LARGE_RECORD), "i64", _NEARBY, stride)
 
 
+def _fusable_products(code: Code) -> dict[int, Instruction]:
+    """For each sum in the targets' part, at most one product that nothing else reads.
+
+    Left to LLVM, this choice would make a draft round otherwise than the optimised kernel.
+    """
+    readers = Counter(number for each in code.instructions for number in each.operands)
+    found = {}
+    for each in code.instructions[code.shared :] if code.contracts else ():
+        own = [n for n in each.operands if n >= code.shared and readers[n] == 1]
+        products = [n for n in own if code.instructions[n].op == "mul"]
+        if each.op in ("add", "sub") and products:
+            found[products[-1]] = code.instructions[products[-1]]
+    return found
+
+
+def _multiply_add(
+    total: Instruction, products: Mapping[int, Instruction], values: Sequence[Vector]
+) -> Vector:
+    is_last = total.operands[1] in products
+    a, b = (values[number] for number in products[total.operands[is_last]].operands)
+    other = values[total.operands[not is_last]]
+    if total.op == "sub":
+        a, other = (-a, other) if is_last else (a, -other)
+    return a.apply("fma", b, other)
+
+
+@lru_cache(512)
 def fused_source(code: Code, dtype: np.dtype[Any], lanes: int) -> str:
     asm = Assembler(dtype, lanes)
     planes, rows, length, references, targets = (asm.argument(i) for i in range(len(HEADER)))
@@ -182,7 +215,8 @@ def fused_source(code: Code, dtype: np.dtype[Any], lanes: int) -> str:
         )
         buffers = sorted({pattern.same_buffer for pattern in code.patterns})
         starts = {access: _start(asm, access, pair, references) for access in buffers}
-        ahead = {access: _ahead(asm, access, references) for access in buffers}
+        cold = [access for access in buffers if code.patterns[access].is_cold]
+        ahead = {access: _ahead(asm, access, references) for access in cold}
         before = asm.int("mul", outer.counter, rows)
         first_row = asm.int("sub", 0, asm.smaller(asm.int("sub", before, "%begin"), 0))
         end_row = asm.smaller(asm.int("sub", "%end", before), rows)
@@ -195,7 +229,12 @@ def fused_source(code: Code, dtype: np.dtype[Any], lanes: int) -> str:
             for instruction in code.instructions[: code.shared]:
                 values.append(cursor.run(instruction, values))
             with asm.loop(0, targets) as target:
-                cursor.target, asm.contracts = target.counter, code.contracts
-                for instruction in code.instructions[code.shared :]:
-                    values.append(cursor.run(instruction, values))
+                cursor.target, products = target.counter, _fusable_products(code)
+                for number, instruction in enumerate(code.instructions[code.shared :], code.shared):
+                    if number in products:
+                        values.append(values[instruction.operands[0]])  # which nothing reads
+                    elif products.keys().isdisjoint(instruction.operands):
+                        values.append(cursor.run(instruction, values))
+                    else:
+                        values.append(_multiply_add(instruction, products, values))
     return asm.source()

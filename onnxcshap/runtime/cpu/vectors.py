@@ -65,9 +65,7 @@ class Vector(Formula):
 def _numeric(asm: Assembler, op: Op, args: Sequence[str]) -> str:
     vector, integers = asm.vector, asm.integers
     if op in _ARITHMETIC:
-        return asm.let(
-            f"{_ARITHMETIC[op]}{' contract' * asm.contracts} {vector} {args[0]}, {args[1]}"
-        )
+        return asm.let(f"{_ARITHMETIC[op]} {vector} {args[0]}, {args[1]}")
     if op in _INTRINSICS:
         return asm.call(
             vector, f"llvm.{_INTRINSICS[op]}.{asm.suffix}", *[(vector, a) for a in args]

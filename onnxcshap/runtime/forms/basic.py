@@ -95,7 +95,6 @@ def reform_layers(outputs: Sequence[Node], form: Callable[[Node, Layer], Node]) 
     """Rewrites each layer with `form(its input, layer)`."""
 
     def change(node: Node, args: list[Node]) -> Node:
-        node = rebuild(node, args)
-        return form(node.args[0], node.layer) if node.op == "linear" else node
+        return form(rebuild(node, args).args[0], node.layer)
 
-    return rewrite(inside_scans(outputs, partial(reform_layers, form=form)), change)
+    return rewrite(inside_scans(outputs, partial(reform_layers, form=form)), change, only="linear")

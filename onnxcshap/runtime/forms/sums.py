@@ -60,4 +60,4 @@ def in_rounds(outputs: Sequence[Node]) -> list[Node]:
             node.reduction.combine, node.args[0], node.reduction.index, node.reduction.rows
         )
 
-    return rewrite(inside_scans(outputs, in_rounds), change)
+    return rewrite(inside_scans(outputs, in_rounds), change, only="reduce")

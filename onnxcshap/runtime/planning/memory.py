@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from onnxcshap.graph.node import Axes
@@ -38,13 +39,26 @@ class Counts(NamedTuple):
         return axes | Axes.SAMPLE if self.own_references and axes & Axes.REFERENCE else axes
 
     def along(self, axes: int) -> Counts:
-        axes = self.widened(axes)
-        s, r, t = (n if axis & axes else 1 for axis, n in zip(Axes, self.shape, strict=True))
-        return Counts(s, r, t)
+        return _along(self, axes)
 
     @property
     def total(self) -> int:
         return self.samples * self.references * self.targets
+
+
+@lru_cache(256)
+def _along(counts: Counts, axes: int) -> Counts:
+    axes = counts.widened(axes)
+    s, r, t = (n if axis & axes else 1 for axis, n in zip(Axes, counts.shape, strict=True))
+    return Counts(s, r, t)
+
+
+@lru_cache(256)
+def _strides(counts: Counts, axes: int) -> list[int]:
+    """In rows."""
+    (_, references, targets), axes = counts.along(axes).shape, counts.widened(axes)
+    steps = references * targets, targets, 1
+    return [step if axis & axes else 0 for axis, step in zip(Axes, steps, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +71,8 @@ class Buffer:
     data: Array | None = None  # of a constant
 
     def strides(self, counts: Counts) -> tuple[int, int, int]:
-        (_, references, targets), axes = counts.along(self.axes).shape, counts.widened(self.axes)
-        steps = (references * targets * self.size, targets * self.size, self.size)
-        s, r, t = (step if axis & axes else 0 for axis, step in zip(Axes, steps, strict=True))
-        return s, r, t
+        s, r, t = _strides(counts, self.axes)
+        return s * self.size, r * self.size, t * self.size
 
 
 @dataclass(frozen=True)

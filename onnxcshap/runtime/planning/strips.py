@@ -28,7 +28,7 @@ def _keeps_to_its_position(kernel: Kernel, buffer: Buffer, positions: int) -> bo
     expected = Index.strided((positions, 1), (kernel.size // positions, 0))
     position = Index.strided((positions, 1), (buffer.size // positions, 0))
     for access, index in zip(kernel.accesses, kernel.indexes, strict=True):
-        if access.place.buffer.axes not in (Axes.NONE, kernel.axes):
+        if access.place.buffer.axes not in (0, kernel.axes):
             return False
         elements = index.shifted(access.place.offset)
         if access.place.buffer is buffer and elements.through(position) != expected:
