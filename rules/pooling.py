@@ -57,11 +57,10 @@ class _Path:
 
     def add(self, rival: Sequence[Node], weight: Node, wins: Sequence[Node]) -> None:
         """Counts a rival candidate, and whether each point beats it."""
-        terms = [weight, *[weight * part for part in rival]]
-        self.sums = [
-            [where(win, so_far + term, so_far) for so_far, term in zip(sums, terms, strict=True)]
-            for sums, win in zip(self.sums, wins, strict=True)
-        ]
+        for sums, win in zip(self.sums, wins, strict=True):
+            won = where(win, weight, 0)
+            terms = [won, *[won * part for part in rival]]
+            sums[:] = [so_far + term for so_far, term in zip(sums, terms, strict=True)]
 
 
 def _weights_by_quadrature(is_x: Node, contests: _Contests) -> dict[int, Node]:

@@ -134,7 +134,7 @@ class Engine(Runner):
         if len(kept):
             yield kept.reshape(len(points) // references.count, -1, kept.shape[1])
         for span, r in self.forward.blocks(len(points), len(kept)):
-            self.forward.record(points[span].rows, r)
+            references.note(span.start, self.typed(self.forward.record(points[span].rows, r)))
             yield r[None]
 
     def attribute(self, batch: Batch, advance: Advance) -> Attribution:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,15 +19,41 @@ def unreported(amount: float) -> None:
     """For work that the progress bar does not count."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class References:
     """`count` references that all samples share, or that many for each sample in turn."""
 
     points: Points
     count: int
     kept: Any  # the records of the first ones, as many as fit
-    outputs: Array  # their mean: (1 or samples, outputs)
-    magnitudes: Array  # and the mean of their magnitudes
+    # Runs those from this number on forwards, and gives their outputs block by block.
+    run_from: Callable[[int], Iterable[Array]]
+    _sums: tuple[int, Any, Any] = (0, 0, 0)  # of so many outputs, and of their magnitudes
+
+    def note(self, first: int, outputs: Array) -> None:
+        """Takes the outputs of a block, unless it has them."""
+        known, sums, magnitudes = self._sums
+        if first == known:
+            each = outputs.reshape(len(self.points) // self.count, -1, outputs.shape[1])
+            self._sums = known + len(outputs), sums + each.sum(1), magnitudes + abs(each).sum(1)
+
+    def means(self) -> tuple[Array, Array]:
+        """Of the outputs and of their magnitudes, as (1 or samples, outputs).
+
+        Those that are not kept run for the backward pass anyway, so this is best asked after it.
+        """
+        while (sums := self._sums)[0] < len(self.points):  # another thread may be noting too
+            for outputs in self.run_from(first := sums[0]):
+                self.note(first, outputs)
+                first += len(outputs)
+        return sums[1] / self.count, sums[2] / self.count
+
+    def of_sample(self, i: int) -> References:
+        if len(self.points) == self.count:
+            return self
+        own, (_, sums, magnitudes) = slice(i * self.count, (i + 1) * self.count), self._sums
+        known = self.count, sums[i : i + 1], magnitudes[i : i + 1]
+        return References(self.points[own], self.count, self.kept[own], self.run_from, known)
 
 
 @dataclass(frozen=True)
@@ -64,23 +90,20 @@ class Batch:
 
     def of_sample(self, i: int) -> Batch:
         """One sample, on the host, with only its own references."""
-        one, all_ = slice(i, i + 1), self.references
-        if len(all_.points) > all_.count:
-            own = slice(i * all_.count, (i + 1) * all_.count)
-            means = all_.outputs[one], all_.magnitudes[one]
-            all_ = References(all_.points[own], all_.count, all_.kept[own], *means)
+        one, own = slice(i, i + 1), self.references.of_sample(i)
         results = self.records[one], self.outputs[one], self.predictions[one]
-        return Batch(self.samples[one].on_host(), *results, all_, self.targets.of_samples(one))
+        return Batch(self.samples[one].on_host(), *results, own, self.targets.of_samples(one))
 
     def attribution(
         self, contributions: Array, errors: Array | None = None, magnitude: Array | None = None
     ) -> Attribution:
-        targets, sizes = self.targets, np.maximum(abs(self.outputs), self.references.magnitudes)
+        targets, (base, magnitudes) = self.targets, self.references.means()
+        sizes = np.maximum(abs(self.outputs), magnitudes)
         return Attribution(
             contributions,
             targets.indices,
             targets.pick(self.outputs),
-            targets.pick(self.references.outputs),
+            targets.pick(base),
             targets.bound(sizes),
             sizes.max(1, keepdims=True),
             self.predictions,

@@ -6,6 +6,7 @@ import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,13 @@ class _Remembered(NamedTuple):
 
 def _equal(a: Sequence[Array], b: Sequence[Array]) -> bool:
     return all(map(np.array_equal, a, b))
+
+
+def _outputs(forward: Forward, points: Points, is_complex: bool, first: int) -> Iterator[Array]:
+    for span, records in forward.blocks(len(points), first):
+        with np.errstate(all="ignore"):
+            outputs = forward.record(points[span].rows, records)
+        yield as_complex(outputs) if is_complex else outputs
 
 
 class Runner:
@@ -124,17 +132,17 @@ class Runner:
 
     @np.errstate(all="ignore")
     def recorded(self, points: Points, count: int) -> References:
-        """Runs the references forwards. Those of several samples must fit in a block."""
+        """Runs forwards those that are kept. Those of several samples must fit in a block."""
         forward, sets = self.forward, len(points) // count
         keep = len(points) if sets > 1 else min(forward.budget.kept, count)
         room = self.device.empty(keep * forward.record_size, self.dtype)
-        kept, sums, magnitudes = room.reshape(keep, forward.record_size), *np.zeros((2, 1, 1))
-        blocks = [(slice(0, keep), kept)] * bool(keep), forward.blocks(len(points), keep)
-        for span, records in itertools.chain(*blocks):
-            outputs = self.typed(forward.record(points[span].rows, records))
-            outputs = outputs.reshape(sets, -1, outputs.shape[1])
-            sums, magnitudes = sums + outputs.sum(1), magnitudes + abs(outputs).sum(1)
-        return References(points, count, kept, sums / count, magnitudes / count)
+        kept = room.reshape(keep, forward.record_size)
+        references = References(
+            points, count, kept, partial(_outputs, forward, points, self.is_complex)
+        )
+        if keep:
+            references.note(0, self.typed(forward.record(points[:keep].rows, kept)))
+        return references
 
     def _references(self, background: Background, given: Points, samples: Points) -> References:
         """Shared ones are remembered from call to call, until the fixed inputs change."""

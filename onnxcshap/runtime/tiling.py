@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnxcshap.plumbing.spans import even_slices
 from onnxcshap.runtime.budget import Budget
 from onnxcshap.runtime.device import Device
@@ -12,8 +14,9 @@ from onnxcshap.runtime.planning.memory import Counts
 
 _REUSE = 512
 # Bytes of weights from which threads share a tile, and so one pass over them, unless each would
-# use a weight often enough by itself. Sharing is slow where cores have no cache in common.
-_SHARED_WEIGHTS, _OFTEN_ENOUGH = 2**23, 80
+# use a weight often enough by itself: so many times for each lane of its vectors. Sharing is slow
+# where cores have no cache in common.
+_SHARED_WEIGHTS, _OFTEN_ENOUGH = 2**23, 5
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ class Tiler:
         best = max(1, device.tile_bytes // self.example_bytes, int(repaying))
         alone, threads = 1, device.threads
         if self.weight_bytes >= _SHARED_WEIGHTS:
-            alone = min(best, math.ceil(_OFTEN_ENOUGH / max(self.reuse, 1)))
+            uses = _OFTEN_ENOUGH * device.lanes(np.dtype(np.float32))
+            alone = min(best, math.ceil(uses / max(self.reuse, 1)))
         if min(fitting, counts.total) < threads * alone:
             threads = 1
         elif alone > 1:  # such tiles are large, so the threads divide one tile's memory

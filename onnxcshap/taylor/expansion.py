@@ -97,7 +97,7 @@ class _Expander:
         """The sample's entry in each field of the result, with the targets last."""
         return self._terms(batch, progress) | {
             "outputs": batch.targets.pick(batch.outputs)[0],
-            "base_values": batch.targets.pick(batch.references.outputs)[0],
+            "base_values": batch.targets.pick(batch.references.means()[0])[0],
             "targets": batch.targets.indices[0],
         }
 

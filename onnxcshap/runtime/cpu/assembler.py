@@ -35,6 +35,7 @@ class Assembler:
         self.lines: list[str] = []
         self.globals: dict[str, None] = {}
         self.block = "entry"
+        self._stack: dict[str | None, str] = {}
         self._names = itertools.count()
         self._known: dict[str, str] = {}
 
@@ -151,11 +152,18 @@ class Assembler:
         function = f"llvm.masked.scatter.{self.suffix}.v{self.lanes}p0"
         self.call("void", function, (self.vector, value), *args)
 
+    def on_stack(self, fill: str | None = None) -> str:
+        """A pointer to a vector of this constant, or else to one that may be overwritten."""
+        if fill not in self._stack:
+            name = self._stack[fill] = f"%{self.name()}"
+            self.lines[0] += f"\n{name} = alloca {self.vector}, align 64"
+            self.lines[0] += f"\nstore {self.vector} {fill}, ptr {name}" if fill else ""
+        return self._stack[fill]
+
     def or_spare(self, pointers: str, mask: str) -> str:
         """The pointers, with one to spare memory in the lanes that are off."""
-        if "%spare = alloca" not in self.lines[0]:
-            self.lines[0] += f"\n%spare = alloca {self.vector}, align 64"
-        return self.select(mask, f"<{self.lanes} x ptr>", pointers, self.splat("ptr", "%spare"))
+        spare = self.splat("ptr", self.on_stack())
+        return self.select(mask, f"<{self.lanes} x ptr>", pointers, spare)
 
     def prefetch(self, pointer: str) -> None:
         """Brings a line into the second-level cache, for reading."""
@@ -189,15 +197,17 @@ class Assembler:
         self.block, self._known = after, outer
 
     @contextmanager
-    def if_any(self, mask: str) -> Iterator[None]:
-        """Skips a body, which may only have effects, if no lane is set."""
-        some = self.call("i1", f"llvm.vector.reduce.or.v{self.lanes}i1", (self.mask, mask))
+    def only_if(self, condition: str) -> Iterator[None]:
+        """For a body that only has effects."""
         body, after, outer = self.name(), self.name(), dict(self._known)
-        self.lines += [f"br i1 {some}, label %{body}, label %{after}", f"{body}:"]
+        self.lines += [f"br i1 {condition}, label %{body}, label %{after}", f"{body}:"]
         self.block = body
         yield
         self._enter(after)
         self._known = outer
+
+    def any_lane(self, mask: str) -> str:
+        return self.call("i1", f"llvm.vector.reduce.or.v{self.lanes}i1", (self.mask, mask))
 
     def source(self) -> str:
         head = (

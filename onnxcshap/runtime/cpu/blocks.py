@@ -11,6 +11,8 @@ from onnxcshap.runtime.cpu.assembler import Assembler
 # That keeps a panel's weights in cache, and rounding errors from growing with the fan-in.
 DEPTH = 128
 
+Row = tuple[Sequence[str], str, str]  # its sums, a pointer to what they add to, and one to write at
+
 
 @dataclass(frozen=True)
 class Accumulators:
@@ -26,9 +28,10 @@ class Accumulators:
     def wide(cls, columns: int, lanes: int, registers: int) -> Accumulators:
         """As wide as the registers allow, with the least waste."""
         needed = -(-columns // lanes)
-        widths = (4, 3, 2) if registers >= 32 else (2,)
-        vectors = needed if needed <= widths[0] else min(widths, key=lambda v: -needed % v)
-        return cls(min(10, (registers - vectors - 2) // vectors), vectors, lanes)
+        widths = (4, 3, 2) if registers >= 32 else (2, 3)
+        vectors = needed if needed <= max(widths) else min(widths, key=lambda v: -needed % v)
+        spare = 2 if registers >= 32 else 1
+        return cls(min(10, (registers - vectors - spare) // vectors), vectors, lanes)
 
     @classmethod
     def for_few(cls, columns: int, lanes: int, registers: int) -> Accumulators:
@@ -87,11 +90,22 @@ class Accumulators:
         return [asm.first_lanes(asm.int("sub", left, j * self.lanes)) for j in range(self.vectors)]
 
 
-def add_row(
-    asm: Assembler, values: Sequence[str], so_far: str, row: str, masks: Sequence[str | None]
-) -> None:
-    """Writes to `row` the values plus what `so_far` points to."""
-    for j, (value, mask) in enumerate(zip(values, masks, strict=False)):
-        before = asm.load(asm.offset(asm.vector, so_far, j), mask)
-        total = asm.let(f"fadd {asm.vector} {before}, {value}")
-        asm.store(total, asm.offset(asm.vector, row, j), mask)
+def add_rows(asm: Assembler, block: Accumulators, rows: Sequence[Row], left: str | None) -> None:
+    """Writes each row's sums. `left` counts the output channels, if they may not fill a block."""
+
+    def add(j: int, mask: str | None) -> None:
+        for values, so_far, row in rows:
+            before = asm.load(asm.offset(asm.vector, so_far, j), mask)
+            total = asm.let(f"fadd {asm.vector} {before}, {values[j]}")
+            asm.store(total, asm.offset(asm.vector, row, j), mask)
+
+    masks: Sequence[str | None] = [None] * block.vectors if left is None else block.masks(asm, left)
+    for j, mask in enumerate(masks):
+        if left is None or asm.has_masks or block.narrow:
+            add(j, mask)
+            continue
+        with asm.only_if(asm.int("icmp sge", left, (j + 1) * block.lanes)):
+            add(j, None)
+        lanes = asm.int("sub", left, j * block.lanes + 1)
+        with asm.only_if(asm.int("icmp ult", lanes, block.lanes - 1)):
+            add(j, mask)

@@ -80,7 +80,7 @@ class _Chooser:
             rows = in_rows(layer, self.lanes // fan_out)
             cost = rows.outline.stencil.reads * fan_in * _ONE_VECTOR
             yield _Option(cost, lambda x: rows.result(linear(x, rows.layer)))
-        if fan_out < self.lanes and (phases := in_phases(layer)):
+        if fan_out <= self.lanes and (phases := in_phases(layer)):
             inner = self._best(phases.outline)
             yield inner._replace(build=lambda x: phases.result(self._best(phases.layer).build(x)))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 from typing import Any
@@ -80,8 +80,11 @@ class _Cursor:
             return entries, self.mask
         return entries, asm.let(f"icmp sge {asm.integers} {entries}, zeroinitializer")
 
-    def _address(self, access: int) -> tuple[str, str | None]:
-        """A pointer, or a vector of them, and the lanes that may use it."""
+    def _address(self, access: int, otherwise: Callable[[], str]) -> tuple[str, str | None]:
+        """A pointer, or a vector of them, and the lanes that may use it.
+
+        Where masks are slow, a row of padding gets the pointer that `otherwise` gives.
+        """
         asm, pattern = self.asm, self.code.patterns[access]
         arguments = [
             argument_position(pattern.same_index, LEG_FIELDS[leg.levels[-1]])
@@ -99,8 +102,11 @@ class _Cursor:
         offsets = None
         if last.mode not in ("run", "same"):
             offsets, mask = self._along_row(last, arguments[-1])
-        if checked:
-            present = asm.int("icmp sge", reduce(partial(asm.int, "or"), checked), 0)
+        present = checked and asm.int("icmp sge", reduce(partial(asm.int, "or"), checked), 0)
+        if present and last.mode == "run" and not mask and not asm.has_masks:
+            pointer = self._pointer(access, asm.int("add", element, self.counters[COLUMN]))
+            return asm.select(present, "ptr", pointer, otherwise()), None
+        if present:
             mask = asm.once(f"and {asm.mask} {asm.splat('i1', present)}, {mask or _ALL}")
             # Masked lanes that point outside mapped memory are harmless, but very slow.
             element = asm.select(present, "i64", element, 0)
@@ -117,7 +123,10 @@ class _Cursor:
 
     def _read(self, access: int, fill: str) -> str:
         asm, pattern = self.asm, self.code.patterns[access]
-        (pointer, mask), mode = self._address(access), pattern.legs[-1].mode
+        (pointer, mask), mode = (
+            self._address(access, lambda: asm.on_stack(fill)),
+            pattern.legs[-1].mode,
+        )
         if mode not in ("run", "same"):
             value = asm.gather(pointer, _ALL)
         elif mode == "same":
@@ -141,7 +150,7 @@ class _Cursor:
 
     def _store(self, access: int, value: str) -> None:
         asm, pattern = self.asm, self.code.patterns[access]
-        pointer, mask = self._address(access)
+        pointer, mask = self._address(access, asm.on_stack)
         if pattern.legs[-1].mode == "run":
             asm.store(value, pointer, mask)
         elif mask and not asm.has_masks:
@@ -149,7 +158,19 @@ class _Cursor:
         else:
             asm.scatter(value, pointer, mask or _ALL)
 
-    def run(self, instruction: Instruction, values: Sequence[Vector]) -> Vector:
+    def run_all(
+        self, numbers: range, products: Mapping[int, Instruction], values: list[Vector]
+    ) -> None:
+        for number in numbers:
+            instruction = self.code.instructions[number]
+            if number in products:
+                values.append(values[instruction.operands[0]])  # which nothing reads
+            elif products.keys().isdisjoint(instruction.operands):
+                values.append(self._run(instruction, values))
+            else:
+                values.append(_multiply_add(instruction, products, values))
+
+    def _run(self, instruction: Instruction, values: Sequence[Vector]) -> Vector:
         operands = [values[i] for i in instruction.operands]
         if instruction.op == "literal":
             return Vector(self.asm, self.asm.number(instruction.number))
@@ -179,17 +200,25 @@ def _ahead(asm: Assembler, access: int, references: str) -> str:
 
 
 def _fusable_products(code: Code) -> dict[int, Instruction]:
-    """For each sum in the targets' part, at most one product that nothing else reads.
+    """For each sum, at most one product that nothing else reads. It is in the targets' part, or
+    has a masked weight as a factor: nothing that the forward pass must round alike.
 
     Left to LLVM, this choice would make a draft round otherwise than the optimised kernel.
     """
-    readers = Counter(number for each in code.instructions for number in each.operands)
-    found = {}
-    for each in code.instructions[code.shared :] if code.contracts else ():
-        own = [n for n in each.operands if n >= code.shared and readers[n] == 1]
-        products = [n for n in own if code.instructions[n].op == "mul"]
-        if each.op in ("add", "sub") and products:
-            found[products[-1]] = code.instructions[products[-1]]
+    steps, found = code.instructions, {}
+    readers = Counter(number for each in steps for number in each.operands)
+
+    def is_masked(step: Instruction) -> bool:
+        return step.op == "where" and steps[step.operands[2]] == Instruction("literal")
+
+    for place, each in enumerate(steps if code.contracts else ()):
+        for number in each.operands[::-1] if each.op in ("add", "sub") else ():
+            product = steps[number]
+            is_free = number >= code.shared or any(is_masked(steps[n]) for n in product.operands)
+            is_near = (number < code.shared) == (place < code.shared)
+            if product.op == "mul" and readers[number] == 1 and is_free and is_near:
+                found[number] = product
+                break
     return found
 
 
@@ -208,6 +237,9 @@ def _multiply_add(
 def fused_source(code: Code, dtype: np.dtype[Any], lanes: int) -> str:
     asm = Assembler(dtype, lanes)
     planes, rows, length, references, targets = (asm.argument(i) for i in range(len(HEADER)))
+    products = _fusable_products(code)
+    last_vector = asm.int("sub", length, lanes)
+    mask = None if code.whole_vectors else asm.first_lanes(length)
     last = asm.int("udiv", asm.int("sub", "%end", 1), rows)
     with asm.loop(asm.int("udiv", "%begin", rows), asm.int("add", last, 1)) as outer:
         pair, plane = (
@@ -221,20 +253,12 @@ def fused_source(code: Code, dtype: np.dtype[Any], lanes: int) -> str:
         first_row = asm.int("sub", 0, asm.smaller(asm.int("sub", before, "%begin"), 0))
         end_row = asm.smaller(asm.int("sub", "%end", before), rows)
         with asm.loop(first_row, end_row) as row, asm.loop(0, length, lanes) as column:
-            left = asm.int("sub", length, column.counter)
-            mask = None if code.whole_vectors else asm.first_lanes(left)
-            counters = ["", plane, row.counter, column.counter]
+            first = asm.smaller(column.counter, last_vector) if code.whole_vectors else "0"
+            counters = ["", plane, row.counter, first]
             cursor = _Cursor(asm, code, starts, ahead, ["", planes, rows, length], counters, mask)
             values: list[Vector] = []
-            for instruction in code.instructions[: code.shared]:
-                values.append(cursor.run(instruction, values))
+            cursor.run_all(range(code.shared), products, values)
             with asm.loop(0, targets) as target:
-                cursor.target, products = target.counter, _fusable_products(code)
-                for number, instruction in enumerate(code.instructions[code.shared :], code.shared):
-                    if number in products:
-                        values.append(values[instruction.operands[0]])  # which nothing reads
-                    elif products.keys().isdisjoint(instruction.operands):
-                        values.append(cursor.run(instruction, values))
-                    else:
-                        values.append(_multiply_add(instruction, products, values))
+                cursor.target = target.counter
+                cursor.run_all(range(code.shared, len(code.instructions)), products, values)
     return asm.source()

@@ -7,7 +7,6 @@ copied, and the taps that fall on padding or between the steps of a stride are s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 from onnxcshap.graph.layer import Layer
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.runtime.cpu.assembler import Assembler
-from onnxcshap.runtime.cpu.blocks import DEPTH, Accumulators, add_row
+from onnxcshap.runtime.cpu.blocks import DEPTH, Accumulators, add_rows
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.memory import aligned_zeros
 from onnxcshap.runtime.cpu.schedule import Blocking, schedule
@@ -87,13 +86,12 @@ def _source(dtype: np.dtype[Any], block: Accumulators, unroll: int, ragged: bool
                         block.accumulate(asm, k.values, factors, inputs, channel, mask)
                 tap.values = k.values
             is_first = asm.int("icmp ne", asm.read("i64", entry, 2), 0)
-            masks: Sequence[str | None] = [None] * block.vectors
-            if ragged or block.narrow:
-                masks = block.masks(asm, asm.int("sub", fan_out, column))
-            target = asm.offset(scalar, target, asm.read("i64", visit, 2))
+            target, results = asm.offset(scalar, target, asm.read("i64", visit, 2)), []
             for i, values in enumerate(block.by_row(asm, tap.values)):
                 row = row_pointer(target, entry, 3 + i, spare)
-                add_row(asm, values, asm.select(is_first, "ptr", panel_bias, row), row, masks)
+                results.append((values, asm.select(is_first, "ptr", panel_bias, row), row))
+            left = asm.int("sub", fan_out, column) if ragged or block.narrow else None
+            add_rows(asm, block, results, left)
     return asm.source()
 
 

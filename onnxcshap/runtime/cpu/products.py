@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxcshap.graph.routines import MatMul
 from onnxcshap.runtime.cpu.assembler import Assembler
-from onnxcshap.runtime.cpu.blocks import DEPTH, Accumulators, add_row
+from onnxcshap.runtime.cpu.blocks import DEPTH, Accumulators, add_rows
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.operands import FIELDS, operand_arguments, operand_pointers
 from onnxcshap.runtime.device import Launch, Operand
@@ -88,14 +88,12 @@ def _source(dtype: np.dtype[Any], block: Accumulators, right_transposed: bool) -
                     line = asm.offset(line_type, panel, k.counter)
                     channel = asm.int("mul", k.counter, by_inner)
                     block.accumulate(asm, k.values, line, inputs, channel)
-                is_first, masks = (
-                    asm.int("icmp eq", first.counter, 0),
-                    block.masks(asm, columns_left),
-                )
+                is_first, results = asm.int("icmp eq", first.counter, 0), []
                 for n, values in zip(numbers, block.by_row(asm, k.values), strict=True):
                     row = asm.advanced(result, (n, columns), (column, 1))
                     row = asm.select(asm.int("icmp slt", n, rows), "ptr", row, spare)
-                    add_row(asm, values, asm.select(is_first, "ptr", zeros, row), row, masks)
+                    results.append((values, asm.select(is_first, "ptr", zeros, row), row))
+                add_rows(asm, block, results, columns_left)
     return asm.source()
 
 

@@ -122,7 +122,7 @@ class _Lists:
         with asm.loop(0, self.length, 1, ["zeroinitializer"]) as row:
             count, entry = Vector(asm, row.values[0]), self._given(keys, row.counter)
             stays = ~floor.beats(entry) & Vector(asm, self.present, is_mask=True)
-            with asm.if_any(stays.mask):
+            with asm.only_if(asm.any_lane(stays.mask)):
                 for field, value in enumerate(entry):
                     start = asm.offset(asm.vector, ranking, field)
                     asm.scatter(

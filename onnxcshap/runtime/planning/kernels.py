@@ -63,7 +63,7 @@ class Code:
     instructions: tuple[Instruction, ...]
     shared: int
     patterns: tuple[Pattern, ...]
-    whole_vectors: bool
+    whole_vectors: bool  # whether a row fills one. Its last vector then overlaps the one before.
     # Whether the targets' part may use multiply-adds. Elsewhere, equal values must round alike.
     contracts: bool
 
@@ -141,7 +141,7 @@ class Kernel:
         self.legs = [legs[shape] for shape in shapes]
         instructions, shared = _instructions(formula, list(loads), [node for node, _ in stores])
         patterns = tuple(self._patterns())
-        whole_vectors, contracts = self.nest.length % lanes == 0, bool(self.axes & Axes.TARGET)
+        whole_vectors, contracts = self.nest.length >= lanes, bool(self.axes & Axes.TARGET)
         self.code = Code(instructions, shared, patterns, whole_vectors, contracts)
 
     def _patterns(self) -> Iterator[Pattern]:
