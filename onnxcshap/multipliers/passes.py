@@ -37,7 +37,7 @@ def stabilised(network: Network) -> Network:
 
 
 def merged(network: Network, dtype: Any) -> Node:
-    """The output, with the real layers of each complex one merged. Its weights are new copies."""
+    """The output, with the real layers of each complex one merged."""
     return merge_layers([network.output], dtype)[0]
 
 

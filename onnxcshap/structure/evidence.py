@@ -17,7 +17,7 @@ from onnxcshap.structure.conjugates import multiplies_by_conjugate
 from onnxcshap.structure.first_layers import feeds_complex_layer
 from onnxcshap.structure.forms import moving_args
 from onnxcshap.structure.layout import Layout, Shapes, listed, named_layouts, possible_layouts
-from onnxcshap.structure.phase import Orientation, Skeleton, turned
+from onnxcshap.structure.phase import Orientation, Skeleton
 from onnxcshap.structure.regions import CLEARLY_COMPLEX, Regions
 from onnxcshap.structure.sampling import middle, samples_of
 
@@ -27,6 +27,7 @@ _FIRST_PAIRS = 3
 _PROMISING, _FEW_SAMPLES = 0.5, 32  # of one probe's score
 _SCREENED = 2**21  # elements of probes, in one pass
 _FEW_INPUTS = 6
+_NOISE = 2**17 - 1  # a prime number of random numbers, which then repeat
 
 
 def seeds(
@@ -45,10 +46,11 @@ def seeds(
     }
     for layout in layouts:
         first, second = layout.parts(arrays)
-        first[:] = rng.standard_normal(first.shape, np.float32)
-        if real:
-            first[probes:] = 0
-        second[:] = turned(first)
+        drawn = first[: probes if real else None]
+        noise = rng.standard_normal(min(drawn.size, _NOISE), np.float32)
+        drawn[:] = np.resize(noise, drawn.shape)
+        np.negative(first[:probes], second[probes:])  # as `turned` has it
+        second[: 0 if real else probes] = first[probes : probes if real else None]
     return {inputs[name]: array.reshape(len(array), -1) for name, array in arrays.items()}
 
 

@@ -10,6 +10,7 @@ from onnxcshap.graph.index import Index
 from onnxcshap.graph.index_sets import enclosing, support
 from onnxcshap.graph.node import ZERO, Node, downstream
 from onnxcshap.graph.stencil import box
+from onnxcshap.graph.transpose import VIEWS
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.phase import Skeleton, as_complex
 from onnxcshap.structure.regions import Regions
@@ -18,6 +19,7 @@ _ROUNDING = 1e-6  # weights that should be equal may have been rounded to float3
 _WHOLE = 2**15  # elements. Of a larger value, only those at a few positions are looked at.
 _SIDE = 8  # positions along an axis
 _DEEPEST = 6  # layers in a row that may treat the parts apart
+_BUDGET, _BY_INPUT = 2**22, 32  # numbers to work out: so many, and so many for each of the input's
 _MOST_RESULTS = 64  # of the layers that first mix them
 
 
@@ -45,7 +47,8 @@ class _Samples(dict[Node, Index]):
 
     def __missing__(self, node: Node) -> Index:
         self[node] = Index.counting(node.size)
-        if node.size > _WHOLE and (found := self._following(node)):
+        is_large = node.size > _WHOLE or any(self[a].size < a.size for a in node.args if a.axes)
+        if is_large and (found := self._following(node)):
             self[node] = found
         return self[node]
 
@@ -56,6 +59,10 @@ class _Samples(dict[Node, Index]):
             return min((self[arg] for arg in node.args if arg.axes), key=lambda each: each.size)
         if node.op == "take":
             marks = [node.index.through(support(self[node.args[0]], node.args[0].size))]
+        elif node.op == "reduce":
+            read = node.reduction.index.through(support(self[node.args[0]], node.args[0].size))
+            windows = Index.repeating(node.size, read.size)
+            marks = [] if read.is_empty else [support(read.present().through(windows), node.size)]
         elif node.op == "pack":
             pieces = zip(node.args, node.places, strict=True)
             marks = [support(self[a].through(place), node.size) for a, place in pieces if a.axes]
@@ -73,7 +80,8 @@ def feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
     past_mixing: set[Node] = set()
     depths = dict.fromkeys(given, 0)
     squares: list[complex] = [0]
-    is_mixed: dict[Node, bool] = {}  # by answer, which a bias or a ReLU leaves as it is
+    views, measured = set(given), set[Node]()
+    budget = _BUDGET + _BY_INPUT * sum(node.size for node in given)
 
     def passes(node: Node) -> bool:
         return node in depths or node in regions.bent or node.op == "step"
@@ -91,16 +99,18 @@ def feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
         if ends or depth > _DEEPEST or (answer := skeleton.answer(node)) is ZERO:
             continue
         skeleton.answered[node], depths[node] = answer, depth
-        if answer in is_mixed:
-            past_mixing.update([node] * is_mixed[answer])
+        past_mixing.update([node] * (not past_mixing.isdisjoint(needs)))
+        is_view = answer.op in VIEWS and all(arg in views for arg in answer.args)
+        views.update([answer] * is_view)
+        if answer in measured or answer in views:  # a bias or a ReLU leaves an answer as it is
             continue
+        measured.add(answer)
         square, energy = _mixed_squares(skeleton.sample([(answer, samples[answer])])[0])
-        is_mixed[answer] = bool(energy)
         if energy:
             past_mixing.add(node)
             if np.abs(square + np.array(squares)).min() < _ROUNDING * energy:
                 return True
             squares.append(square)
-            if len(squares) > _MOST_RESULTS:
-                break
+        if len(squares) > _MOST_RESULTS or skeleton.sample.spent > budget:
+            break
     return False

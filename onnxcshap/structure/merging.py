@@ -175,8 +175,16 @@ class _Merger:
         return not narrow and taps * sum(self.fan_in.values()) * columns <= before
 
     def layer(self, stencil: Stencil, dtype: Any) -> Layer:
-        groups, taps = self.layers[0].layer.weights.shape[:2]
         forms = list(self.forms.values())
+        bias = np.concatenate([form.bias for form in forms], axis=1)
+        return Layer(stencil, self._weights(forms, dtype), bias if bias.any() else None)
+
+    def _weights(self, forms: Sequence[_ByChannel], dtype: Any) -> Array:
+        first, term = self.layers[0].layer.weights, forms[0].terms[0]
+        groups, taps, _, channels = first.shape
+        is_all = np.array_equal(term.columns, np.arange(channels)) and (term.scale == 1).all()
+        if len(forms) == len(forms[0].terms) == 1 and is_all:  # it only gains a bias
+            return first.astype(dtype, copy=False)
         rows = dict(zip(self.fan_in, _spans(list(self.fan_in.values())), strict=True))
         columns = _spans([form.bias.shape[1] for form in forms])
         # Laid out as ONNX stores filters, which makes these copies sequential.
@@ -187,8 +195,7 @@ class _Merger:
                 filters = filters.astype(dtype, copy=False)
                 filters *= term.scale.astype(dtype)[..., None, None]
                 merged[:, span, rows[term.node.args[0]]] += filters
-        bias = np.concatenate([form.bias for form in forms], axis=1)
-        return Layer(stencil, merged.transpose(0, 3, 2, 1), bias if bias.any() else None)
+        return merged.transpose(0, 3, 2, 1)
 
     def build(self, sources: Sequence[Node], dtype: Any) -> dict[Node, Node]:
         whole = self.layers[0].layer.stencil

@@ -49,29 +49,40 @@ def samples_of(*nodes: Node) -> list[Part]:
     return [(node, middle(node.size, width)) for node in nodes]
 
 
+def _cost(nodes: Sequence[Node]) -> float:
+    """Of one probe, in numbers."""
+    products = sum(node.layer.products for node in nodes if node.op == "linear")
+    return sum(node.size for node in nodes) + products / _PRODUCTS_IN_A_NUMBER
+
+
 class Sampler:
     """Values at the given inputs, each of shape (probes, elements)."""
 
     def __init__(self, given: Mapping[Node, Array], dtype: Any = np.float32) -> None:
-        self.given, self.dtype = {node: a.astype(dtype) for node, a in given.items()}, dtype
+        self.given, self.dtype = dict(given), dtype
+        self.spent = 0.0  # the cost so far
         self._known: dict[Node, Any] = {}  # those values, and some that were worked out
         self._numbers = 0
 
     def __call__(self, parts: Sequence[Part], is_sketch: bool = False) -> list[Array]:
         if self._numbers > _REMEMBERED:
             self._known, self._numbers = {}, 0
-        known = self._known
-        known |= self.given
-        nodes = [node for node, _ in parts]
-        pending = [node for node in ancestors(nodes, known.__contains__) if node not in known]
+        known, nodes = self._known, [node for node, _ in parts]
+        known |= {node: values for node, values in self.given.items() if node not in known}
+        behind = ancestors(nodes, known.__contains__)
+        pending = [node for node in behind if node not in known]
         probes = max(map(len, self.given.values()), default=1)
-        numbers = probes * sum(node.size for node in pending)
-        products = probes * sum(node.layer.products for node in pending if node.op == "linear")
-        if numbers + products / _PRODUCTS_IN_A_NUMBER > _CHEAP and not _are_whole(parts, is_sketch):
+        if probes * _cost(pending) > _CHEAP and not _are_whole(parts, is_sketch):
             crop = Crop(parts, {node for node in known if node.size}, is_sketch)
-            inputs = {new: gathered(known[old], at) for old, (new, at) in crop.inputs.items()}
+            self.spent += _cost(ancestors(crop.outputs))
+            inputs = {
+                new: gathered(known[old], at).astype(self.dtype)
+                for old, (new, at) in crop.inputs.items()
+            }
             return evaluate(crop.outputs, inputs, self.dtype)
-        if numbers > _REMEMBERED:
+        self.spent += _cost(pending)
+        known |= {n: known[n].astype(self.dtype, copy=False) for n in behind if n in self.given}
+        if (numbers := probes * sum(node.size for node in pending)) > _REMEMBERED:
             values = dict(zip(nodes, evaluate(nodes, known, self.dtype), strict=True))
         else:
             values, self._numbers = known, self._numbers + numbers

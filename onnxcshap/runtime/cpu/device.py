@@ -113,7 +113,7 @@ class Cpu(Device):
         return {code: address for code, address in zip(codes, drafts, strict=True) if address}
 
     def compile_layer(self, layer: Layer, dtype: np.dtype[Any]) -> CompiledLayer:
-        return CompiledLayer(layer, dtype, self.compiler)
+        return CompiledLayer(layer, dtype, self.compiler, self)
 
     def compile_routine(
         self, routine: Routine, dtype: np.dtype[Any]

@@ -7,6 +7,7 @@ copied, and the taps that fall on padding or between the steps of a stride are s
 
 from __future__ import annotations
 
+import itertools
 from functools import cache
 from typing import Any
 
@@ -14,12 +15,13 @@ import numpy as np
 
 from onnxcshap.graph.layer import Layer
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.spans import even_slices
 from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.blocks import DEPTH, Accumulators, add_rows
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.memory import aligned_zeros
 from onnxcshap.runtime.cpu.schedule import Blocking, schedule
-from onnxcshap.runtime.device import Launch, Operand
+from onnxcshap.runtime.device import Device, Launch, Operand
 
 _NARROW_PRODUCT = 1.2  # in vector multiply-adds; it has more loads and pointers
 _ADDING_LANES = 4
@@ -108,24 +110,31 @@ def best_block(layer: Layer, lanes: int, registers: int) -> tuple[float, Accumul
     return wide_cost, Accumulators.wide(fan_out, lanes, registers)
 
 
-def _in_panels(layer: Layer, block: Accumulators, dtype: np.dtype[Any]) -> Array:
+def _in_panels(layer: Layer, block: Accumulators, dtype: np.dtype[Any], device: Device) -> Array:
     """The weights in the order that they are read: (groups, panels, taps, lines, the line)."""
     groups, taps, fan_in, fan_out = layer.weights.shape
     width, channels = block.width, block.lanes if block.narrow else 1
     shape = groups, -(-fan_out // width), taps, -(-fan_in // channels), width, channels
     weights = aligned_zeros(shape, dtype)
-    for panel, lane in np.ndindex(shape[1], channels):
-        given = layer.weights[:, :, lane::channels, panel * width : (panel + 1) * width]
-        weights[:, panel, :, : given.shape[2], : given.shape[3], lane] = given
+
+    def copy(panels: slice) -> None:
+        for panel, lane in itertools.product(range(shape[1])[panels], range(channels)):
+            given = layer.weights[:, :, lane::channels, panel * width : (panel + 1) * width]
+            weights[:, panel, :, : given.shape[2], : given.shape[3], lane] = given
+
+    shares = device.threads if weights.size > _CACHED_WEIGHTS else 1
+    device.map(copy, even_slices(shape[1], shape[1], shares))
     return weights
 
 
 class CompiledLayer:
-    def __init__(self, layer: Layer, dtype: np.dtype[Any], compiler: Compiler) -> None:
+    def __init__(
+        self, layer: Layer, dtype: np.dtype[Any], compiler: Compiler, device: Device
+    ) -> None:
         groups, _, fan_in, fan_out = layer.weights.shape
         lanes = compiler.vector_bytes // dtype.itemsize
         _, block = best_block(layer, lanes, compiler.registers)
-        weights, channels = _in_panels(layer, block, dtype), lanes if block.narrow else 1
+        weights, channels = _in_panels(layer, block, dtype, device), lanes if block.narrow else 1
         most = DEPTH * channels
         divisors = (d for d in range(most, most // 8, -channels) if fan_in % d == 0)
         depth = fan_in if fan_in <= most else next(divisors, fan_in)

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from onnxcshap.graph.digits import GAP
-from onnxcshap.graph.index import Index, positions, strides_of
+from onnxcshap.graph.index import Index, strides_of
 from onnxcshap.graph.index_sets import joined
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node, total
@@ -57,12 +57,17 @@ def as_elementwise(x: Node, layer: Layer) -> Node:
 
 
 def _slots(window: Window, by_input: int, by_tap: int) -> list[Array]:
-    """The offsets of each output's first tap that can be read, of its second, and so on."""
-    reads = window.reads(positions(window.outputs))
-    offsets = np.where(reads < 0, GAP, reads * by_input + positions(window.taps) * by_tap)
-    if window.spacing > 1:
-        offsets = -np.sort(-offsets, axis=1)[:, : max(1, (reads >= 0).sum(1).max())]
-    return list(offsets.T)
+    """The offsets of each output's first tap that meets an input, of its second, and so on."""
+    by_phase: list[list[int]] = [[] for _ in range(window.spacing)]
+    for tap, offset in enumerate(window.offsets):
+        by_phase[-offset % window.spacing].append(tap)
+    along, slots = np.arange(window.outputs) * window.stride, []
+    for slot in itertools.zip_longest(*by_phase, fillvalue=-1):
+        taps = np.array(slot)[along % window.spacing]
+        inputs = (along + np.array(window.offsets)[taps]) // window.spacing
+        is_read = (taps >= 0) & (inputs >= 0) & (inputs < window.inputs)
+        slots.append(np.where(is_read, inputs * by_input + taps * by_tap, GAP))
+    return slots
 
 
 def as_scatter(x: Node, layer: Layer) -> Node:
