@@ -20,7 +20,7 @@ _CHANCE = 1e-10  # that unrelated weights pass for tied
 _INDEPENDENT = 0.01  # the least squared sine between two filters that count as two
 _FAINT = 0.01  # of a row's largest weight
 _FEWEST_PAIRS = 3
-_MOST_PAIRS = 256
+MOST_PAIRS = 256
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,26 @@ def _telling_pairs(real: Array, imaginary: Array, row: int) -> int:
     return int((sizes > _FAINT * sizes.max(initial=0)).sum(1).min())
 
 
+def _may_be_tied(real: Array, own: Array, other: Array) -> bool:
+    """Whether some row lies about in the plane of these two. A real layer's rows fail quickly."""
+    if not own.any():
+        return False
+    (wanted,) = _beyond(other[None], own)
+    squares = np.einsum("ij,ij->i", real, real)
+    lengths = squares - (real @ own) ** 2 / (own @ own)
+    is_near = (real @ wanted) ** 2 > (1 - 2 * _LOOSEST_TIE**2) * lengths * (wanted @ wanted)
+    return bool((is_near & (lengths > 1e-7 * squares)).any())
+
+
 def ties(real: Array, imaginary: Array, row: int) -> Iterator[Tie]:
     """With each row that could be this one's other part. The arrays hold, for each result, the
     weights on the real and on the imaginary parts."""
-    real, imaginary = real[:, :_MOST_PAIRS], imaginary[:, :_MOST_PAIRS]
+    real, imaginary = real[:, :MOST_PAIRS], imaginary[:, :MOST_PAIRS]
     own, other = real[row], imaginary[row]
-    pairs = _telling_pairs(real, imaginary, row)
-    if pairs < _FEWEST_PAIRS:
+    if (
+        not _may_be_tied(real, own, other)
+        or (pairs := _telling_pairs(real, imaginary, row)) < _FEWEST_PAIRS
+    ):
         return
     (wanted,), offered = _beyond(other[None], own), _beyond(real, own)
     if wanted @ wanted < _INDEPENDENT * (other @ other):

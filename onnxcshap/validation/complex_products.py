@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxcshap.graph.evaluate import evaluate
+from onnxcshap.graph.evaluate import one_period
 from onnxcshap.graph.node import Node, ancestors, consumers
 from onnxcshap.graph.routines import MatMul
 from onnxcshap.structure.ties import Tie
@@ -39,7 +39,7 @@ def _signed_args(node: Node) -> list[tuple[Node, float]]:
 def _factor(node: Node, factors: Collection[Node]) -> list[tuple[Hashable, float]]:
     """A factor as signed terms. Gauss's form multiplies sums of factors that it also uses alone."""
     if not node.axes:
-        values = evaluate([node], {})[0]
+        values = one_period(node)
         sign = float(np.sign(values.flat[np.argmax(values != 0)]))
         return [((values * sign + 0).tobytes(), sign)]
     if node.op == "take":

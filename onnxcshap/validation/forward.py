@@ -75,7 +75,8 @@ def _on_cuda(subject: Subject, ours: list[Tensors]) -> Finding:
 def _try_one_sample(subject: Subject) -> None:
     session = subject.session
     try:
-        session(subject.feed(subject.samples[0]))
+        if not subject.has_runtime:  # for the reason
+            session(subject.feed(subject.samples[0]))
     except RuntimeRefusal as error:
         if not subject.sizes_are_guessed:
             raise

@@ -14,7 +14,7 @@ from onnxcshap.graph.index import positions
 from onnxcshap.graph.node import Node, NotConstant, ancestors
 from onnxcshap.graph.transpose import is_affine
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.structure.ties import Tie, ties
+from onnxcshap.structure.ties import MOST_PAIRS, Tie, ties
 
 _VIEWS = ("take", "pack", "neg")
 _WEIGHTS_READ = 2**16  # of one layer; past this, only some channels and taps are
@@ -197,8 +197,9 @@ def tie_of(weights: LocalWeights, row: int) -> Tie | None:
     """A complex tie of this row if it has one, and else any."""
     for pairings in _pairings(weights, row):
         found = None
-        for real, imaginary in pairings:
-            for tie in ties(weights.matrix[:, real], weights.matrix[:, imaginary], row):
+        for pairing in pairings:
+            real, imaginary = (weights.matrix[:, part[:MOST_PAIRS]] for part in pairing)
+            for tie in ties(real, imaginary, row):
                 if tie.is_complex:
                     return tie
                 found = found or tie

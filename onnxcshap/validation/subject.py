@@ -139,14 +139,19 @@ class Subject:
         return feed(self.examples, batch)
 
     @cached_property
-    def has_runtime(self) -> bool:
+    def _first_result(self) -> Tensors | None:
         with contextlib.suppress(CannotRun, RuntimeRefusal):
-            self.session(self.feed(self.samples[0]))
-            return True
-        return False
+            return self.session(self.feed(self.samples[0]))
+        return None
+
+    @property
+    def has_runtime(self) -> bool:
+        return self._first_result is not None
 
     def run(self, sample: Tensors) -> Tensors:
         """The outputs from ONNX Runtime, or ours where it is absent or refuses the model."""
+        if sample is self.samples[0] and self._first_result is not None:
+            return self._first_result
         return self.session(self.feed(sample)) if self.has_runtime else self.lowered(sample)
 
     def run_inner(self, sample: Tensors) -> Tensors:
