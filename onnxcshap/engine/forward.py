@@ -85,7 +85,7 @@ class Forward:
         """Counts the program in the budget. Each example needs `extra` numbers of its own."""
         size = (program.arena_size(Counts()) + extra) * self.dtype.itemsize
         self.programs.append(program)
-        self.budget.held += program.weight_bytes
+        self.budget.held += program.held_bytes
         self.budget.example = max(self.budget.example, size)
         return Tiler(self.device, size, program.weight_bytes, program.reuse, self.budget)
 

@@ -8,11 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxcshap.graph.digits import GAP, Digit, Digits, as_table, is_gap, widths, written_out
+from onnxcshap.graph.digits import (
+    GAP,
+    Digit,
+    Digits,
+    as_table,
+    divisors,
+    is_gap,
+    widths,
+    written_out,
+)
 from onnxcshap.plumbing.arrays import Array
 
 # A start, and each axis's offsets.
 Raw = tuple[int, list[Digit | Array]]
+
+_LONG_AXIS = 2**12
 
 
 def coordinates(position: Any, digits: Digits) -> list[Any]:
@@ -141,10 +152,15 @@ def _inverted_axis(
         whole = math.gcd(reads[0].length, first, length)  # which keeps the table short
         reads = [Digit(reads[0].length // whole, unit)]
         own = [Digit(own[0].length // whole, own[0].stride * whole)]
-    table, offsets = np.full(length // whole, GAP), written_out(reads)
+    offsets = written_out(reads)
     kept = ~is_gap(offsets)
-    table[first // whole + offsets[kept] // unit] = written_out(own)[kept]
-    return [table, Digit(whole, group[0].own.stride if group else 0)]
+    places, length = first // whole + offsets[kept] // unit, length // whole
+    # Of a long axis, only the one block that has all the places is written out.
+    low, high = (int(places.min()), int(places.max())) if length > _LONG_AXIS else (0, length - 1)
+    block = next(n for n in divisors(length) if low // n == high // n and n * n >= length)
+    blocks, table = np.full(length // block, GAP), np.full(block, GAP)
+    blocks[low // block], table[places % block] = 0, written_out(own)[kept]
+    return [blocks, table, Digit(whole, group[0].own.stride if group else 0)]
 
 
 def inverted(start: int, digits: Digits, size: int) -> Raw:

@@ -57,6 +57,7 @@ class Program:
         del nodes, placed  # so that each layer's weights go as soon as the device has its copy
         resources = self._resources = Resources(device, dtype, self.operations)
         self.weight_bytes = resources.weights * dtype.itemsize
+        self.held_bytes = resources.own_weights * dtype.itemsize
         self.reuse = resources.products / max(resources.weights, 1)  # of a weight, in one example
         self._seconds = 0.0  # that it has run for
         self._bound = lru_cache(_BINDINGS_KEPT)(partial(bind, resources, self.operations))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -22,6 +23,9 @@ _WELL_USED = 48  # positions at which one example uses a weight
 _FEW_WEIGHTS = 2**14
 _KERNEL, _INSTRUCTION, _NOTICEABLE = 6e-3, 1e-4, 0.15  # seconds of compiling
 _LIGHT = 2**15  # operations in one example, for each instruction
+
+# A backward pass that runs part of the model again shares the forward pass's weights.
+_compiled: WeakKeyDictionary[Layer, WeakValueDictionary[object, Any]] = WeakKeyDictionary()
 
 
 def _leaves(operations: Sequence[Operation], turns: int = 1) -> Iterator[tuple[Kernel | Call, int]]:
@@ -62,6 +66,7 @@ class Resources:
         self.launched: set[Call] = set()  # those that have a kernel of their own
         self._heavy: set[Call] = set()
         self.weights = self.products = 0
+        self.own_weights = 0  # that it does not share with an earlier program
         self._drafts = device.draft(_light_codes(operations), dtype)
         self.seconds_to_optimise = _seconds_to_compile(self._drafts)
         for operation, _ in _leaves(operations):
@@ -98,5 +103,8 @@ class Resources:
         if function.stencil.outputs < _WELL_USED and function.weights.size > _FEW_WEIGHTS:
             self._heavy.add(operation)
         self.launched.add(operation)
-        launch = device.compile_layer(function, self.dtype)
+        copies = _compiled.setdefault(function, WeakValueDictionary())
+        if (launch := copies.get((device, self.dtype))) is None:
+            launch = copies[device, self.dtype] = device.compile_layer(function, self.dtype)
+            self.own_weights += function.weights.size
         return lambda operands, counts: launch(operands[0], operands[1], counts.total)

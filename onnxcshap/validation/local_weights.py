@@ -6,6 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -36,6 +37,10 @@ class LocalWeights:
     wired: Array  # where there is a weight, even one of zero
     results: Elements
     sources: Elements
+
+    @cached_property
+    def by_column(self) -> Array:
+        return np.ascontiguousarray(self.matrix.T)
 
     @property
     def transposed(self) -> LocalWeights:
@@ -195,10 +200,11 @@ def _pairings(weights: LocalWeights, row: int) -> Iterator[list[tuple[Array, Arr
 
 def tie_of(weights: LocalWeights, row: int) -> Tie | None:
     """A complex tie of this row if it has one, and else any."""
+    by_column = weights.by_column
     for pairings in _pairings(weights, row):
         found = None
         for pairing in pairings:
-            real, imaginary = (weights.matrix[:, part[:MOST_PAIRS]] for part in pairing)
+            real, imaginary = (by_column[part[:MOST_PAIRS]].T for part in pairing)
             for tie in ties(real, imaginary, row):
                 if tie.is_complex:
                     return tie

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxcshap.graph import index_sets
+from onnxcshap.graph import composition, index_sets
 from onnxcshap.graph.index import PAD, Index, positions
 from onnxcshap.graph.stencil import Stencil, Window
 
@@ -65,7 +65,8 @@ def test_composition(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_inverses_and_supports(seed):
+def test_inverses_and_supports(seed, monkeypatch):
+    monkeypatch.setattr(composition, "_LONG_AXIS", [4, 2**12][seed % 2])
     rng = np.random.default_rng(seed)
     for turn in range(100):
         size = int(rng.choice([1, 24, 60, 64, 210, 360]))
