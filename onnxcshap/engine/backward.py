@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxcshap.engine.batch import Advance, Attribution, Batch, References, unreported
 from onnxcshap.engine.job import Job
-from onnxcshap.engine.runner import Runner
+from onnxcshap.engine.runner import Runner, held_numbers
 from onnxcshap.graph.node import Axes, ancestors
 from onnxcshap.graph.printing import format_graph
 from onnxcshap.multipliers.passes import MultiplierGraph
@@ -21,16 +21,13 @@ from onnxcshap.runtime.planning.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program
 from onnxcshap.targets import Targets
 
-_RESULTS = 16  # copies of one sample's contributions and outputs, some of them in float64
-
 
 def _room_for_a_pair(job: Job, graph: MultiplierGraph) -> int:
     """In numbers: the limit less the weights of both passes, the background and the results."""
     nodes, limit = ancestors(graph.saved.values()), job.machine.memory_limit
     weights = sum(node.layer.weights.size for node in nodes if node.op == "linear")
-    slots = sum(node.size for node in graph.contributions)
     numbers = limit // job.machine.dtype.itemsize
-    return max(numbers - 3 * weights - (job.references + _RESULTS) * slots, numbers // 2)
+    return max(numbers - 3 * weights - held_numbers(job), numbers // 2)
 
 
 class Engine(Runner):

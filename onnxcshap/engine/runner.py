@@ -24,6 +24,12 @@ from onnxcshap.plumbing.spans import even_slices, length
 from onnxcshap.targets import Targets
 
 _CALLS_THAT_SHOW_REUSE = 3
+_RESULTS = 24  # copies of one sample's contributions and outputs, some of them in float64
+
+
+def held_numbers(job: Job) -> int:
+    """What the background and one sample's results take of the memory limit."""
+    return (job.references + _RESULTS) * sum(node.size for node in job.network.explained.values())
 
 
 def equal_runs(fixed: Sequence[Array], count: int) -> list[slice]:
@@ -67,8 +73,7 @@ class Runner:
         self.device, self.dtype = job.machine.device, job.machine.dtype
         self.explained = list(network.explained.values())
         self.forward = Forward(list(network.inputs.values()), saved, job.machine, spare)
-        slots = sum(node.size for node in self.explained)
-        self.forward.budget.held += job.references * slots * self.dtype.itemsize
+        self.forward.budget.held += held_numbers(job) * self.dtype.itemsize
         self.entrance = network.entry and Entrance(network, network.entry, job.machine)
         self.valued = job  # whose network's inputs and features get the values
         self._remembered: _Remembered | None = None

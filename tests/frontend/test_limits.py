@@ -172,7 +172,10 @@ def test_a_loop_of_too_many_turns_names_that_limit():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
 def test_a_model_that_outgrows_the_process_names_its_limit(tmp_path):
-    onnx.save(model_of(lambda x: x.op("Tile", [1, 2**26]).op("Tanh")), tmp_path / "model.onnx")
+    model = model_of(
+        lambda x: x + x.graph.op("Range", 0, 2**28, 1).op("ReduceMax").op("Cast", to=1)
+    )
+    onnx.save(model, tmp_path / "model.onnx")
     program = (
         "import resource, sys; from onnxcshap import Explainer\n"
         "resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30)); Explainer(sys.argv[1])"
