@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,18 +16,20 @@ from onnxcshap.engine.accuracy import checked_blocks
 from onnxcshap.engine.backward import Engine
 from onnxcshap.engine.cost import ONE_DAY, cheaper_options, check_cost, check_time_limit
 from onnxcshap.engine.game import Game
-from onnxcshap.engine.runner import Runner
+from onnxcshap.engine.runner import Runner, is_shown
 from onnxcshap.errors import InputError, choice
 from onnxcshap.explanation import Explanation
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.number_types import usual_dtype
 from onnxcshap.inputs.backgrounds import Background, Own
+from onnxcshap.inputs.features import needs_units
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
+from onnxcshap.inputs.question import History, Question, ask
 from onnxcshap.inputs.shapes import declared_examples
 from onnxcshap.methods.deepcshap.runner import DeepCShap
 from onnxcshap.methods.deepcshap.timed_check import check_in_time
-from onnxcshap.methods.results import name_fields, result_fields
+from onnxcshap.methods.results import name_fields, result_fields, shown_outputs
 from onnxcshap.methods.runners import Runners
 from onnxcshap.methods.table import ALIASES, METHODS
 from onnxcshap.multipliers.registry import GivenRules, own_rules
@@ -37,7 +39,8 @@ from onnxcshap.plumbing.progress import Progress
 from onnxcshap.runtime.machine import open_machine, spare_for
 from onnxcshap.structure.inner_layer import check_layer
 from onnxcshap.structure.network import Network
-from onnxcshap.targets import Targets, TargetsLike, resolve_targets
+from onnxcshap.structure.stream import last_state
+from onnxcshap.targets import Targets, TargetsLike
 
 
 class Explainer:
@@ -55,13 +58,20 @@ class Explainer:
         output_layout: the same, of the output.
         output: the tensor to explain, if not the first output.
         fixed: the inputs to hold at each sample's own value.
-        groups: "channel", "band:WIDTH", a patch size, or a mask of integers.
+        stream: True, or the output for each state input, if the model takes one frame and its
+            state. See docs/streams.md.
+        history: of a stream, such as "1s" or 60 frames: how far before the target to explain.
+        domain: "fft", "stft:LENGTH,HOP", "image" or "kspace", whose coefficients get the values.
+        sample_rate: in hertz, for data that does not state it.
+        hop: the samples from one frame to the next, likewise.
+        groups: "channel", "band:WIDTH", "band:500Hz", a patch size, or a mask of integers.
         layer: an inner tensor to attribute to, or the two that are its parts.
         memory_limit: bytes; by default 2 GiB on a CPU, and up to half a GPU's free memory.
         time_limit: hours; a call that would take longer is refused, with its estimate.
         threads: CPU threads; by default, all.
         tf32: lets a GPU multiply float32 layers on its tensor cores, to about three digits.
         rules: multiplier rules for this explainer alone, by step. See docs/extending.md.
+        eager: whether to compile now, where the shapes are known, and not at the first call.
         options: those of the method, such as `refine`, `check` or `polar`.
     """
 
@@ -78,6 +88,11 @@ class Explainer:
         output_layout: str | None = None,
         output: str | None = None,
         fixed: str | Sequence[str] = (),
+        stream: bool | Mapping[str, str] = False,
+        history: str | int | None = None,
+        domain: str | None = None,
+        sample_rate: float | None = None,
+        hop: int | None = None,
         groups: Any = None,
         layer: str | Sequence[str] = (),
         memory_limit: int | None = None,
@@ -85,6 +100,7 @@ class Explainer:
         threads: int | None = None,
         tf32: bool = False,
         rules: GivenRules | None = None,
+        eager: bool = True,
         **options: Any,
     ) -> None:
         arguments = {name: a for name, a in locals().items() if name not in ("self", "options")}
@@ -96,7 +112,13 @@ class Explainer:
         layer = [layer] if isinstance(layer, str) else list(layer or ())
         self._options = Options(split, groups, layer, own_rules(rules), **self._settled)
         self._time_limit = check_time_limit(time_limit)
-        self.intake = intake = Intake(model, layout, output, fixed, output_layout)
+        self._signal = {n: arguments[n] for n in ("stream", "domain", "sample_rate", "hop")}
+        self.intake = intake = Intake(model, layout, output, fixed, output_layout, **self._signal)
+        self._history = None if history is None else History.read(history)
+        if self._history and intake.model.state is None:
+            raise InputError("a history is for a stream: also give --stream, or stream=True")
+        if domain and (layer or (self.method == "gradcam" and not domain.startswith("image"))):
+            raise InputError(f"a layer's values do not lie in the input's domain {domain!r}")
         dtype = usual_dtype(intake.model) if dtype is None else dtype
         machine = open_machine(device, dtype, memory_limit, threads, tf32)
         self.dtype, self.redone_in_float64 = machine.dtype, 0
@@ -109,8 +131,17 @@ class Explainer:
         self._arguments = arguments | options | {"model": source, "background": given}
         spare = spare_for(device, dtype, memory_limit, threads)
         self._runners = Runners(intake.model, self._method, self._options, machine, spare)
-        if intake.sizes or declared_examples(intake.model, guess=False):
+        if eager and self._knows_its_network:
             self._runners.with_fallback(lambda: self._runner(intake.network()))
+
+    @property
+    def _knows_its_network(self) -> bool:
+        """Before it has seen any sample."""
+        intake, model = self.intake, self.intake.model
+        if model.state is not None or intake.scopes.domain or needs_units(self._options.groups):
+            return False
+        has_shapes = intake.sizes or declared_examples(model, guess=False)
+        return bool(has_shapes) and not any(port.is_switch for port in model.inputs)
 
     def __getstate__(self) -> tuple[dict[str, Any], Any]:
         """Compiled code cannot travel, so a copy is built again from the arguments."""
@@ -133,6 +164,10 @@ class Explainer:
             ":".join(key): getattr(rule, "__qualname__", repr(rule))
             for key, rule in options.rules.items()
         }
+        signal = self._signal | {
+            "stream": intake.model.state,
+            "history": self._arguments["history"],
+        }
         return {
             **{"method": self.method, "dtype": self.dtype.name, "split": options.split},
             **({"tf32": True} if self._runners.machine.uses_tf32 else {}),
@@ -140,6 +175,7 @@ class Explainer:
             **{"output": self._arguments["output"], "fixed": sorted(intake.fixed)},
             **{"layer": options.layer, **self._settled, "groups": options.groups},
             **({"rules": rules} if rules else {}),
+            **{name: value for name, value in signal.items() if value is not None},
         }
 
     @property
@@ -182,25 +218,52 @@ class Explainer:
         if paired is not None:
             background = Own(self.intake.samples(paired, "background"))
         return self._runners.with_fallback(
-            partial(self._explained, inputs, background, targets, progress)
+            lambda: self._answer(self.question(inputs, targets, background), background, progress)
         )
 
-    def _explained(
-        self,
-        inputs: Any,
-        background: Background,
-        targets: TargetsLike,
-        progress: Callable[[int, int], None] | None,
-    ) -> Explanation:
-        device = self._runners.machine.device
+    def question(
+        self, inputs: Any, targets: TargetsLike = None, background: Background | None = None
+    ) -> Question:
+        """Reads and checks what a call is given. Only then is anything compiled for it."""
+        device, background = self._runners.machine.device, background or self._background
         with device.active():
             given = self.intake.samples(inputs, "input", device.xp, is_complete=True)
-            network = self.intake.network(given)
-            samples = given.points(network)
-            samples = replace(samples, fixed=list(map(on_host, samples.fixed)))
-            background.check_samples(network, count := len(samples))
+            question = ask(self.intake, given, targets, self._history)
+            network, samples = question.network, question.samples
+            background.check_samples(network, len(samples))
+            background.count(network)
+            fixed = dict(zip(network.fixed, map(on_host, samples.fixed), strict=True))
+            fixed |= self._state_before(question)
+            return replace(question, samples=replace(samples, fixed=list(fixed.values())))
+
+    def _state_before(self, question: Question) -> dict[str, Array]:
+        """What the frames before a stream's history leave, for the sample and its references."""
+        wrapping, count = question.network.wrapping, question.skipped_frames
+        if not (wrapping and count and (frame := wrapping.base).carries):
+            return {}
+        early = replace(wrapping, frames=range(count), transforms=(), measures=())
+        network = replace(last_state(frame, wrapping.examples, count), wrapping=early)
+        state = self._runners.outputs(network, question.given.points(network))
+        ends = np.cumsum([frame.inputs[name].size for name in frame.carries])
+        return dict(zip(frame.carries, np.split(state, ends[:-1], 1), strict=True))
+
+    def answer(
+        self, question: Question, progress: Callable[[int, int], None] | None = None
+    ) -> Explanation:
+        """The second half of a call."""
+        work = partial(self._answer, question, self._background, progress)
+        return self._runners.with_fallback(work)
+
+    def _answer(
+        self,
+        question: Question,
+        background: Background,
+        progress: Callable[[int, int], None] | None,
+    ) -> Explanation:
+        device, network = self._runners.machine.device, question.network
+        samples, chosen = question.samples, question.targets
+        with device.active():
             whole = self._runners.get(network, background.count(network))
-            chosen = resolve_targets(targets, count, whole.network.output_shape, whole.is_complex)
             if focus := self._runners.focus(network, whole, chosen):
                 chosen = chosen and focus.targets(chosen)
             outputs = focus.part.job.outputs if focus else None
@@ -210,45 +273,47 @@ class Explainer:
             stays = resident and runner.stays_on_device and background.is_shared
             explained = map(device.xp.asarray if stays else on_host, samples.explained)
             samples = Points(list(explained), samples.fixed)
-            self._check_cost(runner, count, chosen.indices.shape[1] if chosen else 1)
-            counter = Progress(count * runner.job.references, progress)
+            self._check_cost(runner, len(samples), chosen.indices.shape[1] if chosen else 1)
+            counter = Progress(len(samples) * runner.job.references, progress)
             exact = partial(trusted, np.float64) if self._method.sums else None
             done = checked_blocks(runner, exact, samples, background, chosen, counter.advance)
             blocks, redone = zip(*done, strict=True)
             counter.finish()
             self.redone_in_float64 += sum(redone)
             blocks = tuple(map(focus.restored, blocks)) if focus else blocks
-            fields = result_fields(whole, blocks, samples) | name_fields(whole, given, targets)
-            found = Explanation(method=self.method, **fields)
-            return found.with_arrays(device.xp.asarray) if resident else found
+            question = replace(question, samples=samples)
+            fields = result_fields(whole, blocks, question) | name_fields(whole, question)
+            if network is not question.unmeasured and is_shown(question.unmeasured):
+                found = self._runners.outputs(question.unmeasured, samples)
+                dtype = np.result_type(self.dtype, 1j if np.iscomplexobj(found) else 1.0)
+                fields["model_outputs"] = shown_outputs(found.astype(dtype), question)
+            result = Explanation(method=self.method, **fields)
+            return result.with_arrays(device.xp.asarray) if resident else result
 
     def checked(
         self,
         found: Explanation,
-        points: tuple[Network, Points],
-        targets: TargetsLike,
+        question: Question,
         chosen: tuple[Sequence[int], int],
         seconds: float,
     ) -> Explanation:
-        """A result of this explainer's, with `check`'s fields for some samples and the first few
-        targets, as far as the time allows. They are NaN for the rest. `points` is what
-        `Intake.points` gives for its inputs."""
+        """The answer to a question, with `check`'s fields for some samples and the first few
+        targets, as far as the time allows. They are NaN for the rest."""
         deadline, (numbers, columns) = time.perf_counter() + seconds, chosen
-        network, samples = points
-        runner = self._runner(network)
+        runner = self._runner(question.network)
         if not isinstance(runner, DeepCShap):
             return found
-        count, shape = len(samples), runner.network.output_shape
-        all_ = resolve_targets(targets, count, shape, runner.is_complex) or Targets(found.targets)
-        focus = self._runners.focus(network, runner, all_) if found.predictions[0] < 0 else None
+        focus = self._runners.focus(question.network, runner, question.targets)
+        all_ = question.targets or Targets(found.targets - question.legend.skipped)
         first = all_.of_columns(slice(columns))
-        question = samples, self._background, focus.targets(first) if focus else first
-        return check_in_time(runner, focus, found, question, numbers, deadline)
+        asked = question.samples, self._background, focus.targets(first) if focus else first
+        return check_in_time(runner, focus, found, asked, numbers, deadline)
 
-    def operations(self, inputs: Any, targets: int = 1) -> float:
-        """Roughly, the arithmetic that one sample like these takes, for so many targets."""
-        runner = self._runner(self.intake.network(self.intake.samples(inputs)))
-        return self._passes(runner, targets) * runner.forward.work
+    def operations(self, inputs: Any, targets: TargetsLike, columns: int) -> float:
+        """Roughly, the arithmetic that one sample like these takes, for so many such targets."""
+        given = self.intake.samples(inputs, is_complete=True)
+        runner = self._runner(ask(self.intake, given, targets, self._history).network)
+        return self._passes(runner, columns) * runner.forward.work
 
     def _passes(self, runner: Runner, targets: int) -> float:
         return runner.passes(targets) * (5 if self._options.polar else 1)

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats.faults import reading
 from onnxcshap.inputs.formats.numpy_files import read_numpy
+from onnxcshap.legend import Legend
 from onnxcshap.plumbing.arrays import Array, Arrays, as_array
 from onnxcshap.plumbing.files import StrPath, atomic_write
 
@@ -51,6 +53,9 @@ class Explanation:
         distance: (samples, targets), the estimated relative L2 distance from the Shapley values.
         subtracted: (samples, targets), the second class of a difference.
         feature_names: the columns, if the features came as a table.
+        legend: what the axes and the targets mean, in seconds and hertz where those are known.
+        model_outputs: (samples, *legend.output), the whole output, unless it is a list of classes.
+        starts: (samples,), when each begins in the recording that it was cut from.
     """
 
     values: Arrays
@@ -73,6 +78,9 @@ class Explanation:
     distance: Array | None = None
     subtracted: Array | None = None
     feature_names: list[str] | None = None
+    legend: Legend | None = None
+    model_outputs: Array | None = None
+    starts: Array | None = None
 
     def __repr__(self) -> str:
         values = self.values
@@ -89,7 +97,9 @@ class Explanation:
         def changed(value: Any) -> Any:
             if isinstance(value, dict):
                 return {name: change(array) for name, array in value.items()}
-            return value if value is None or isinstance(value, str | list) else change(value)
+            return (
+                value if value is None or isinstance(value, str | list | Legend) else change(value)
+            )
 
         return replace(self, **{f.name: changed(getattr(self, f.name)) for f in fields(self)})
 
@@ -113,6 +123,9 @@ class Explanation:
             else:
                 stored[key] = array.tolist() if array.dtype.kind == "U" else array
         stored |= dicts
+        if "legend" in stored:
+            with reading(path, KeyError, TypeError):
+                stored["legend"] = Legend.from_json(stored["legend"])
         names = [f.name for f in fields(cls) if f.default is not None or f.name in stored]
         if missing := [name for name in names if name not in stored]:
             raise InputError(f"{path} is not a whole result file: it lacks {', '.join(missing)}")
@@ -155,6 +168,12 @@ class Explanation:
 
         return notebook_view(self.to_numpy())
 
+    def to_xarray(self) -> Any:
+        """An `xarray.Dataset`, with named dimensions and coordinates where those are known."""
+        from onnxcshap.display.labelled import to_xarray
+
+        return to_xarray(self.to_numpy())
+
     def to_shap(self, *, flat: bool = False, class_names: Sequence[str] | None = None) -> Any:
         """A `shap.Explanation`: images with channels last, or else (samples, features, targets)."""
         from onnxcshap.display.plots.for_shap import to_shap
@@ -169,6 +188,8 @@ def save_fields(result: Any, path: StrPath) -> None:
         value = getattr(result, field.name)
         if isinstance(value, dict):
             arrays |= {f"{field.name}/{name}": array for name, array in value.items()}
+        elif isinstance(value, Legend):
+            arrays[field.name] = value.as_json()
         elif value is not None:
             arrays[field.name] = value
     with atomic_write(path) as file:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from onnxcshap.errors import InputError
 from onnxcshap.plumbing.arrays import Array, as_array
+from onnxcshap.regions import FORMS
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Weights:
     weights: ArrayLike
 
 
-TargetsLike = int | Sequence[int] | Array | str | PerSample | Difference | Weights | None
+TargetsLike = int | Sequence[int | str] | Array | str | PerSample | Difference | Weights | None
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,8 @@ def _indices(given: Any, outputs: int) -> Array:
         indices = np.array(None)
     if indices.size == 0 or indices.dtype.kind not in "iu":
         raise InputError(
-            "targets must be an index, a list of indices, 'all', or a PerSample, Difference or "
-            f"Weights, not {str(given)[:60]!r}"
+            "targets must be an index, a list of indices, 'all', a PerSample, Difference or "
+            f"Weights, or as text {FORMS}; not {str(given)[:60]!r}"
         )
     for index in indices.ravel().tolist():
         if not 0 <= index < outputs:

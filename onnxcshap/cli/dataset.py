@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from onnxcshap.cli import pictures, summarize
 from onnxcshap.cli.options import (
     DRY_RUN,
+    background_of,
     build_explainer,
     default_inputs,
     explainer_options,
@@ -81,7 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.model,
             inputs,
             arguments.output,
-            arguments.background,
+            background_of(arguments),
             targets=parse_targets(arguments.target)[0],
             chunk_size=arguments.chunk_size,
             ray=arguments.ray,

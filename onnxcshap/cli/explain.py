@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import sys
 import time
-from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,15 +16,16 @@ from onnxcshap.cli.options import (
     build_explainer,
     default_inputs,
     passed_on,
+    stream_of,
 )
 from onnxcshap.cli.terminal import progress_bar, show
+from onnxcshap.display.labels import printable
 from onnxcshap.errors import InputError
 
 if TYPE_CHECKING:
     from onnxcshap.explanation import Explanation
     from onnxcshap.frontend.model import Model
-    from onnxcshap.inputs.points import Points
-    from onnxcshap.structure.network import Network
+    from onnxcshap.inputs.question import Question
 
 _SHOWN = 4  # samples and targets
 _NOT_CHECKED = "not checked against the model, which would more than double the wait; --check does"
@@ -60,18 +60,25 @@ def _shown_samples(arguments: argparse.Namespace, count: int) -> list[int]:
 
 
 def _compare_with_runtime(
-    arguments: argparse.Namespace,
-    model: Model,
-    e: Explanation,
-    points: tuple[Network, Points],
-    seconds: float,
+    arguments: argparse.Namespace, model: Model, e: Explanation, question: Question, seconds: float
 ) -> None:
     """Our forward pass is only a reading of the model, and ONNX Runtime is the judge of that."""
     from onnxcshap.validation.spot_check import check_first_output
 
     is_plain = e.subtracted is None and (e.targets[0] >= 0).all() and not arguments.tf32
+    is_plain &= model.state is None
     reported = dict(zip(e.targets[0].tolist(), e.outputs[0], strict=True)) if is_plain else None
-    check_first_output(arguments.model, model, *points, seconds, arguments.threads, reported)
+    example = question.as_the_model_sees()
+    check_first_output(arguments.model, model, *example, seconds, arguments.threads, reported)
+
+
+def _stream_advice(model: Model) -> str | None:
+    from onnxcshap.frontend.state import find_pairs
+
+    if model.state is not None or not (pairs := find_pairs(model).pairs):
+        return None
+    names = printable(", ".join(list(pairs)[:3])) + ", …" * (len(pairs) > 3)
+    return f"this is one frame of a model with state ({names}); --stream explains a whole recording"
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -88,7 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
     targets, inputs = parse_targets(arguments.target)[0], arguments.input
 
     start = time.perf_counter()
-    intake = Intake(arguments.model, **passed_on(arguments))
+    intake = Intake(arguments.model, **passed_on(arguments), stream=stream_of(arguments))
     if inputs is not None:
         intake.check_file(inputs)
     explainer = build_explainer(arguments, intake.model)
@@ -101,18 +108,18 @@ def run(arguments: argparse.Namespace) -> int:
     note = None
     if inputs is None:
         inputs, note = default_inputs(arguments.model, explainer.input_names, explainer.probe)
+    question = explainer.question(inputs, targets)
     with progress_bar(arguments.quiet) as progress:
-        explanation = explainer(inputs, targets=targets, progress=progress)
+        explanation = explainer.answer(question, progress)
     seconds = time.perf_counter() - start
-    points = cache(partial(explainer.intake.points, inputs))  # one reading for both checks
     if not arguments.no_runtime_check:
         waited = time.perf_counter() - begun
-        _compare_with_runtime(arguments, intake.model, explanation, points(), waited)
+        _compare_with_runtime(arguments, intake.model, explanation, question, waited)
     sample_names = arguments.input and intake.sample_names(arguments.input)
     skipped = None
     if arguments.check is None and (shown := _shown_samples(arguments, len(explanation.targets))):
         waited = time.perf_counter() - begun
-        explanation = explainer.checked(explanation, points(), targets, (shown, _SHOWN), waited)
+        explanation = explainer.checked(explanation, question, (shown, _SHOWN), waited)
         if explanation.refined is not None and explanation.distance is None:
             skipped = _NOT_CHECKED
 
@@ -143,7 +150,10 @@ def run(arguments: argparse.Namespace) -> int:
     if graph:
         show(graph.splitlines(), sys.stdout)
     if not arguments.quiet:
-        show([*summary.as_lines(), *filter(None, [skipped])], sys.stdout)
+        show(
+            [*summary.as_lines(), *filter(None, [skipped, _stream_advice(intake.model)])],
+            sys.stdout,
+        )
     return 0
 
 

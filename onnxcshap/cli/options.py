@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxcshap.display.labels import counted
+from onnxcshap.errors import InputError
 from onnxcshap.options import OPTIONS, SPLITS
+from onnxcshap.quantities import read_hertz
 
 if TYPE_CHECKING:
     from onnxcshap.explainer import Explainer
@@ -46,7 +49,8 @@ def default_inputs(
 def build_explainer(arguments: argparse.Namespace, model: Model | None = None) -> Explainer:
     from onnxcshap.explainer import Explainer
 
-    return Explainer(model or arguments.model, arguments.background, **explainer_options(arguments))
+    options = explainer_options(arguments)
+    return Explainer(model or arguments.model, background_of(arguments), eager=False, **options)
 
 
 def byte_size(text: str) -> int:
@@ -64,6 +68,19 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, output = text.partition("=")
+    if not (name and equals and output):
+        raise argparse.ArgumentTypeError(f"expected INPUT=OUTPUT, not {text!r}")
+    return name, output
+
+
+def _hertz(text: str) -> float:
+    if not (rate := read_hertz(text)) or rate < 0:
+        raise argparse.ArgumentTypeError(f"expected hertz, such as 16000 or 2.4MHz, not {text!r}")
+    return rate
+
+
 def _option(text: str, metavar: str | None = None, **details: Any) -> dict[str, Any]:
     """With no `metavar` and no choices, a switch."""
     kind = {"metavar": metavar} if metavar or "choices" in details else {"action": "store_true"}
@@ -74,19 +91,27 @@ _INPUT = "samples, as a file or a folder"
 _ZOO = "(default: the test_data_set_* folders beside the model, else a dry run)"
 _TARGET = (
     "3, or 3,8, or all, or 8-3 for a difference, or a .npy file of one integer for each sample "
-    "or of float weights over the output (default: each sample's top output)"
+    "or of float weights over the output; or at:3,20, or 1.3s, or [energy:|gain:]2.4-2.6s,0-4kHz "
+    "(default: each sample's top output)"
 )
 _LAYOUT = (
     "where the input keeps real and imaginary parts: real, inputs, inputs:RE,IM, axis:K, "
     "halves:K or interleaved:K, with K an axis (default: found from the graph)"
 )
+_STREAM = "the model takes one frame and its state: run it over all the frames of each sample"
+_STATE = "a stream's state input, and the output that feeds it; repeat for all (default: found)"
+_HISTORY = "explain a stream from so long before the target on, such as 1s, or 60 frames as 60"
+_DOMAIN = "explain by the input's coefficients: fft, stft:LENGTH,HOP[,WINDOW], image or kspace"
 _FIXED = "hold this input at the sample's value; repeat for several"
 _BACKGROUND = (
     "references: zeros (the default), data as for --input, paired:DATA for each sample's own, "
     "noise[:level=-20dB], or phase-scrambled[:copies=N]"
 )
 _SPLIT = "how an activation divides its change between the parts (default: %(default)s)"
-_GROUPS = "group the features: channel, band:WIDTH, patch:SIZE, or a .npy or .npz mask"
+_GROUPS = (
+    "group the features: channel, band:WIDTH, patch:SIZE, band:500Hz, span:100ms, annotations, "
+    "or a .npy or .npz mask"
+)
 _MEMORY = "working memory, such as 512M or 4G (default: 2G; on a GPU, up to half of what is free)"
 _TIME = "refuse a job that would take longer (default: 24)"
 _SHARED = {  # by several commands
@@ -95,6 +120,12 @@ _SHARED = {  # by several commands
     "layout": _option(_LAYOUT, "LAYOUT"),
     "output-layout": _option("the same, of the output", "LAYOUT"),
     "output-tensor": _option("the tensor to explain (default: the first output)", "NAME"),
+    "stream": _option(_STREAM),
+    "state": _option(_STATE, "IN=OUT", action="append", default=[], type=_pair),
+    "history": _option(_HISTORY, "TIME"),
+    "domain": _option(_DOMAIN, "D"),
+    "sample-rate": _option("in hertz, for data that does not state it", "HZ", type=_hertz),
+    "hop": _option("samples between frames, for arrays of them", "N", type=positive_integer),
     "fixed": _option(_FIXED, "NAME", action="append", default=[]),
     "background": _option(_BACKGROUND, "B", type=Path),
     "split": _option(_SPLIT, choices=SPLITS, default=SPLITS[0]),
@@ -136,6 +167,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def add_explainer_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
+    group = parser.add_argument_group("sound and radio", "See docs/streams.md.")
+    add_options(group, "stream", "state", "history", "domain", "sample-rate", "hop")
     add = (group := parser.add_argument_group("how it is explained")).add_argument
     methods = "one of those that `onnxcshap methods` lists (default: %(default)s)"
     add("--method", default="deepcshap", metavar="M", help=methods)
@@ -157,4 +190,24 @@ def passed_on(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 def explainer_options(arguments: argparse.Namespace) -> dict[str, Any]:
     given = [name for name in OPTIONS if getattr(arguments, name) is not None]
     options = passed_on(arguments, "method", "split", "layer", "tf32", *RUNNING, *given)
-    return options | {"groups": read_groups(arguments.groups)}
+    options |= {
+        name: getattr(arguments, name) for name in ("history", "domain", "sample_rate", "hop")
+    }
+    return options | {"groups": read_groups(arguments.groups), "stream": stream_of(arguments)}
+
+
+def stream_of(arguments: argparse.Namespace) -> bool | dict[str, str]:
+    return dict(arguments.state) or bool(arguments.stream)
+
+
+def background_of(arguments: argparse.Namespace) -> Path | str | None:
+    """A recording is cut into frames as the input is, unless it has options of its own for that."""
+    from onnxcshap.inputs.formats.readers import cut_like
+
+    if not (arguments.background and arguments.input):
+        return arguments.background or None
+    text = str(arguments.background)
+    prefix = "paired:" * (text.startswith("paired:") and not arguments.background.exists())
+    with contextlib.suppress(InputError):  # it names no file, which reading it will say
+        return prefix + cut_like(text.removeprefix(prefix), arguments.input)
+    return text

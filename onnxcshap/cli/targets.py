@@ -5,6 +5,7 @@ import re
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.readers import read_data
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.regions import FORMS, read_region
 from onnxcshap.targets import Difference, PerSample
 
 ParsedTargets = list[int] | str | Difference | PerSample | Array | None
@@ -23,9 +24,11 @@ def parse_targets(text: str | None) -> tuple[ParsedTargets, str | None]:
     if match := re.fullmatch(f"{_INDEX}-{_INDEX}", text):
         first, second = map(int, match.groups())
         return Difference(first, second), f"target {first} minus {second}"
+    if read_region(text):
+        return text, None
     raise InputError(
-        f"--target takes an index (3), a list (3,8), all, a difference (8-3) or a .npy file, "
-        f"not {text!r}"
+        "--target takes an index (3), a list (3,8), all, a difference (8-3), a .npy file, "
+        f"{FORMS}; not {text!r}"
     )
 
 

@@ -6,6 +6,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from onnxcshap.errors import InputError, LocalAccuracyError, ModelError, Unstabl
 from onnxcshap.inputs.formats.readers import files_in, open_data
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Rows, Stored, as_key, sample_names
+from onnxcshap.inputs.formats.timing import Recorded
 from onnxcshap.inputs.formats.wanted import Wanted
 from onnxcshap.plumbing.arrays import Array, as_array
 
@@ -58,6 +60,8 @@ def anchored(data: Any) -> Any:
 
 def _array_rows(data: Any, wanted: Wanted, name: str | None, role: str) -> Rows:
     """Anything with a shape and a NumPy type, as in h5py or Zarr, stays where it is."""
+    if isinstance(data, Recorded):  # as a background is, when it reaches a worker
+        return replace(_array_rows(data.values, wanted, name, role), timing=data.timing)
     try:
         array = data if isinstance(getattr(data, "dtype", None), np.dtype) else as_array(data)
         stored = Stored.of(array)
@@ -120,9 +124,9 @@ class Inputs:
         if any(n != self.count and not (n == 1 and shared(name)) for name, n in counts.items()):
             raise InputError(f"the arrays of the input have different numbers of samples: {counts}")
 
-    def read(self, numbers: Array) -> dict[str, Array]:
+    def read(self, numbers: Array) -> dict[str, Array | Recorded]:
         return {
-            name: rows[numbers if len(rows) == self.count else slice(1)]
+            name: rows.read(numbers if len(rows) == self.count else slice(1))
             for name, rows in self.rows.items()
         }
 

@@ -18,12 +18,12 @@ from onnxcshap.dataset.folder import CREATOR, SHARED_FIELD
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.plumbing.arrays import Array
 
-STORE_VERSION = 2
+STORE_VERSION = 3
 PENDING, DONE, FAILED = 0, 1, 2
 NO_INDEX = -2  # as -1 is the target of weights
 _STATUS_FLAGS = {"flag_values": [PENDING, DONE, FAILED], "flag_meanings": "pending done failed"}
 _FEATURE_FIELDS = ("values", "data", "groups", "magnitude", "phase", "standard_errors")
-_WITHOUT_TARGETS = ("data", "groups", "predictions", "refined")
+_WITHOUT_TARGETS = ("data", "groups", "predictions", "refined", "model_outputs", "starts")
 _UNSAFE = re.compile(r"[%/\\\x00-\x1f\x7f]|^\.|^_(?=_)|^z(?=arr\.json$)|^s(?=ample$)|^t(?=arget$)")
 _LONGEST_NAME = 200  # bytes
 
@@ -63,6 +63,8 @@ def _dimensions(e: Explanation, field: str, name: str, rank: int) -> list[str]:
     after = [] if field in _WITHOUT_TARGETS else ["target"]
     if field == "group_values" or (field == "standard_errors" and e.group_values is not None):
         return [*before, "group", *after]
+    if field == "model_outputs":
+        return [*before, *(f"output_{n}" for n in range(rank - 1))]
     stem = f"{_node_name(name)}_" * bool(name) + ("feature" if field in _FEATURE_FIELDS else "axis")
     return [*before, *(f"{stem}_{n}" for n in range(rank - len(before) - len(after))), *after]
 
@@ -78,6 +80,7 @@ def empty_store(
     files: dict[str, Any] = {}
     memory = MemoryStore(files)
     header = {"creator": CREATOR, "format_version": STORE_VERSION, "method": example.method}
+    header |= {"legend": example.legend.as_json()} if example.legend else {}
     root = zarr.create_group(memory, zarr_format=3, attributes=header | dict(attributes))
 
     def add(key: str, shape: tuple[int, ...], dimensions: list[str], **details: Any) -> Any:

@@ -19,6 +19,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, check_format_version
 from onnxcshap.inputs.formats.faults import reading
 from onnxcshap.inputs.formats.stored import as_key
+from onnxcshap.legend import Legend
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.files import StrPath
 
@@ -171,6 +172,8 @@ class Store:
                 found.setdefault(field, {})[self._arrays[key].attrs["input"]] = values
             else:
                 found[field] = values
+        if "legend" in self.attributes:
+            found["legend"] = Legend.from_json(self.attributes["legend"])
         return Explanation(**found, method=self.attributes["method"], device=self.devices(rows))
 
 

@@ -76,7 +76,8 @@ def _cause(error: Exception, name: str) -> str:
 class Work:
     def __init__(self, task: Task) -> None:
         self.task = task
-        intake = Intake(task.model, None, task.options.get("output"), task.options.get("fixed", ()))
+        given_as = {n: task.options[n] for n in ("output", "fixed", "stream") if n in task.options}
+        intake = Intake(task.model, **given_as)
         model, wanted = intake.model, intake.wanted()
         given = (tables.by_input(model, each) for each in (task.inputs, task.background))
         self.given, background = tables.by_position(*given)
@@ -88,7 +89,7 @@ class Work:
             self._background_origin: Any = {"Paired": digest_of_rows(self._paired.rows)}
         elif self.background is not None and not isinstance(self.background, Background):
             opened = open_rows(self.background, wanted, "background")
-            self.background = {name: rows[:] for name, rows in opened.items()}
+            self.background = {name: rows.read() for name, rows in opened.items()}
             self._background_origin = digest_of_rows(opened)
         else:
             self._background_origin = described(self.background) or "zeros"
@@ -116,11 +117,12 @@ class Work:
             **({"tf32": True} if self.task.options.get("tf32") else {}),
         }
 
+    def _targets_of(self, numbers: Array) -> TargetsLike:
+        return self._targets if self._own_targets is None else self._own_targets[numbers]
+
     def _explain(self, numbers: Array) -> Explanation:
-        own = self._own_targets
-        targets = self._targets if own is None else own[numbers]
         paired = self._paired and self._paired.read(numbers)
-        return self.explainer(self.inputs.read(numbers), targets, paired=paired)
+        return self.explainer(self.inputs.read(numbers), self._targets_of(numbers), paired=paired)
 
     def example(self) -> tuple[Explanation, int]:
         """One sample's explanation, which gives the store its shapes, and a size for its chunks.
@@ -135,7 +137,9 @@ class Work:
                 errors.append(error)
                 continue
             self.inputs.check_counts(shared=lambda name: name not in e.parts)  # noqa: B023
-            operations = self.explainer.operations(self.inputs.read(number), e.targets.shape[1])
+            operations = self.explainer.operations(
+                self.inputs.read(number), self._targets_of(number), e.targets.shape[1]
+            )
             return e, _chunk_size(e, operations, count)
         tried = counted(len(errors), "sample")
         raise type(errors[0])(f"{errors[0]} (none could be explained, of {tried} tried)")

@@ -72,6 +72,7 @@ class Attribution:
     refined: Array | None = None  # (samples,): whether the guard redid it
     distance: Array | None = None  # (samples, targets): from the Shapley values, if checked
     data: Array | None = None  # (samples, slots), if they are not the model's own inputs
+    all_outputs: Array | None = None  # (samples, outputs), unless they are too many to keep
 
     def arrays(self) -> dict[str, Array]:
         return {name: array for name, array in vars(self).items() if array is not None}

@@ -21,6 +21,7 @@ from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.spans import even_slices, length
+from onnxcshap.structure.network import Network
 from onnxcshap.targets import Targets
 
 _CALLS_THAT_SHOW_REUSE = 3
@@ -30,6 +31,12 @@ _RESULTS = 24  # copies of one sample's contributions and outputs, some of them 
 def held_numbers(job: Job) -> int:
     """What the background and one sample's results take of the memory limit."""
     return (job.references + _RESULTS) * sum(node.size for node in job.network.explained.values())
+
+
+def is_shown(network: Network) -> bool:
+    """Whether a result keeps the whole output: so long as that is not far larger than itself."""
+    slots = sum(node.size for node in network.explained.values())
+    return network.output.size <= _RESULTS * slots
 
 
 def equal_runs(fixed: Sequence[Array], count: int) -> list[slice]:
@@ -198,6 +205,7 @@ class Runner:
             errors=None if errors is None else errors.astype(self.dtype),
             magnitude=None if magnitude is None else magnitude.astype(dtype),
             data=batch.samples.slots if is_inner else None,
+            all_outputs=batch.outputs.astype(dtype) if is_shown(self.valued.network) else None,
         )
 
     def batches(

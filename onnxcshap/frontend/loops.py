@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,21 @@ class NeedsUnrolling(UnsupportedError):
     """The turns of a loop differ in a way that one body cannot express."""
 
 
-def _in_chunks(scan: Scan, args: Sequence[Node]) -> list[Node]:
+def in_chunks(scan: Scan, args: Sequence[Node], with_histories: bool = False) -> list[Node]:
     """The scan's results. The backward pass keeps the carries of each turn, so a long scan becomes
     a loop of shorter ones: it then keeps those of each chunk, and runs a chunk again."""
+
+    def run(own: Scan, *given: Node) -> list[Node]:
+        whole = own.with_histories(own.body.outputs) if with_histories else own
+        return whole(*given)[: len(own.sizes)]
+
     count, params = scan.carries, scan.body.params
     if scan.length * sum(param.size for param in params[:count]) <= _LONGEST_HISTORY:
-        return scan(*args)
+        return run(scan, *args)
     turns = math.isqrt(scan.length)
     chunks, rest = divmod(scan.length, turns)
     sizes = [param.size * (1 if i < count else turns) for i, param in enumerate(params)]
-    inner = Function.traced(replace(scan, length=turns), sizes)
+    inner = Function.traced(partial(run, replace(scan, length=turns)), sizes)
     outer = Scan(inner, count, chunks, tuple(n * turns for n in scan.row_sizes), scan.backwards)
     parts = [(outer, range(chunks * turns))]
     parts += [(replace(scan, length=rest), range(chunks * turns, scan.length))] * bool(rest)
@@ -43,7 +49,7 @@ def _in_chunks(scan: Scan, args: Sequence[Node]) -> list[Node]:
             take(arg, Index.counting(len(span) * param.size, span.start * param.size))
             for arg, param in zip(args[count:], params[count:], strict=True)
         ]
-        values = part(*carries, *rows)
+        values = run(part, *carries, *rows)
         carries, stacks[span.start] = values[:count], values[count:]
     return [
         *carries,
@@ -104,7 +110,7 @@ class LoopBuilder:
         sizes = tuple(row.size for row in rows)
         scan = Scan(body, len(outer) + len(carries), self.length, sizes, backwards)
         given = [*self._carries.values(), *self._sequences.values()]
-        nodes = _in_chunks(scan, [*outer, *map(flat_node, given)])[len(outer) :]
+        nodes = in_chunks(scan, [*outer, *map(flat_node, given)])[len(outer) :]
         shapes = [t.shape for t in carries] + [(self.length, *row.shape) for row in rows]
         values = [
             from_node(node, shape, tensor.dtype)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import onnx
@@ -18,7 +18,9 @@ from google.protobuf.message import DecodeError
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.frontend.channel_blocks import mark_block_size
 from onnxcshap.frontend.limits import MAX_NESTING, MAX_NODES, check_size
+from onnxcshap.frontend.switches import deciding_names, is_rate, is_scalar
 from onnxcshap.frontend.tensor_names import tensor_hint
+from onnxcshap.quantities import read_hertz
 
 _OLDEST_OPSET = 7
 
@@ -35,6 +37,8 @@ class Port:
     dims: tuple[int | str, ...] | None
     dtype: np.dtype[Any]
     is_complex: bool = False  # an input of a complex type is taken as reals with a last axis of 2
+    is_switch: bool = False  # whether it is one whole number that chooses a branch
+    frames: Literal["yes", "no", "maybe"] = "no"  # whether a stream has it for each frame
 
 
 class Latest:
@@ -58,6 +62,9 @@ class Model:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     is_cut: bool = False  # whether the output is one that the user chose
+    declared_outputs: tuple[Port, ...] = ()  # the file's own
+    state: Mapping[str, str] | None = None  # of a stream: the output that feeds each such input
+    sample_rate: float | None = None  # if the file states one
     analyses: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
     batching: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
 
@@ -89,8 +96,10 @@ def _port(tensor: gs.Tensor) -> Port:
     return Port(tensor.name, dims, np.dtype(dtype))
 
 
-def _input_port(tensor: gs.Tensor) -> Port:
+def _input_port(tensor: gs.Tensor, deciding: set[str]) -> Port:
     port = _port(tensor)
+    if port.name in deciding and port.dtype.kind in "biu" and is_scalar(port.dims):
+        return replace(port, is_switch=True)
     if port.dtype.kind != "c":
         return port
     dims = None if port.dims is None else (*port.dims, 2)
@@ -169,6 +178,7 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
     except Exception as error:  # these libraries have no error type of their own in common
         raise ModelError(f"{name} is not a valid ONNX model: {error}") from None
     mark_block_size(graph)
+    declared = tuple(map(_port, graph.outputs))
     if output is not None:
         tensors = graph.tensors()
         if output not in tensors:
@@ -182,6 +192,10 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
     }
     if opsets.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
         raise ModelError(f"{name} has opset {opsets['']}; convert it to {_OLDEST_OPSET} or later")
-    inputs = tuple(_input_port(t) for t in graph.inputs if isinstance(t, gs.Variable))
+    deciding = deciding_names(graph)
+    inputs = tuple(_input_port(t, deciding) for t in graph.inputs if isinstance(t, gs.Variable))
     ports = tuple(_port(tensor) for tensor in graph.outputs)
-    return Model(graph, opsets, inputs, ports, output is not None)
+    rate = next(
+        (read_hertz(each.value) for each in proto.metadata_props if is_rate(each.key)), None
+    )
+    return Model(graph, opsets, inputs, ports, output is not None, declared, sample_rate=rate)

@@ -187,6 +187,8 @@ def lower(model: Model, inputs: Mapping[str, Tensor], outputs: Sequence[str]) ->
     """The named outputs of the model, as tensors over the primitives."""
     load_plugins()
     by_name = {tensor.name: tensor for tensor in model.graph.outputs}
+    if not by_name.keys() >= set(outputs):  # as a stream's state is, beside an inner tensor
+        by_name |= {tensor.name: tensor for node in model.graph.nodes for tensor in node.outputs}
     with quietly():
         return _Walk(model.opsets, inputs, Counter()).run(
             model.graph, [by_name[n] for n in outputs]

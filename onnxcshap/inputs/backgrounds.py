@@ -17,7 +17,7 @@ from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.structure.network import Network
+from onnxcshap.structure.network import Network, Wrapping
 
 _FEW_FEATURES = 36  # a 6×6 matrix
 _NO_CHANCE = 8  # zeros in a row
@@ -48,19 +48,23 @@ class Given(Background):
     def __init__(self, given: Samples) -> None:
         # A copy, because the references' activations are kept and must go on matching it.
         self.given = replace(given, arrays={name: a.copy() for name, a in given.arrays.items()})
+        self._wrapped: tuple[Wrapping | None, Samples] = None, self.given
 
     def count(self, network: Network) -> int:
-        count = len(self.rows(network)[0])
-        for name in network.explained:
-            theirs, ours = self.given.examples[name].shape, network.examples[name].shape
+        base = network.wrapping.base if network.wrapping else network
+        for name in [name for name in base.explained if name in self.given.examples]:
+            theirs, ours = self.given.examples[name].shape, base.examples[name].shape
             if theirs != ours:
                 raise InputError(
                     f"{name!r} has shape {ours} in the input, but {theirs} in the background"
                 )
-        return count
+        return len(self.rows(network)[0])
 
     def rows(self, network: Network, samples: Points | None = None) -> list[Array]:
-        return self.given.rows(list(network.explained), (), "background")
+        last, wrapping = self._wrapped, network.wrapping
+        if last[0] is not wrapping:
+            last = self._wrapped = wrapping, self.given.wrapped(wrapping, "background")
+        return last[1].rows(list(network.explained), (), "background")
 
 
 class Own(Given):

@@ -9,7 +9,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import is_integer
 from onnxcshap.inputs.formats.wanted import Dims, shown
-from onnxcshap.inputs.shapes import declared_examples, example_dims, fits, only_fit
+from onnxcshap.inputs.shapes import declared_examples, example_dims, fits, needed_ports, only_fit
 from onnxcshap.structure.layout import Layout, possible_layouts
 
 
@@ -19,12 +19,14 @@ class Declared:
     def __init__(self, model: Model, layouts: Callable[[], Sequence[Layout]]) -> None:
         self.model, self._layouts = model, cache(layouts)
         self.names = [port.name for port in model.inputs]
+        self.is_stream = model.state is not None
 
     def forms(self, name: str | None, is_complex: bool) -> list[Dims]:
         forms: list[Dims] = []
         for port in self._ports(name):
             dims = example_dims(self.model, port)
-            forms += self._complex_forms(port, dims) if is_complex else [dims]
+            own = self._complex_forms(port, dims) if is_complex else [dims]
+            forms += [(None,) * (port.frames == "yes") + form for form in own]
         return list(dict.fromkeys(forms))
 
     def sample_axis(self, name: str | None, shape: tuple[int, ...], is_complex: bool) -> str | None:
@@ -55,11 +57,11 @@ class Declared:
     def __str__(self) -> str:
         return " and ".join(
             f"{port.name!r} of shape {shown(example_dims(self.model, port))}"
-            for port in self.model.inputs
+            for port in self._ports(None)
         )
 
     def _ports(self, name: str | None) -> list[Port]:
-        return [port for port in self.model.inputs if name in (None, port.name)]
+        return [p for p in self.model.inputs if p.name == name] or needed_ports(self.model)
 
     def _complex_forms(self, port: Port, dims: Dims) -> Iterator[Dims]:
         for layout in self._possible:

@@ -14,26 +14,24 @@ import numpy as np
 from onnxcshap.errors import InputError
 from onnxcshap.graph.index import PAD, positions
 from onnxcshap.inputs.complex_data import by_feature
+from onnxcshap.legend import (
+    CHANNEL,
+    FREQUENCY,
+    HERTZ,
+    SECONDS,
+    TIME,
+    Axes,
+    Legend,
+    channel_axis,
+    named,
+    place_of,
+    plain_axes,
+    shape_of,
+    spatial_axes,
+)
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.quantities import read_quantity
 from onnxcshap.structure.network import Network
-
-_FEW_CHANNELS = 4
-
-
-def channel_axis(shape: Sequence[int]) -> int | None:
-    """A guess from the shape. A single plane or series has no such axis."""
-    if len(shape) == 2:
-        return int(np.argmin(shape)) if min(shape) <= _FEW_CHANNELS < max(shape) / 2 else None
-    if len(shape) < 2:
-        return None
-    is_last = min(shape[:2]) > _FEW_CHANNELS and (
-        shape[-1] <= _FEW_CHANNELS or shape[0] == shape[1] != shape[-1]
-    )
-    return len(shape) - 1 if is_last else 0
-
-
-def spatial_axes(shape: Sequence[int]) -> list[int]:
-    return [axis for axis, dim in enumerate(shape) if dim > 1 and axis != channel_axis(shape)]
 
 
 def extents(shape: Sequence[int], sizes: int | Sequence[int]) -> list[int]:
@@ -49,20 +47,22 @@ def extents(shape: Sequence[int], sizes: int | Sequence[int]) -> list[int]:
     return [min(given.get(axis, dim), dim) for axis, dim in enumerate(shape)]
 
 
-def _block(shape: Sequence[int], groups: Any) -> list[int]:
+def _block(axes: Axes, groups: Any) -> list[int]:
     """The shape of one group, from any form of `groups` but a mask."""
     text = groups if isinstance(groups, str) else "patch:" + ",".join(map(str, np.ravel(groups)))
-    size = r"[1-9]\d{0,8}"
+    size, shape = r"[1-9]\d{0,8}", shape_of(axes)
     if match := re.fullmatch(rf"(?:patch:)?({size}(?:,{size})*)", text):
         sizes = [int(each) for each in match[1].split(",")]
         return extents(shape, sizes[0] if len(sizes) == 1 else sizes)
     if not (match := re.fullmatch(rf"(?:channel|band(?::({size}))?)(?::(-?\d))?", text)):
         raise InputError(
-            "groups must be 'channel[:AXIS]', 'band[:WIDTH[:AXIS]]', 'patch:SIZE', a patch size "
+            "groups must be 'channel[:AXIS]', 'band[:WIDTH[:AXIS]]', 'patch:SIZE', 'band:500Hz', "
+            "'span:100ms', both of those, 'annotations', a patch size "
             f"or a mask of integers, not {groups!r}"
         )
     usual = channel_axis(shape) or 0 if text.startswith("channel") else [*spatial_axes(shape), 0][0]
-    axis, block = int(match[2] or usual), list(shape)
+    known = place_of(axes, CHANNEL if text.startswith("channel") else FREQUENCY)
+    axis, block = int(match[2] or (usual if known is None else known)), list(shape)
     if not -len(shape) <= axis < len(shape):
         raise InputError(f"features of shape {tuple(shape)} have no axis {axis} to group along")
     block[axis] = int(match[1] or 1)
@@ -73,6 +73,50 @@ def _tiled(shape: Sequence[int], block: Sequence[int]) -> Array:
     counts = [-(-dim // size) for dim, size in zip(shape, block, strict=True)]
     cells = [np.arange(dim) // size for dim, size in zip(shape, block, strict=True)]
     return np.asarray(positions(*counts)[np.ix_(*cells)])
+
+
+def needs_units(groups: Any) -> bool:
+    return isinstance(groups, str) and bool(re.search(r"span:|(?i:hz)|^annotations$", groups))
+
+
+def _cells(axes: Axes, item: str) -> Array:
+    """The number of the band or span that holds each feature. Their edges are round numbers."""
+    word, _, size = item.strip().partition(":")
+    name, unit = {"band": (FREQUENCY, HERTZ), "span": (TIME, SECONDS)}.get(word, ("", "?"))
+    if not (width := read_quantity(size, unit)) or width < 0:
+        raise InputError(f"groups in units are such as 'band:500Hz,span:100ms', not {item!r}")
+    if (axis := named(axes, name)) is None or axis.unit != unit:
+        raise InputError(
+            f"the groups {item!r} need features along {name} in {unit}: give a recording or the "
+            "sample rate" + ", and for time samples a domain, such as fft" * (name == FREQUENCY)
+        )
+    places = (axis.coordinates() - axis.start * (name == FREQUENCY)) / width
+    # The last bin lies on an edge, as Nyquist's does, and would be a band of its own.
+    cells = np.minimum(np.floor(places + 1e-9), max(np.ceil(places.max() - 1e-9) - 1, 0))
+    return np.asarray(cells - cells.min(), int).reshape([-1 if a is axis else 1 for a in axes])
+
+
+def _annotated(axes: Axes, legend: Legend | None) -> Array:
+    """0 outside all annotations, and else the first that holds the feature, from 1."""
+    if not legend or not legend.annotations or not named(axes, TIME):
+        raise InputError("the groups 'annotations' need one SigMF recording that has some")
+    labels = np.zeros(shape_of(axes), int)
+    for number, mark in reversed(list(enumerate(legend.annotations, 1))):
+        inside = [
+            axis.within(*mark.spans[axis.name]) if axis.name in mark.spans and axis.unit else True
+            for axis in axes
+        ]
+        labels[np.ix_(*map(np.broadcast_to, inside, shape_of(axes)))] = number
+    return labels
+
+
+def _in_units(axes: Axes, groups: Any, legend: Legend | None) -> Array:
+    if groups == "annotations":
+        return _annotated(axes, legend)
+    labels = np.zeros(shape_of(axes), int)
+    for cells in (_cells(axes, item) for item in groups.split(",")):
+        labels = labels * (cells.max() + 1) + cells
+    return labels
 
 
 def _mask(given: Any, shape: tuple[int, ...]) -> Array:
@@ -111,9 +155,12 @@ class Features:
     def _groups(self, groups: Any) -> Array:
         labels: list[Array] = []
         if isinstance(groups, str | int | np.integer | tuple):
-            for shape in self.shapes.values():
-                first = labels[-1].max() + 1 if labels else 0
-                labels.append(first + _tiled(shape, _block(shape, groups)))
+            legend = self.network.legend
+            for name, shape in self.shapes.items():
+                axes = legend.features[name] if legend else plain_axes(shape)
+                own = _in_units(axes, groups, legend) if needs_units(groups) else None
+                own = _tiled(shape, _block(axes, groups)) if own is None else own
+                labels.append(own + (labels[-1].max() + 1 if labels else 0))
         else:
             masks = dict(groups) if isinstance(groups, Mapping) else {"": groups}
             if len(masks) == len(self.shapes) == 1:

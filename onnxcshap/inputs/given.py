@@ -9,8 +9,9 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model
+from onnxcshap.frontend.state import find_pairs, unpaired
 from onnxcshap.inputs import tables
-from onnxcshap.inputs.shapes import fit
+from onnxcshap.inputs.shapes import fit, needed_ports
 from onnxcshap.plumbing.arrays import Array, as_array, on_host
 
 _LISTED = 4  # inputs, in a message
@@ -72,7 +73,7 @@ def lacking(missing: Sequence[str], names: Sequence[str], role: str) -> InputErr
 
 def check_complete(model: Model, arrays: Mapping[str | None, Array]) -> None:
     """Refuses samples that cannot hold every input. It does not wait for an analysis."""
-    missing = {port.name: port for port in model.inputs if port.name not in arrays}
+    missing = {port.name: port for port in needed_ports(model) if port.name not in arrays}
     ports = {port.name: port for port in model.inputs}
     for name, array in arrays.items():
         if name is None:
@@ -82,5 +83,9 @@ def check_complete(model: Model, arrays: Mapping[str | None, Array]) -> None:
         if array.dtype.kind == "c" and fit(model, ports[name], array.shape):  # two inputs' worth
             others = [n for n, port in missing.items() if fit(model, port, array.shape)]
             missing.pop(next(iter(others), ""), None)
+    if missing and model.state is not None:
+        raise unpaired(model, next(iter(missing)))
     if missing:
-        raise lacking(list(missing), list(ports), "input")
+        is_state = missing.keys() <= find_pairs(model).pairs.keys()
+        advice = ". That is state, which --stream, or stream=True, carries from frame to frame"
+        raise InputError(f"{lacking(list(missing), list(ports), 'input')}{advice * is_state}")

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.errors import InputError, choice
-from onnxcshap.frontend.model import Model, ModelSource, load_model
+from onnxcshap.frontend.model import Latest, Model, ModelSource, load_model
+from onnxcshap.frontend.state import as_stream
 from onnxcshap.frontend.tensor import is_integer
 from onnxcshap.inputs import tables
 from onnxcshap.inputs.backgrounds import (
@@ -27,12 +28,16 @@ from onnxcshap.inputs.complex_data import unpack_complex
 from onnxcshap.inputs.declared import Declared
 from onnxcshap.inputs.formats.faults import ReadError
 from onnxcshap.inputs.formats.stored import sample_names
+from onnxcshap.inputs.formats.timing import Recorded
 from onnxcshap.inputs.formats.wanted import Wanted
 from onnxcshap.inputs.given import by_name, check_complete, finite_array
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import Samples
-from onnxcshap.inputs.shapes import check_unmixed, completed_examples, training_mode
+from onnxcshap.inputs.scopes import Scopes
+from onnxcshap.inputs.shapes import check_unmixed, completed_examples, needed_ports, training_mode
+from onnxcshap.inputs.wrapping import wrapped
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.regions import Region
 from onnxcshap.structure.batching import batching_of
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.network import Example, Network, analyse
@@ -50,11 +55,19 @@ class Intake:
         output: str | None = None,
         fixed: str | Sequence[str] = (),
         output_layout: str | None = None,
+        *,
+        stream: bool | Mapping[str, str] = False,
+        domain: str | None = None,
+        sample_rate: float | None = None,
+        hop: int | None = None,
     ) -> None:
-        self.model, self.layout = load_model(model, output), layout
-        self.output_layout = output_layout
-        self.names = [port.name for port in self.model.inputs]
         self.fixed = [fixed] if isinstance(fixed, str) else list(fixed)
+        self.model = as_stream(load_model(model, output), stream, self.fixed)
+        self.layout, self.output_layout = layout, output_layout
+        self.names = [port.name for port in self.model.inputs]
+        self._needed = [port.name for port in needed_ports(self.model)]
+        self.scopes = Scopes(self.model, domain, sample_rate, hop)
+        self._networks = Latest()
         for name in self.fixed:
             choice("input to fix", name, self.names)
         # What the background showed. It holds wherever later data shows nothing else.
@@ -66,11 +79,19 @@ class Intake:
         """Each input's shape: as given, or else as those and the file suggest."""
         return completed_examples(self.model, self.sizes if given is None else given)
 
-    def network(self, samples: Samples | None = None) -> Network:
-        hints = samples.hints if samples else self.hints
-        return self.analysed(
-            self.examples(samples.examples if samples else None), self.layout, hints
-        )
+    def network(
+        self,
+        samples: Samples | None = None,
+        frames: range | None = None,
+        measures: tuple[Region, ...] = (),
+    ) -> Network:
+        """For samples like these. A stream has all their frames, unless some are chosen."""
+        examples = self.examples(samples.examples if samples else None)
+        base = self.analysed(examples, self.layout, samples.hints if samples else self.hints)
+        scope = self.scopes.of(base, examples, samples)
+        scope = replace(scope, frames=frames or scope.frames, measures=measures)
+        key = base.output, tuple(base.inputs.values()), tuple(examples.items()), scope
+        return self._networks.get(key, partial(wrapped, base, examples, scope), 2 * SHAPES_KEPT)
 
     def analysed(
         self, examples: Mapping[str, Example], layout: str | None, hints: tuple[Layout, ...]
@@ -78,6 +99,8 @@ class Intake:
         """Kept with the model, so that every intake of it shares one analysis."""
         self._check_batching({}, "")
         word = self.output_layout
+        if self.model.state is not None:
+            examples = {name: replace(each, frames=None) for name, each in examples.items()}
         key = tuple(examples.items()), frozenset(self.fixed), layout, hints, word
         make = partial(analyse, self.model, dict(examples), self.fixed, layout, hints, word)
         return self.model.analyses.get(key, make, SHAPES_KEPT)
@@ -111,28 +134,35 @@ class Intake:
             return {key: self._read(value, str(key)) for key, value in data.items()}
         if not isinstance(data, str | os.PathLike):
             return data
-        from onnxcshap.inputs.formats.readers import read_data  # slow to import
+        from onnxcshap.inputs.formats.readers import open_data  # slow to import
 
-        return read_data(data, self.wanted(), name if name in self.names else None)
+        opened = open_data(data, self.wanted(), name if name in self.names else None)
+        return (
+            {n: r.read() for n, r in opened.items()} if isinstance(opened, dict) else opened.read()
+        )
 
     def _free_names(self) -> list[str]:
         """The inputs that a background must have. Integers may be tokens, if they are all."""
-        free = [port for port in self.model.inputs if port.name not in self.fixed]
+        free = [port for port in needed_ports(self.model) if port.name not in self.fixed]
         floats = [port for port in free if not (is_integer(port.dtype) or port.dtype == np.bool_)]
         return [port.name for port in floats or free]
 
     def _given(
         self, data: Any, role: str, xp: Any
-    ) -> tuple[dict[str | None, Array], dict[str | None, tables.Columns]]:
-        """The arrays by input name, and the columns of those that were tables."""
+    ) -> tuple[dict[str | None, Array], dict[str | None, tables.Columns], list[Recorded]]:
+        """The arrays by input name, the columns of those that were tables, and the recordings."""
         try:
             data = self._read(data)
         except ReadError as error:
             raise InputError(str(error).replace("read", f"read the {role}", 1)) from error
         is_background = role == "background" and len(self.names) > 1
-        given = by_name(self.model, data, role, self._free_names() if is_background else self.names)
+        given = by_name(
+            self.model, data, role, self._free_names() if is_background else self._needed
+        )
         arrays, columns = {}, {}
+        recordings = [value for value in given.values() if isinstance(value, Recorded)]
         for name, value in given.items():
+            value = value.values if isinstance(value, Recorded) else value
             what = f"the {role}" + f" {name!r}" * (len(given) > 1)
             if (table := tables.as_table(value)) is not None:
                 table, columns[name] = tables.in_order(table, self.columns.get(name), what)
@@ -141,7 +171,7 @@ class Intake:
             arrays[name] = finite_array(value, what, name in self.fixed, xp)
         if role == "background":
             self.columns = columns
-        return arrays, self.columns | columns
+        return arrays, self.columns | columns, recordings
 
     def samples(
         self, data: Any, role: str = "input", xp: Any = np, is_complete: bool = False
@@ -154,29 +184,44 @@ class Intake:
         def found_for(arrays: dict[str, Array]) -> Sequence[Layout]:
             return self._layouts_shown(Samples.of(self.model, arrays, role).examples)
 
-        given, columns = self._given(data, role, xp)
+        given, columns, recordings = self._given(data, role, xp)
+        timing = self.scopes.agreed_timing([each.timing for each in recordings], role)
         if is_complete:
             check_complete(self.model, given)
+        given |= self.scopes.rate_inputs(given, timing)
         arrays, hints = unpack_complex(self.model, given, self.layout, self.fixed, found_for, role)
         self._check_batching(arrays, role)
         samples = Samples.of(self.model, arrays, role)
         if is_complete:
+            samples = self._with_state(samples)
             samples.rows(self.names, self.names, role)
         named = tables.named({name or next(iter(arrays)): own for name, own in columns.items()})
-        return replace(samples, hints=(*self.hints, *hints), columns=named)
+        starts = recordings[0].starts if recordings else None
+        hints = [*self.hints, *hints]
+        return replace(samples, hints=tuple(hints), columns=named, timing=timing, starts=starts)
+
+    def _with_state(self, samples: Samples) -> Samples:
+        """A stream starts from zeros, unless its state is given."""
+        missing = [name for name in self.model.state or () if name not in samples.arrays]
+        if not missing:
+            return samples
+        examples = self.examples(samples.examples)
+        zeros = {name: np.zeros((1, *examples[name].shape), np.float32) for name in missing}
+        own = {name: examples[name] for name in missing}
+        return replace(samples, arrays=samples.arrays | zeros, examples=samples.examples | own)
 
     def check_file(self, path: str | os.PathLike[str]) -> None:
         """Refuses a file of samples that lacks an input, from its first sample alone."""
         from onnxcshap.inputs.formats.readers import open_data  # slow to import
 
         # If it does not fit, its arrays as they are stored still show what it lacks.
-        for wanted in (self.wanted(), None) if len(self.names) > 1 else ():
+        for wanted in (self.wanted(), None) if len(self._needed) > 1 else ():
             with contextlib.suppress(ReadError):  # reading it in full says why
                 opened = open_data(path, wanted, keep_unreadable=True)
                 files = opened if isinstance(opened, dict) else {"": opened}
                 if len(files) == 1 or files.keys() <= set(self.names):
                     first = {name: rows[:1] for name, rows in files.items()}
-                    check_complete(self.model, by_name(self.model, first, "input", self.names))
+                    check_complete(self.model, by_name(self.model, first, "input", self._needed))
                 return
 
     def sample_names(self, path: str | os.PathLike[str]) -> list[str]:
@@ -207,9 +252,14 @@ class Intake:
     def probe(self, sizes: Mapping[str, Example] | None = None) -> dict[str, Array]:
         """One seeded random sample, for a dry run."""
         rng, examples = np.random.default_rng(0), self.examples(sizes)
-        return {
-            port.name: np.ones((1, *examples[port.name].shape), port.dtype)
-            if is_integer(port.dtype) or port.dtype == np.bool_
-            else rng.standard_normal((1, *examples[port.name].shape), np.float32)
-            for port in self.model.inputs
-        }
+        probe = {}
+        for port in self.model.inputs:
+            example = examples[port.name]
+            shape = (1, *filter(None, [example.frames]), *example.shape)
+            if port.name in (self.model.state or ()):
+                probe[port.name] = np.zeros(shape, port.dtype)
+            elif is_integer(port.dtype) or port.dtype == np.bool_:
+                probe[port.name] = np.full(shape, example.value or 1, port.dtype)
+            else:
+                probe[port.name] = rng.standard_normal(shape, np.float32)
+        return probe

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, Port
+from onnxcshap.frontend.switches import guessed_value, is_rate, is_scalar
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
 from onnxcshap.structure.batching import Batching, batching_of, runs_at
 from onnxcshap.structure.network import Example
 
 _PROBE_LENGTH = 64  # of a dynamic axis, where there is no data to tell
+_PROBE_FRAMES = 16
 _NO_BATCH = Batching()
 
 Shape = tuple[int, ...]
@@ -62,8 +64,30 @@ class _Form:
                         yield Fit(self.example(rest[bool(self.batch) :]), samples, True)
 
 
+def takes_rate(port: Port) -> bool:
+    return is_rate(port.name) and is_scalar(port.dims)
+
+
+def needed_ports(model: Model) -> list[Port]:
+    """Those that data must have. State starts at zero, and a recording has its sample rate."""
+    ports = [port for port in model.inputs if port.name not in (model.state or ())]
+    return [port for port in ports if not takes_rate(port)] or ports
+
+
 def fits(model: Model, port: Port, shape: Shape) -> list[Fit]:
     """The ways in which an array of this shape fits an input. The first is the likeliest."""
+    found = _plain_fits(model, port, shape) if port.frames != "yes" else []
+    for axis in (1, 0) if port.frames != "no" else ():  # that counts the frames
+        frames = _plain_fits(model, port, (1, *shape[axis + 1 :])) if len(shape) > axis else []
+        found = found or [
+            Fit(replace(each.example, frames=shape[axis]), 0 if axis else None)
+            for each in frames
+            if each.samples == 0
+        ]
+    return found
+
+
+def _plain_fits(model: Model, port: Port, shape: Shape) -> list[Fit]:
     batching = batching_of(model)
     form, whole = _Form(port, batching), _Form(port, _NO_BATCH).fits(shape)
     if port.dims is None:
@@ -97,7 +121,8 @@ def _misfit(port: Port, shape: Shape, role: str) -> str:
 def only_fit(model: Model, port: Port, shape: Shape, role: str) -> Fit:
     found = fits(model, port, shape)
     if not found:
-        raise InputError(f"{_misfit(port, shape, role)}; axis 0 counts samples")
+        frames = ", and axis 1 their frames" * (port.frames == "yes")
+        raise InputError(f"{_misfit(port, shape, role)}; axis 0 counts samples{frames}")
     if len(found) > 1:
         ways = " or as ".join(
             f"{shape[each.samples or 0]} of shape {each.example.shape} along axis {each.samples}"
@@ -119,7 +144,7 @@ def training_mode(node: str) -> UnsupportedNodes:
 def check_unmixed(model: Model, port: Port, shape: Shape, role: str) -> None:
     """Refuses to split an array along an axis that the graph mixes, unless its shape says to."""
     batching, example = batching_of(model), fit(model, port, shape)
-    if not batching.mixer or example is None or example.axis != 0:
+    if not batching.mixer or example is None or example.axis != 0 or example.frames:
         return
     mixes = f"{batching.mixer} mixes axis 0" + ", as in training mode" * bool(batching.averager)
     is_split = len(shape) == len(port.dims or ()) and shape[0] > 1
@@ -182,9 +207,15 @@ def completed_examples(model: Model, given: Mapping[str, Example]) -> dict[str, 
             by_place.setdefault(place, size)
     by_name.pop("?", None)
     examples = {}
-    for name, form in forms.items():
+    frames = max([example.frames or 0 for example in given.values()], default=0) or _PROBE_FRAMES
+    for port, (name, form) in zip(model.inputs, forms.items(), strict=True):
         shape = [_PROBE_LENGTH if isinstance(dim, str) else dim for dim in form.dims]
         for place, (axis, dim) in enumerate(dynamic[name].items()):
-            shape[axis] = by_name.get(dim) or by_place.get(place) or shape[axis]
-        examples[name] = form.example(shape)
+            is_state = name in (model.state or ())  # whose dynamic size is the batch's
+            shape[axis] = 1 if is_state else by_name.get(dim) or by_place.get(place) or shape[axis]
+        examples[name] = replace(
+            form.example(shape),
+            frames=frames if port.frames == "yes" else None,
+            value=guessed_value(name) if port.is_switch else None,
+        )
     return examples | dict(given)

@@ -11,7 +11,8 @@ import numpy as np
 
 from onnxcshap.engine.game import Plan
 from onnxcshap.errors import InputError
-from onnxcshap.inputs.features import Features, extents, spatial_axes
+from onnxcshap.inputs.features import Features, extents
+from onnxcshap.legend import spatial_axes
 from onnxcshap.plumbing.arrays import Array
 
 EXACT_PLAYERS = 20

@@ -86,4 +86,5 @@ class Focus:
             errors=None if found.errors is None else self.by_feature(found.errors),
             magnitude=None if found.magnitude is None else self.by_slot(found.magnitude),
             data=None,
+            all_outputs=None,
         )

@@ -13,7 +13,8 @@ from onnxcshap.engine.job import Job
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model
 from onnxcshap.frontend.walker import needed_nodes
-from onnxcshap.inputs.features import Features, spatial_axes
+from onnxcshap.inputs.features import Features
+from onnxcshap.legend import spatial_axes
 from onnxcshap.multipliers.passes import alone, multiplier_graph
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.inner_layer import at_layer
@@ -28,6 +29,8 @@ def _channels(network: Network) -> dict[str, Array]:
     for name, slots in Features(network).slots.items():
         name = name or next(iter(network.explained))
         leading = 2 if network.examples[name].batch else 3
+        if network.wrapping and network.wrapping.frames:  # which count as positions
+            slots = np.moveaxis(slots, 1, min(leading, slots.ndim - 1))
         if slots.ndim <= leading:
             raise InputError(
                 f"gradcam needs a layer of channels and positions, but {name!r} has "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from onnxcshap.engine.batch import Attribution
 from onnxcshap.engine.runner import Runner
 from onnxcshap.inputs.complex_data import by_feature
 from onnxcshap.inputs.features import Features
-from onnxcshap.inputs.points import Points
-from onnxcshap.inputs.samples import Samples
+from onnxcshap.inputs.question import Question
+from onnxcshap.legend import plain_axes, shape_of
+from onnxcshap.methods.focus import NO_PREDICTION
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.structure.network import Network
-from onnxcshap.targets import Difference, TargetsLike
+from onnxcshap.targets import Difference
 
 
 def targets_last(arrays: Any) -> Any:
@@ -63,8 +65,19 @@ def _joined(blocks: Sequence[Attribution]) -> Attribution:
     return Attribution(**{name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]})
 
 
-def result_fields(runner: Runner, blocks: Sequence[Attribution], samples: Points) -> dict[str, Any]:
-    found = _joined(blocks)
+def shown_outputs(outputs: Array | None, question: Question) -> Array | None:
+    """Class scores are kept only where they run over time."""
+    legend = question.legend
+    if outputs is None or (legend.has_classes and question.given.starts is None):
+        return None
+    return outputs.reshape(len(outputs), *shape_of(legend.output))
+
+
+def result_fields(
+    runner: Runner, blocks: Sequence[Attribution], question: Question
+) -> dict[str, Any]:
+    found, samples = _joined(blocks), question.samples
+    is_measured = question.network is not question.unmeasured
     network, counted = runner.valued.network, found.contributions
     data = samples.slots if found.data is None else found.data
     if runner.job.options.reduce == "abs":  # each part carries half of its feature's magnitude
@@ -75,26 +88,32 @@ def result_fields(runner: Runner, blocks: Sequence[Attribution], samples: Points
         parts=targets_last(_by_input(network, found.contributions)),
         outputs=found.outputs,
         base_values=found.base_values,
-        targets=found.targets.copy(),
+        targets=np.where(found.targets < 0, -1, found.targets + question.legend.skipped),
         residual=residual(found, counted),
         data=by_feature(
             _by_input(network, data.astype(runner.dtype, copy=False)),
             network.layouts,
             lambda real, imaginary: real + 1j * imaginary,
         ),
-        predictions=found.predictions,
+        predictions=np.where(question.is_whole, found.predictions, NO_PREDICTION),
+        model_outputs=None if is_measured else shown_outputs(found.all_outputs, question),
         device=runner.device.name,
         **_extras(runner, found, counted),
     )
 
 
-def name_fields(runner: Runner, given: Samples, targets: TargetsLike) -> dict[str, Any]:
-    """What pictures need to name the features and a difference."""
-    network, found = runner.valued.network, dict[str, Any]()
+def name_fields(runner: Runner, question: Question) -> dict[str, Any]:
+    """What pictures need to name the axes, the features and a difference."""
+    network, given, legend = runner.valued.network, question.given, question.legend
+    if runner.job.options.layer:
+        shapes = runner.valued.features.shapes
+        legend = replace(legend, features={n: plain_axes(shape) for n, shape in shapes.items()})
+    found: dict[str, Any] = {"legend": legend}
     columns = [name for each in network.explained for name in given.columns.get(each, ())]
     if columns and len(network.explained) == 1 and len(columns) == runner.valued.features.count:
         found["feature_names"] = columns
-    if isinstance(targets, Difference):
-        count = max(map(len, given.arrays.values()))
-        found["subtracted"] = np.full((count, 1), targets.second)
+    if isinstance(question.asked, Difference):
+        found["subtracted"] = np.full((len(question.samples), 1), question.asked.second)
+    if given.starts is not None:
+        found["starts"] = given.starts / (legend.sample_rate or 1)
     return found

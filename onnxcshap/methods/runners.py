@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from weakref import WeakSet
 import numpy as np
 
 from onnxcshap.engine.crosscheck import blaming_the_gpu, check_against_cpu
+from onnxcshap.engine.forward import Forward, as_complex
 from onnxcshap.engine.job import Job
 from onnxcshap.engine.runner import Runner
 from onnxcshap.errors import DeviceError
@@ -24,7 +25,9 @@ from onnxcshap.inputs.intake import SHAPES_KEPT
 from onnxcshap.inputs.points import Points
 from onnxcshap.methods.focus import Focus, needed_outputs, saves_work
 from onnxcshap.methods.table import METHODS, Method
+from onnxcshap.multipliers.passes import merged, output_alone
 from onnxcshap.options import Options
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.runtime.machine import Machine
 from onnxcshap.structure.network import Network
 from onnxcshap.targets import Targets
@@ -48,6 +51,7 @@ class Runners:
         self.model, self.method, self.options, self.machine = model, method, options, machine
         self._spare, self._kept, self._trusted = spare, Latest(), WeakSet[Runner]()
         self._fields, self._savings, self._used = Latest(), Latest(), WeakSet[Runner]()
+        self._forwards = Latest()
 
     def _compiled(
         self, network: Network, references: int, outputs: Index | None, machine: Machine
@@ -56,11 +60,34 @@ class Runners:
             job = Job(self.model, network, machine, references, self.options, outputs=outputs)
             return self.method.compile(job)
 
+    def _key(self, network: Network) -> Hashable:
+        """Units decide only what a measure reads, and what groups hold."""
+        legend, wrapping = network.legend, network.wrapping
+        has_units = isinstance(self.options.groups, str) or (wrapping and wrapping.measures)
+        units = legend.as_json() if legend and has_units else None
+        return tuple(network.examples.items()), tuple(network.layouts), wrapping, units
+
+    def outputs(self, network: Network, points: Points) -> Array:
+        """Of a network that only runs forwards, as (samples, outputs)."""
+
+        def compiled() -> Forward:
+            with self.machine.device.active(), within_memory("the model"):
+                saved = output_alone(merged(network, self.machine.dtype))
+                return Forward(list(network.inputs.values()), saved, self.machine)
+
+        key = self._key(network), network.output_shape, self.machine.device
+        forward = self._forwards.get(key, compiled, 2)
+        with np.errstate(all="ignore"):
+            found = forward.outputs(points.rows)
+        for scratch in forward.scratches:
+            scratch.release()
+        return as_complex(found) if network.is_complex else found
+
     def get(
         self, network: Network, references: int, dtype: Any = None, outputs: Index | None = None
     ) -> Runner:
         machine = replace(self.machine, dtype=np.dtype(dtype or self.machine.dtype))
-        key = tuple(network.examples.items()), tuple(network.layouts), references, machine.device
+        key = self._key(network), references, machine.device
         make = partial(self._compiled, network, references, outputs, machine)
         kept = (
             self._fields.get((key, outputs), Latest, 1)

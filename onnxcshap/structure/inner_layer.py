@@ -13,9 +13,12 @@ from onnxcshap.frontend.model import Model, Port, quietly
 from onnxcshap.frontend.tensor import flat_node
 from onnxcshap.frontend.tensor_names import tensor_hint
 from onnxcshap.graph.node import ancestors, dependents
+from onnxcshap.graph.primitives import substitute
 from onnxcshap.structure.layout import Layout
+from onnxcshap.structure.measures import measured
 from onnxcshap.structure.network import Entry, Example, Network, analyse, lower_example
 from onnxcshap.structure.selections import find_selections
+from onnxcshap.structure.stream import stacked, streamed
 
 
 def check_layer(model: Model, names: Sequence[str]) -> None:
@@ -50,6 +53,27 @@ def at_layer(model: Model, whole: Network, names: Sequence[str], is_real: bool =
 
     Unless `is_real`, two names are a complex layer's parts.
     """
+    if (wrapping := whole.wrapping) is None:
+        return _cut(model, whole, names, is_real)
+    if any(region.measure == "gain" for region in wrapping.measures):
+        raise InputError("a gain is over the input, so it has no values at a layer; use energy")
+    network = _cut(model, wrapping.base, names, is_real)
+    assert network.entry
+    values, inputs = list(network.entry.values.values()), wrapping.inputs
+    if frames := wrapping.frames:
+        values = stacked(wrapping.base, inputs, len(frames), values)
+        given = {name: Example((), frames=len(frames)) for name in names}
+        network = streamed(network, {**wrapping.examples, **given}, len(frames))
+    else:
+        values = substitute(values, {old: inputs[n] for n, old in wrapping.base.inputs.items()})
+    entered = dict(zip(names, values, strict=True)) | {name: inputs[name] for name in network.fixed}
+    network = replace(network, entry=Entry(whole, entered), wrapping=wrapping)
+    if wrapping.measures:
+        network = measured(replace(network, legend=whole.legend), wrapping.measures)
+    return replace(network, legend=None)
+
+
+def _cut(model: Model, whole: Network, names: Sequence[str], is_real: bool) -> Network:
     graph, by_name = _copy(model)
     graph.outputs = [by_name[name] for name in names]
     tensors = lower_example(replace(model, graph=graph), whole.examples, whole.inputs, names)
@@ -71,8 +95,8 @@ def at_layer(model: Model, whole: Network, names: Sequence[str], is_real: bool =
     rest, layout = _second_half(model, ports), "real" if is_real else None
     examples |= whole.examples
     network = analyse(rest, examples, list(whole.inputs), layout, hints, whole.named_output_layout)
-    used = set(ancestors([network.output]))
-    if used.isdisjoint(network.explained.values()):
+    used = set(ancestors([network.output, *network.carries.values()]))
+    if used.isdisjoint(network.inputs[name] for name in names):
         raise InputError(f"the output does not depend on the layer {names[0]!r}")
     fixed = {name: node for name, node in network.fixed.items() if node in used}
     entry = Entry(whole, dict(zip(tensors, find_selections(nodes), strict=True)))

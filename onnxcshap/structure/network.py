@@ -6,8 +6,8 @@ import contextlib
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from onnxcshap.graph import primitives
 from onnxcshap.graph.node import Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import StepKind, is_step
 from onnxcshap.graph.routines import Embedding
+from onnxcshap.legend import Axes, Legend
+from onnxcshap.regions import Region
 from onnxcshap.structure.evidence import input_layouts, seeds, shown_output_layout
 from onnxcshap.structure.layout import Layout, Shapes, parse_layouts
 from onnxcshap.structure.mirroring import is_plainly_real, mirrored_layout
@@ -37,6 +39,13 @@ class Example:
     batch: int = 0  # the batch size that the model is fixed at; 1 if dynamic; 0 for no such axis
     # The ONNX axis along which the model takes more samples. Unless it leads, it is 1 in `shape`.
     axis: int | None = None
+    frames: int | None = None  # of a stream, each of which has the shape
+    value: int | None = None  # of a switch
+
+    def tensor(self, node: Node, port: Port) -> Tensor:
+        if self.value is None:
+            return Addressed.of(node, self.onnx_shape, port.dtype)
+        return full(self.onnx_shape, self.value, port.dtype)
 
     @property
     def onnx_shape(self) -> tuple[int, ...]:
@@ -51,6 +60,32 @@ class Entry:
     values: Mapping[str, Node]  # its new inputs. The others are the source's, by name.
 
 
+class Transform(Protocol):
+    """An exactly invertible linear map of an input's features. Equal ones compare equal."""
+
+    def axes(self, given: Axes, is_complex: bool) -> tuple[Axes, bool]:
+        """Of the coefficients, and whether those are complex."""
+
+    def forward(self, signals: Any) -> Any:
+        """Of arrays with a leading axis of samples."""
+
+    def inverse(self, parts: Tensor, given: Axes, is_complex: bool) -> Tensor:
+        """Back to a signal as it was given. The last axis has one part, or two."""
+
+
+@dataclass(frozen=True)
+class Wrapping:
+    """How a network was built around the model's own."""
+
+    base: Network = field(compare=False)
+    examples: Mapping[str, Example] = field(compare=False)  # as the data has them
+    inputs: Mapping[str, Node] = field(compare=False)  # the model's, from the network's own
+    frames: range | None = None  # of a stream: those that are explained
+    # Each with the layouts that it starts from, and the inputs that it changes.
+    transforms: tuple[tuple[Transform, tuple[Layout, ...], tuple[str, ...]], ...] = ()
+    measures: tuple[Region, ...] = ()
+
+
 @dataclass(frozen=True)
 class Network:
     examples: Mapping[str, Example]
@@ -62,6 +97,9 @@ class Network:
     output_layout: Layout | None
     entry: Entry | None = None
     named_output_layout: str | None = None  # the user's word, which holds in transforms too
+    carries: Mapping[str, Node] = field(default_factory=dict)  # a frame's next state, by input
+    legend: Legend | None = None
+    wrapping: Wrapping | None = None
 
     @property
     def inputs(self) -> dict[str, Node]:
@@ -94,19 +132,18 @@ def _possible_partner(model: Model) -> list[str]:
 
 
 def _lower_outputs(
-    model: Model, inputs: Mapping[str, Tensor], wanted: Sequence[str]
+    model: Model, given: Mapping[str, Tensor], wanted: Sequence[str]
 ) -> dict[str, Tensor]:
-    inputs = {
-        **inputs,
-        **{p.name: from_pairs(inputs[p.name]) for p in model.inputs if p.is_complex},
-    }
     if wanted:
+        typed = {p.name: from_pairs(given[p.name]) for p in model.inputs if p.is_complex}
+        inputs = {**given, **typed}
         return dict(zip(wanted, lower(model, inputs, wanted), strict=True))
     names = [model.outputs[0].name, *_possible_partner(model)]
+    state = list((model.state or {}).values())
     if len(names) > 1:
         with contextlib.suppress(UnsupportedError):  # it is no partner if it has no rule
-            return dict(zip(names, lower(model, inputs, names), strict=True))
-    return {names[0]: lower(model, inputs, names[:1])[0]}
+            return _lower_outputs(model, given, [*names, *state])
+    return _lower_outputs(model, given, [names[0], *state])
 
 
 def lower_example(
@@ -115,10 +152,9 @@ def lower_example(
     nodes: Mapping[str, Node],
     wanted: Sequence[str] = (),
 ) -> dict[str, Tensor]:
-    """The outputs that are wanted; by default, the first and one that may be its other part."""
+    """The outputs that are wanted; by default the first, its other part and the next state."""
     inputs: dict[str, Tensor] = {
-        port.name: Addressed.of(nodes[port.name], examples[port.name].onnx_shape, port.dtype)
-        for port in model.inputs
+        port.name: examples[port.name].tensor(nodes[port.name], port) for port in model.inputs
     }
     batch = max(example.batch for example in examples.values())
     if batch <= 1:
@@ -145,7 +181,7 @@ def _explained_names(
     """Integers are held at the sample's value, unless they are tokens or all that there is."""
     lookups = [node.args[0] for node in ancestors(outputs) if isinstance(node.attr, Embedding)]
     tokens = set(ancestors(lookups, lambda node: node.op != "take"))
-    free = [port for port in model.inputs if port.name not in fixed]
+    free = [port for port in model.inputs if port.name not in (*fixed, *(model.state or ()))]
     names = [
         port.name
         for port in free
@@ -162,6 +198,35 @@ def _named_output_layout(text: str, shapes: Shapes) -> Layout | None:
     if named and first not in named.names:
         raise InputError(f"the output layout {text!r} does not fit the output {first!r}")
     return named
+
+
+def _next_state(
+    model: Model, tensors: Mapping[str, Tensor], inputs: Mapping[str, Node]
+) -> dict[str, Node]:
+    nodes = {}
+    for name, output in (model.state or {}).items():
+        if tensors[output].size != inputs[name].size:
+            raise ModelError(
+                f"the state {name!r} has {inputs[name].size:,} values, and the output {output!r} "
+                f"has {tensors[output].size:,}; a stream's state must keep its size"
+            )
+        nodes[name] = flat_node(tensors[output])
+    return nodes
+
+
+def _found_layouts(
+    outputs: Sequence[Node],
+    inputs: Mapping[str, Node],
+    shapes: Shapes,
+    hints: Sequence[Layout],
+    state: Collection[str],
+) -> list[Layout]:
+    """Those of a stream's state only help to find complex values, and may stay open."""
+    with contextlib.suppress(InputError):
+        found = input_layouts(outputs, inputs, shapes, hints) if state else None
+        if found is not None and all(len({n in state for n in f.names}) == 1 for f in found):
+            return found
+    return input_layouts(outputs, inputs, {n: shapes[n] for n in shapes if n not in state}, hints)
 
 
 @within_memory("the model")
@@ -184,32 +249,38 @@ def analyse(
     tensors = {name: as_pairs(tensor) for name, tensor in tensors.items()}
     if tensors[first].size == 0:
         raise ModelError(f"the output {first!r} is empty")
+    state = _next_state(model, tensors, inputs)
+    carried = (model.state or {}).values()
+    tensors = {name: t for name, t in tensors.items() if name == first or name not in carried}
     output_shapes = {name: tensor.shape for name, tensor in tensors.items()}
-    outputs = find_selections([flat_node(tensor) for tensor in tensors.values()])
+    outputs = find_selections([*map(flat_node, tensors.values()), *state.values()])
 
-    explained = {name: inputs[name] for name in _explained_names(model, inputs, outputs, fixed)}
+    names = _explained_names(model, inputs, outputs, fixed)
+    explained = {name: inputs[name] for name in (*names, *state)}
     shapes = {name: examples[name].onnx_shape for name in explained}
     typed = [
         Layout("axis", (p.name,), -1) for p in model.inputs if p.is_complex and p.name in shapes
     ]
     if layout:
-        named = parse_layouts(layout, shapes)
+        named = parse_layouts(layout, {name: shapes[name] for name in names})
         layouts = typed + [own for own in named if all(t.names[0] not in own.names for t in typed)]
     else:
         free = [hint for hint in hints if shapes.keys() >= set(hint.names)]
-        layouts = input_layouts(outputs, explained, shapes, [*typed, *free])
+        layouts = _found_layouts(outputs, explained, shapes, [*typed, *free], state)
     given = seeds(layouts, explained, shapes, probe_count(ancestors(outputs)))
     regions = Regions(outputs, explained.values(), given)
     if output_layout:
         pair = _named_output_layout(output_layout, output_shapes)
     else:
-        by_name = dict(zip(tensors, outputs, strict=True))
+        by_name = dict(zip(tensors, outputs, strict=False))
         pair = typed_output or shown_output_layout(regions, by_name, output_shapes)
         if not pair and (mirrored := mirrored_layout(layouts, shapes, first, output_shapes[first])):
             is_real = is_plainly_real(outputs[0], output_shapes[first], inputs, layouts, shapes)
             pair = None if is_real else mirrored
 
-    values = dict(zip(tensors, find_steps(regions, outputs), strict=True))
+    stepped = find_steps(regions, outputs)
+    values = dict(zip(tensors, stepped, strict=False))
+    carries = dict(zip(state, stepped[len(tensors) :], strict=True))
     output, shape = primitives.sized(values[first], tensors[first].size), output_shapes[first]
     if pair:
         parts = pair.readings(output_shapes[first])
@@ -223,4 +294,6 @@ def analyse(
         )
         output = primitives.sized(output, 2 * parts[0].index.size)
     held = {name: node for name, node in inputs.items() if name not in explained}
-    return Network(examples, explained, held, layouts, output, shape, pair, None, output_layout)
+    return Network(
+        examples, explained, held, layouts, output, shape, pair, None, output_layout, carries
+    )

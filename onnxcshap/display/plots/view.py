@@ -11,6 +11,7 @@ import numpy as np
 from onnxcshap.display.labels import PLOT_KINDS, counted, printable, target_label
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
+from onnxcshap.legend import is_bins
 from onnxcshap.plumbing.arrays import Array
 
 MAX_BARS = 24
@@ -131,7 +132,7 @@ def _view(name: str, data: Array, kind: str | None, labels: Sequence[str] | None
         columns = [max(reversed(long), key=shape.__getitem__)]
     else:
         first, second = _plane(long, shape)
-        if kind == "spectrogram" and _is_bins(shape[second]) and not _is_bins(shape[first]):
+        if kind == "spectrogram" and is_bins(shape[second]) and not is_bins(shape[first]):
             first, second = second, first
         rows, columns = [first], [second]
     channels = [axis for axis in range(len(shape)) if axis not in rows + columns]
@@ -162,9 +163,9 @@ def _usual_kind(lengths: Sequence[int], is_complex: bool) -> str:
     if len(lengths) < 2 and longest <= MAX_BARS:
         return "bars"
     if math.prod(lengths) // longest <= FEW_CHANNELS and longest > MAX_BARS:
-        return "series" if not is_complex else "spectrum" if _is_bins(longest) else "iq"
+        return "series" if not is_complex else "spectrum" if is_bins(longest) else "iq"
     first, second = (lengths[axis] for axis in _plane(range(len(lengths)), lengths))
-    is_spectral = is_complex and first != second and (_is_bins(first) or _is_bins(second))
+    is_spectral = is_complex and first != second and (is_bins(first) or is_bins(second))
     return "spectrogram" if is_spectral else "image"
 
 
@@ -175,8 +176,3 @@ def _plane(long: Sequence[int], shape: Sequence[int]) -> tuple[int, int]:
         if last <= FEW_CHANNELS < first or first == second != last:
             return long[-3], long[-2]
     return long[-2], long[-1]
-
-
-def _is_bins(length: int) -> bool:
-    """Whether it is the length of a one-sided FFT of a usual size, such as 257 or 161."""
-    return length > 32 and ((length - 1) % 16 == 0 or (length - 1) % 20 == 0)

@@ -23,8 +23,8 @@ def _resized(x: Tensor, axis: int, length: int) -> Tensor:
     return concatenate([x, full(missing, 0, x.dtype)], axis)
 
 
-def _transform(signal: Tensor, length: int, inverse: bool = False) -> Tensor:
-    """The unnormalised FFT along the axis before the parts."""
+def unnormalised_fft(signal: Tensor, length: int, inverse: bool = False) -> Tensor:
+    """Along the axis before the parts."""
     if signal.shape[-1] not in (1, 2):
         raise ValueError(f"a signal's last axis must be 1 or 2 long, not {signal.shape[-1]}")
     shape = check_size([*signal.shape[:-2], length, 2])
@@ -34,15 +34,15 @@ def _transform(signal: Tensor, length: int, inverse: bool = False) -> Tensor:
 
 
 def _spectrum(signal: Tensor, length: int, onesided: bool) -> Tensor:
-    return _transform(signal, length)[..., : length // 2 + 1 if onesided else length, :]
+    return unnormalised_fft(signal, length)[..., : length // 2 + 1 if onesided else length, :]
 
 
-def _real_signal(half_spectrum: Tensor, length: int) -> Tensor:
+def real_signal(half_spectrum: Tensor, length: int) -> Tensor:
     """Each bin also stands for its missing mirror image, which doubles its real part."""
     kept = half_spectrum[..., : length // 2 + 1, :]
     bins = np.arange(kept.shape[-2])[:, None]
     copies = np.where(2 * bins % length == 0, 1, 2)
-    return _transform(kept * Constant(copies / length), length, inverse=True)[..., :1]
+    return unnormalised_fft(kept * Constant(copies / length), length, inverse=True)[..., :1]
 
 
 def _positive(name: str, number: Tensor) -> int:
@@ -66,9 +66,9 @@ def dft(
     if not inverse:
         y = _spectrum(signal, length, onesided)
     elif onesided:
-        y = _real_signal(signal, length)
+        y = real_signal(signal, length)
     else:
-        y = _transform(signal, length, inverse=True) / length
+        y = unnormalised_fft(signal, length, inverse=True) / length
     return y.moveaxis(-2, along)
 
 

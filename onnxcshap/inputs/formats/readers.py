@@ -19,6 +19,8 @@ from onnxcshap.inputs.formats.frames import framed
 from onnxcshap.inputs.formats.model_zoo import read_test_sets, zoo_sets_in
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Contents, Key, Rows, Stored
+from onnxcshap.inputs.formats.timing import Timing
+from onnxcshap.inputs.formats.tracks import STFT_OPTIONS
 from onnxcshap.inputs.formats.wanted import Wanted, shown
 from onnxcshap.plumbing.arrays import Array, Arrays
 from onnxcshap.plumbing.files import StrPath
@@ -34,11 +36,15 @@ _OPENERS: dict[str, Callable[[Source], Contents]] = {
     **dict.fromkeys([".png", ".jpg", ".jpeg"], pictures.open_picture),
 }
 _SELECTION = ("only", "take", "seed")
+CUTTING_OPTIONS = ("frame", "hop", "stft", *STFT_OPTIONS)
 _OPTIONS = {
     "array": ("samples", "channels", "fields", "scale"),
     "matlab": ("samples", "channels", "scale"),
     "picture": ("colour", "channels", "scale"),
-    "recording": ("type", "frame", "hop", "start", "stereo", "channels", "scale"),
+    "recording": (
+        *("type", "rate", "centre", "start", "stop", "annotation", "stereo", "channels", "scale"),
+        *CUTTING_OPTIONS,
+    ),
 }
 _NAMES_LISTED = 20
 
@@ -142,7 +148,7 @@ def _samples(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
         with reading(source.path):
             return rows.fetch(indices)
 
-    return Rows(len(rows), fetch)
+    return replace(rows, fetch=fetch)
 
 
 def _scaled(stored: Stored, source: Source, for_integers: bool) -> Stored:
@@ -206,10 +212,12 @@ def _open_folder(
     def opened(number: int) -> dict[str, Rows]:
         return _open_file(source.member(files[number]), wanted, name)
 
-    readable, faults = {}, {}
+    readable, faults, timings = {}, {}, {}
     for number in range(len(files)):
         try:
-            readable[number] = {key: len(rows) for key, rows in opened(number).items()}
+            found = opened(number)
+            readable[number] = {key: len(rows) for key, rows in found.items()}
+            timings[files[number].name] = next(iter(found.values())).timing
         except ReadError as error:
             if not keep_unreadable:
                 raise
@@ -244,9 +252,40 @@ def _open_folder(
             row = f"[{index - starts[number]}]" * (counts[number][key] > 1)
             return f"{files[number].relative_to(source.path)}{row}"
 
-        return Rows(int(starts[-1]), fetch, sample_name)
+        return Rows(int(starts[-1]), fetch, sample_name, _common_timing(timings))
 
     return {key: chained(key) for key in counts[0]}
+
+
+def _common_timing(by_file: Mapping[str, Timing | None]) -> Timing | None:
+    """What a folder's recordings share. Each has its own annotations, so those are left out."""
+    known = {name: timing for name, timing in by_file.items() if timing}
+    if len(known) < len(by_file):
+        return None
+    (name, first), centres = next(iter(known.items())), {t.clock.centre for t in known.values()}
+    for other, timing in known.items():
+        if (rate := timing.clock.rate) and first.clock.rate not in (None, rate):
+            raise InputError(
+                f"{name} has a sample rate of {first.clock.rate:,.12g} Hz, and {other} of "
+                f"{rate:,.12g} Hz; resample one of them"
+            )
+    centre = first.clock.centre if len(centres) == 1 else None
+    is_one_start = all(timing.first == first.first for timing in known.values())
+    clock = replace(first.clock, centre=centre, annotations=())
+    return replace(first, clock=clock, first=first.first * is_one_start)
+
+
+def cut_like(text: StrPath, other: StrPath) -> str:
+    """A recording that has no options for its frames, with those of another."""
+    source, model = Source.parse(text), Source.parse(other)
+    suffixes = {path.suffix.lower() for path in files_in(source) or [source.path]}
+    openers = recordings.open_sigmf, recordings.open_raw, recordings.open_wav
+    is_recording = all(_OPENERS.get(suffix) in openers for suffix in suffixes)
+    if not is_recording or source.options.keys() & set(CUTTING_OPTIONS):
+        return os.fspath(text)
+    shared = {key: value for key, value in model.options.items() if key in CUTTING_OPTIONS}
+    items = [*filter(None, [source.name]), *map("=".join, (shared | {**source.options}).items())]
+    return f"{source.path}:{','.join(items)}" if items else os.fspath(text)
 
 
 def files_in(source: Source) -> list[Path]:

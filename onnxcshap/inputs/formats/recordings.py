@@ -17,6 +17,8 @@ from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.faults import library, reading
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Contents, Key, Stored, joined, part_of
+from onnxcshap.inputs.formats.timing import Clock
+from onnxcshap.legend import FREQUENCY, TIME, Mark
 from onnxcshap.plumbing.arrays import Array
 
 # Suffixes that state the sample type, by the names that SigMF gives the types.
@@ -54,7 +56,7 @@ def open_raw(source: Source) -> Contents:
         parts = part_of(mapped, time)
         return joined(parts[..., 0], parts[..., 1]) if is_complex else parts[..., 0]
 
-    return _recording((len(mapped), 1), is_complex, part, read, default_scale=None)
+    return _recording((len(mapped), 1), is_complex, part, read, None, Clock())
 
 
 def _is_text(path: Path) -> bool:
@@ -107,6 +109,25 @@ def _sigmf_samples(sigmf: Any, path: Path) -> Any:
     return handle
 
 
+def _sigmf_clock(handle: Any) -> Clock:
+    """A recording that was retuned has no one centre, and so no bands."""
+    centres = {capture.get("core:frequency") for capture in handle.get_captures()} or {None}
+    offset, marks = handle.get_global_field("core:offset", 0), []
+    for each in handle.get_annotations():
+        start = each["core:sample_start"] - offset
+        spans = {TIME: (start, start + each.get("core:sample_count", len(handle) - start) - 1)}
+        band = each.get("core:freq_lower_edge"), each.get("core:freq_upper_edge")
+        if None not in band and len(centres) == 1:
+            spans[FREQUENCY] = float(band[0]), float(band[1])
+        marks.append(Mark(str(each.get("core:label") or each.get("core:comment", "")), spans))
+    rate, centre = handle.get_global_field("core:sample_rate"), centres.pop()
+    return Clock(
+        float(rate) if rate else None,
+        None if centres or centre is None else float(centre),
+        tuple(marks),
+    )
+
+
 def open_sigmf(source: Source) -> Contents:
     sigmf, schema = library("sigmf"), library("jsonschema")
     damage = sigmf.error.SigMFError, schema.ValidationError, tarfile.TarError, AttributeError
@@ -115,7 +136,11 @@ def open_sigmf(source: Source) -> Contents:
         handle = _sigmf_samples(sigmf, source.path)
     is_complex, part = _sample_type(handle.get_global_field("core:datatype"))
     shape = len(handle), handle.get_global_field("core:num_channels", 1)
-    return _recording(shape, is_complex, part, lambda t: handle[t].reshape(-1, shape[1]), "unit")
+    with reading(source.path, KeyError, TypeError):
+        clock = _sigmf_clock(handle)
+    return _recording(
+        shape, is_complex, part, lambda t: handle[t].reshape(-1, shape[1]), "unit", clock
+    )
 
 
 def open_wav(source: Source) -> Contents:
@@ -133,7 +158,8 @@ def open_wav(source: Source) -> Contents:
         sound, _ = soundfile.read(source.path, start=start, stop=stop, dtype=dtype, always_2d=True)
         return np.asarray(sound * (full_scale or 1))
 
-    stored = Stored((info.frames, info.channels), False, read, "recording", full_scale, "unit")
+    shape, clock = (info.frames, info.channels), Clock(float(info.samplerate))
+    stored = Stored(shape, False, read, "recording", full_scale, "unit", clock)
     return {"": lambda: stored}
 
 
@@ -155,6 +181,7 @@ def _recording(
     part: np.dtype[Any],
     read: Callable[[Key], Array],
     default_scale: str | None,
+    clock: Clock,
 ) -> Contents:
     full_scale = None if part.kind == "f" else 2 ** (8 * part.itemsize - 1)
 
@@ -165,5 +192,5 @@ def _recording(
             return values
         return np.asarray(values - full_scale * (1 + 1j if is_complex else 1.0))
 
-    stored = Stored(shape, is_complex, centred, "recording", full_scale, default_scale)
+    stored = Stored(shape, is_complex, centred, "recording", full_scale, default_scale, clock)
     return {"": lambda: stored}

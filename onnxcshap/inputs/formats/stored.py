@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.numpy_files import native
+from onnxcshap.inputs.formats.timing import Clock, Recorded, Timing
 from onnxcshap.plumbing.arrays import Array
 
 Kind = Literal["array", "matlab", "picture", "recording"]
@@ -31,6 +32,7 @@ class Stored:
     kind: Kind = "array"
     full_scale: int | None = None  # what scale=unit divides whole numbers by
     default_scale: str | None = "none"  # None where no convention settles it
+    clock: Clock = field(default_factory=Clock)  # of a recording
 
     @classmethod
     def of(cls, array: Array, kind: Kind = "array") -> Stored:
@@ -49,6 +51,8 @@ class Rows:
     count: int
     fetch: Callable[[Array], Array]  # takes sorted, distinct indices
     name: Callable[[int], str] = str  # where a sample is found: its row, or its file in a folder
+    timing: Timing | None = None
+    starts: Callable[[Array], Array] | None = None  # as `Recorded` has them, from indices
 
     def __len__(self) -> int:
         return self.count
@@ -68,9 +72,21 @@ class Rows:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)
 
+    def read(self, key: slice | Array = slice(None)) -> Array | Recorded:
+        """These samples, with their timing if they have one."""
+        if self.timing is None:
+            return self[key]
+        indices = np.arange(*key.indices(self.count)) if isinstance(key, slice) else key
+        return Recorded(self[key], self.timing, self.starts(indices) if self.starts else None)
+
     def subset(self, indices: Array) -> Rows:
-        return Rows(
-            len(indices), lambda chosen: self[indices[chosen]], lambda n: self.name(int(indices[n]))
+        starts = self.starts
+        return replace(
+            self,
+            count=len(indices),
+            fetch=lambda chosen: self[indices[chosen]],
+            name=lambda n: self.name(int(indices[n])),
+            starts=starts and (lambda chosen: starts(indices[chosen])),
         )
 
 

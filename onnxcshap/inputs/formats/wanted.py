@@ -12,6 +12,7 @@ class Wanted(Protocol):
     """Where a method takes a name, None is an array that was given alone."""
 
     names: list[str]  # of the inputs
+    is_stream: bool  # whether a sample is many frames, along the first axis of each form
 
     def forms(self, name: str | None, is_complex: bool) -> list[Dims]:
         """The shapes that one sample may have."""

@@ -1,0 +1,32 @@
+"""When the samples that were cut from a recording took place, and what it says of itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from onnxcshap.legend import Axes, Mark
+from onnxcshap.plumbing.arrays import Array
+
+
+@dataclass(frozen=True)
+class Clock:
+    rate: float | None = None  # in hertz
+    centre: float | None = None
+    annotations: tuple[Mark, ...] = field(default=(), hash=False)  # with times in samples
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Times are in the recording's samples, and frequencies in cycles for each."""
+
+    clock: Clock
+    axes: Axes  # those of a frame that are known, in their order. Its time counts from 0.
+    first: float = 0  # the time of the first frame
+    step: float | None = None  # from one frame to the next
+
+
+@dataclass(frozen=True)
+class Recorded:
+    values: Array
+    timing: Timing
+    starts: Array | None  # the time of each sample, if the recording was cut into several

@@ -1,0 +1,130 @@
+"""Names the axes of a network's features and output, from a recording or from their shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnxcshap.inputs.formats.timing import Clock, Timing
+from onnxcshap.legend import (
+    CHANNEL,
+    COLUMN,
+    CYCLES,
+    FRAMES,
+    FREQUENCY,
+    HERTZ,
+    ROW,
+    SAMPLES,
+    SECONDS,
+    TIME,
+    Axes,
+    Axis,
+    Mark,
+    channel_axis,
+    is_bins,
+    named,
+    plain_axes,
+    spatial_axes,
+)
+
+_FEW = 32  # classes. A longer output that is as long as an axis of the input follows that axis.
+_MANY_CLASSES = 1024
+_SERIES = 8  # times as long as there are channels
+
+
+def in_units(axis: Axis, clock: Clock) -> Axis:
+    """In seconds and hertz, if the sample rate is known."""
+    if clock.rate and axis.unit == SAMPLES:
+        return replace(
+            axis, start=axis.start / clock.rate, step=axis.step / clock.rate, unit=SECONDS
+        )
+    if clock.rate and axis.unit == CYCLES:
+        return replace(axis, start=clock.centre or 0.0, step=axis.step * clock.rate, unit=HERTZ)
+    return axis
+
+
+def annotations_in_units(clock: Clock) -> tuple[Mark, ...]:
+    rate = clock.rate or 1
+    return tuple(
+        replace(mark, spans={**mark.spans, TIME: (first / rate, last / rate)})
+        for mark in clock.annotations
+        for first, last in [mark.spans[TIME]]
+    )
+
+
+def frame_axis(length: int, start: float, step: float | None) -> Axis:
+    return Axis(length, TIME, start, step, SAMPLES) if step else Axis(length, TIME, unit=FRAMES)
+
+
+def assumed_timing(
+    shape: Sequence[int], hop: int | None, is_stream: bool, is_series: bool
+) -> Timing:
+    """For arrays that are known to be signals. With `is_series`, the longest axis is time."""
+    long = [length for length in shape if length > 1]
+    longest, bins = max(long, default=1), [length for length in long if is_bins(length)]
+    if len(bins) == 1 and not is_series:
+        spectrum = Axis(bins[0], FREQUENCY, 0, 1 / (2 * bins[0] - 2), CYCLES)
+        axes = [spectrum if n in bins else Axis(n, CHANNEL) for n in long]
+        if not is_stream and len(long) > 1:
+            others = [place for place, length in enumerate(long) if length not in bins]
+            time = max(reversed(others), key=long.__getitem__)
+            is_time = time != channel_axis(long)
+            axes[time] = frame_axis(long[time], 0, hop) if is_time else axes[time]
+        return Timing(Clock(), tuple(axes), 0, hop)
+    if not long or not (is_series or longest >= _SERIES * math.prod(long) // longest):
+        return Timing(Clock(), (), 0, hop)
+    axes = [Axis(length, CHANNEL * (len(long) == 2)) for length in long]
+    axes[len(long) - 1 - long[::-1].index(longest)] = Axis(longest, TIME, 0, 1, SAMPLES)
+    # A frame of another length is likely to repeat some samples of the one before.
+    is_whole = is_series or not longest & (longest - 1)
+    return Timing(Clock(), tuple(axes), 0, hop or (longest if is_whole else None))
+
+
+def matched(shape: Sequence[int], known: Axes) -> Axes:
+    """Each known axis goes to the first one of its length that is left."""
+    axes = list(plain_axes(shape))
+    for axis in known:
+        places = (i for i, own in enumerate(axes) if own.length == axis.length and not own.name)
+        if (place := next(places, None)) is not None:
+            axes[place] = axis
+    return tuple(axes)
+
+
+def image_axes(shape: Sequence[int]) -> Axes:
+    """Plain axes, unless the shape is that of an image."""
+    axes, plane = list(plain_axes(shape)), spatial_axes(shape)
+    sides = [shape[place] for place in plane]
+    if len(plane) == 2 and (sides[0] == sides[1] or not any(map(is_bins, sides))):
+        for place, name in zip([*plane, channel_axis(shape)], (ROW, COLUMN, CHANNEL), strict=True):
+            if place is not None:
+                axes[place] = Axis(shape[place], name)
+    return tuple(axes)
+
+
+def _follows(length: int, inputs: Axes) -> bool:
+    """Whether an output of one axis is a signal like the input, as an enhanced frame is."""
+    lengths = [axis.length for axis in inputs if axis.length > 1]
+    is_near = len(lengths) == 1 and length > _MANY_CLASSES and 0.8 < length / lengths[0] < 1.25
+    return is_near or (length >= _FEW and len(lengths) <= 2 and max(lengths, default=0) == length)
+
+
+def has_classes(shape: Sequence[int], inputs: Axes) -> bool:
+    long = [length for length in shape if length > 1]
+    is_image = named(inputs, ROW) is not None
+    return len(long) == 1 and (is_image or not _follows(long[0], inputs))
+
+
+def output_axes(shape: Sequence[int], inputs: Axes, is_frame: bool) -> Axes:
+    """Without those of length 1. `inputs` are the first input's, of one frame if `is_frame`."""
+    long = [length for length in shape if length > 1]
+    if has_classes(long, inputs):
+        return (Axis(long[0], CHANNEL * is_frame),)
+    known = tuple(axis for axis in inputs if axis.name in (TIME, FREQUENCY))
+    if len(long) == len(known) == 1:
+        return (replace(known[0], length=long[0]),)
+    if not known:
+        return image_axes(long) if named(inputs, ROW) else plain_axes(long)
+    axes = matched(long, known)
+    is_one_left = sum(not axis.name for axis in axes) == 1 < len(axes)
+    return tuple(replace(axis, name=axis.name or CHANNEL * is_one_left) for axis in axes)

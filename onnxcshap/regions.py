@@ -1,0 +1,230 @@
+"""Targets in the user's terms: a position, or a span and a band, and what is measured there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.errors import InputError
+from onnxcshap.legend import (
+    CHANNEL,
+    COLUMN,
+    FREQUENCY,
+    HERTZ,
+    ROW,
+    SECONDS,
+    TIME,
+    Axes,
+    Axis,
+    Legend,
+    Mark,
+    extent_text,
+    named,
+    shape_of,
+)
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.quantities import read_span
+
+MEASURES = ("mean", "energy", "gain")
+FORMS = (
+    "a position (at:3,20), or a region (1.3s, or 2.4-2.6s,0-4kHz, or frame=10-20,bin=3-8) "
+    "with energy: or gain: before it if not its mean is meant"
+)
+_BY_INDEX = {"frame": TIME, "bin": FREQUENCY, "channel": CHANNEL, "row": ROW, "column": COLUMN}
+_BY_UNIT = {SECONDS: TIME, HERTZ: FREQUENCY}
+_NEEDS = {
+    TIME: "a recording, or the sample rate (--sample-rate) and for frames their hop (--hop)",
+    FREQUENCY: "a recording, or the sample rate (--sample-rate)",
+}
+
+
+@dataclass(frozen=True)
+class Span:
+    """Along one named axis, with both ends. With no unit they are indices."""
+
+    axis: str
+    low: float
+    high: float
+    unit: str = ""
+
+    def __str__(self) -> str:
+        is_physical = self.unit in _BY_UNIT
+        step = max(abs(self.low), abs(self.high), 1e-9) * 1e-6 if is_physical else 1
+        word = next(word for word, axis in _BY_INDEX.items() if axis == self.axis)
+        return Axis(1, word, step=step, unit=self.unit).text(self.low, self.high)
+
+    def places(self, axis: Axis) -> Array:
+        """The entries whose centres it holds, or else the nearest."""
+        axis = axis if self.unit else Axis(axis.length)
+        inside = axis.within(self.low, self.high)
+        nearest = abs(axis.coordinates() - (self.low + self.high) / 2).argmin(0, keepdims=True)
+        return np.flatnonzero(inside) if inside.any() else np.asarray(nearest)
+
+    def pinned(self, axis: Axis | None) -> Span:
+        """In coordinates, which hold in a part of a stream too."""
+        if self.unit or not axis or axis.name != TIME:
+            return self
+        low, high = axis.coordinates()[[int(self.low), int(self.high)]].tolist()
+        return Span(TIME, low, high, axis.unit)
+
+    def fitted(self, axis: Axis | None, what: str) -> Span:
+        """In the axis's own coordinates. A band may be given as an offset from the centre."""
+        if axis is None:
+            raise InputError(f"the target has {self}, but {what} has no known {self.axis} axis")
+        if self.unit and axis.unit != self.unit:
+            raise InputError(f"the target's {self} needs {_NEEDS[self.axis]}")
+        centres = axis.coordinates() if self.unit else np.arange(axis.length)
+        first, last = float(centres.min()), float(centres.max())
+        # A recording may end up to a frame after the last whole one, and begin before the first.
+        slack = 2 * axis.step * bool(self.unit)
+        for shift in (0, axis.start * (self.unit == HERTZ)):
+            if first - slack <= self.low + shift and self.high + shift <= last + slack:
+                return replace(self, low=self.low + shift, high=self.high + shift)
+        whole = axis.text(first, last) if self.unit else replace(self, low=first, high=last)
+        raise InputError(f"the target's {self} lies outside {what}, which covers {whole}")
+
+
+def spectrum_axis(time: Axis, length: int, is_complex: bool, centre: float | None) -> Axis:
+    """Of the FFT of so many entries. A real signal has no negative frequencies."""
+    unit, start = (
+        (HERTZ, centre or 0.0) if time.unit == SECONDS else (f"cycles/{time.unit[:-1]}", 0)
+    )
+    bins = length if is_complex else length // 2 + 1
+    return Axis(bins, FREQUENCY, start, 1 / (length * time.step), unit, wraps=is_complex)
+
+
+@dataclass(frozen=True)
+class Region:
+    measure: str = "mean"
+    spans: tuple[Span, ...] = ()
+    position: tuple[int, ...] = ()
+    annotation: str | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        return self.measure == "mean"
+
+    def span(self, axis: str) -> Span | None:
+        return next((span for span in self.spans if span.axis == axis), None)
+
+    def places(self, axes: Axes) -> list[Array]:
+        """The indices that it holds along each axis."""
+        if self.position:
+            return [np.array([index]) for index in self.position]
+        spans = [self.span(axis.name) for axis in axes]
+        return [
+            span.places(axis) if span else np.arange(axis.length)
+            for span, axis in zip(spans, axes, strict=True)
+        ]
+
+    def weights(self, axes: Axes) -> Array:
+        """Flat, and such that they give the mean."""
+        weights, places = np.zeros(shape_of(axes)), self.places(axes)
+        weights[np.ix_(*places)] = 1 / math.prod(map(len, places))
+        return weights.ravel()
+
+    def mark(self, axes: Axes) -> Mark:
+        places, spans = self.places(axes), {}
+        for axis, own in zip(axes, places, strict=True):
+            if axis.name and (self.position or self.span(axis.name)):
+                centres = axis.coordinates()[own]
+                spans[axis.name] = float(centres.min()), float(centres.max())
+        if (band := self.span(FREQUENCY)) and FREQUENCY not in spans:
+            spans[FREQUENCY] = band.low, band.high
+        is_point = self.is_linear and math.prod(map(len, places)) == 1
+        where = extent_text(axes, places) if is_point else ", ".join(map(str, self.spans))
+        words = "output" if is_point else "mean output" if self.is_linear else self.measure
+        label = f"{words} {'at' if is_point else 'in'} {where}" if where else words
+        return Mark(label, spans, "" if self.is_linear else "dB")
+
+    def fitted(self, legend: Legend, shape: tuple[int, ...], is_complex: bool) -> Region:
+        """Checked against an output, with an annotation's box written out."""
+        if self.position:
+            return replace(self, position=_position(self.position, legend.output, shape))
+        axes, spans = legend.output, self.spans
+        if (time := named(axes, TIME)) and not self.is_linear and is_waveform(time, legend):
+            axes += (spectrum_axis(time, time.length, is_complex, legend.centre_frequency),)
+        if self.annotation is not None:
+            box = find_annotation(legend.annotations, self.annotation).spans
+            own = [(axis, named(axes, axis)) for axis in box if not self.span(axis)]
+            spans += tuple(Span(name, *box[name], axis.unit) for name, axis in own if axis)
+        own_axes = [named(axes, span.axis) for span in spans]
+        fitted = tuple(
+            span.fitted(axis, "the output").pinned(axis)
+            for span, axis in zip(spans, own_axes, strict=True)
+        )
+        return replace(self, spans=fitted, annotation=None)
+
+
+def is_waveform(time: Axis, legend: Legend) -> bool:
+    """Whether it has the recording's own samples."""
+    return time.unit == SECONDS and math.isclose(time.step * (legend.sample_rate or 0), 1)
+
+
+def find_annotation(annotations: Sequence[Mark], wanted: str) -> Mark:
+    """By its label, or else by its number."""
+    found = [number for number, each in enumerate(annotations) if each.label == wanted]
+    if not found and wanted in map(str, range(len(annotations))):
+        found = [int(wanted)]
+    if len(found) == 1:
+        return annotations[found[0]]
+    listed = [f"{n} ({annotations[n].label!r})" for n in (found or range(len(annotations)))[:12]]
+    problem = "several annotations" if found else "no annotation"
+    raise InputError(
+        f"the recording has {problem} {wanted!r}"
+        + f"; give the number of one: {', '.join(listed)}" * bool(listed)
+    )
+
+
+def _position(given: tuple[int, ...], axes: Axes, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The model's axes of length 1 may be given or left out."""
+    lengths = shape_of(axes)
+    for dims in (lengths, shape, shape[1:] if shape[:1] == (1,) else shape):
+        if len(dims) == len(given) and all(map(int.__lt__, given, dims)):
+            flat = np.ravel_multi_index(given, dims)
+            return tuple(map(int, np.unravel_index(flat, lengths)))
+    raise InputError(f"the position {given} does not fit the output, whose shape is {lengths}")
+
+
+def _span(item: str) -> Span | None:
+    word, equals, rest = item.rpartition("=")
+    if not (found := read_span(rest)):
+        return None
+    low, high, unit = found
+    if low > high:
+        raise InputError(f"the target's {item!r} ends before it begins")
+    if unit and not equals:
+        return Span(_BY_UNIT[unit], low, high, unit)
+    is_index = not unit and low.is_integer() and high.is_integer()
+    return Span(_BY_INDEX[word], low, high) if is_index and word in _BY_INDEX else None
+
+
+def read_region(text: str) -> Region | None:
+    """None if the text is of no such form."""
+    measure, _, rest = text.partition(":")
+    if measure not in (*MEASURES, "at"):
+        measure, rest = "mean", text
+    items = [item.strip() for item in rest.split(",") if item.strip()]
+    if measure == "at":
+        is_position = items and all(item.isdecimal() and len(item) < 19 for item in items)
+        return Region(position=tuple(map(int, items))) if is_position else None
+    labels = [item.partition("=")[2] for item in items if item.startswith("annotation=")]
+    spans = [_span(item) for item in items if not item.startswith("annotation=")]
+    axes = {span.axis for span in spans if span}
+    if len(axes) < len(spans) or len(labels) > 1 or not (items or text.rstrip(":") in MEASURES):
+        return None
+    return Region(measure, tuple(filter(None, spans)), annotation=next(iter(labels), None))
+
+
+def read_regions(targets: Any) -> list[Region]:
+    """Empty unless the targets are text of these forms, or a list of such."""
+    texts = targets if isinstance(targets, list | tuple) else [targets]
+    regions = [read_region(text) if isinstance(text, str) else None for text in texts]
+    found = [region for region in regions if region]
+    if len({region.is_linear for region in found}) > 1:
+        raise InputError("energy and gain cannot be explained in one call with other targets")
+    return found if len(found) == len(regions) else []
