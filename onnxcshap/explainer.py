@@ -282,7 +282,9 @@ class Explainer:
             self.redone_in_float64 += sum(redone)
             blocks = tuple(map(focus.restored, blocks)) if focus else blocks
             question = replace(question, samples=samples)
-            fields = result_fields(whole, blocks, question) | name_fields(whole, question)
+            fields = result_fields(whole, blocks, question) | name_fields(
+                whole, question, background
+            )
             if network is not question.unmeasured and is_shown(question.unmeasured):
                 found = self._runners.outputs(question.unmeasured, samples)
                 dtype = np.result_type(self.dtype, 1j if np.iscomplexobj(found) else 1.0)

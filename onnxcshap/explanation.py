@@ -55,6 +55,7 @@ class Explanation:
         feature_names: the columns, if the features came as a table.
         legend: what the axes and the targets mean, in seconds and hertz where those are known.
         model_outputs: (samples, *legend.output), the whole output, unless it is a list of classes.
+        regions: (samples, *positions, targets), the part of a map that a weighted target reads.
         starts: (samples,), when each begins in the recording that it was cut from.
     """
 
@@ -80,6 +81,7 @@ class Explanation:
     feature_names: list[str] | None = None
     legend: Legend | None = None
     model_outputs: Array | None = None
+    regions: Array | None = None
     starts: Array | None = None
 
     def __repr__(self) -> str:

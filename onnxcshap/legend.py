@@ -39,6 +39,7 @@ class Axis:
     step: float = 1.0
     unit: str = ""
     wraps: bool = False  # as an FFT's bins do: the upper half lies below `start`
+    labels: tuple[str, ...] = ()  # of channels, if their file names them
 
     def coordinates(self) -> Array:
         places = np.arange(self.length)
@@ -115,6 +116,19 @@ def extent_text(axes: Axes, places: Sequence[Any]) -> str:
     return ", ".join(words)
 
 
+def position_text(axes: Axes, index: Sequence[Any]) -> str:
+    """Such as "2.4 s, 625 Hz", or "[3,20]" where the axes have no names."""
+    if not any(axis.name for axis in axes):
+        return f"[{','.join(map(str, index))}]"
+    own = [(axis, i) for axis, i in zip(axes, index, strict=True) if axis.length > 1 or axis.unit]
+    return ", ".join(axis.text(axis.coordinates()[i]) for axis, i in own)
+
+
+def output_label(axes: Axes, index: Sequence[Any]) -> str:
+    at = "at " * any(axis.name for axis in axes)
+    return f"output {at}{position_text(axes, index)}" if axes else "output"
+
+
 @dataclass(frozen=True)
 class Mark:
     """A labelled box: an annotation of a recording, or the part of the output that a target reads.
@@ -137,6 +151,7 @@ class Legend:
         skipped: how many outputs of a stream come before those in `output`, and were not computed.
         targets: one for each column, if the targets were given as regions.
         annotations: of the recording, in its own time.
+        model, output_name, background: what was explained, and against what, in a few words.
     """
 
     features: Mapping[str, Axes]
@@ -147,6 +162,15 @@ class Legend:
     centre_frequency: float | None = None
     targets: tuple[Mark, ...] = ()
     annotations: tuple[Mark, ...] = ()
+    model: str = ""
+    output_name: str = ""
+    background: str = ""
+
+    def output_label(self, index: int) -> str:
+        """Of one output, by its flat index."""
+        return output_label(
+            self.output, np.unravel_index(index - self.skipped, shape_of(self.output))
+        )
 
     def as_json(self) -> str:
         return json.dumps(asdict(self))
@@ -154,7 +178,7 @@ class Legend:
     @classmethod
     def from_json(cls, text: str) -> Legend:
         def axes(stored: list[dict[str, Any]]) -> Axes:
-            return tuple(Axis(**each) for each in stored)
+            return tuple(replace(Axis(**each), labels=tuple(each["labels"])) for each in stored)
 
         def mark(stored: dict[str, Any]) -> Mark:
             spans = {name: tuple(ends) for name, ends in stored["spans"].items()}

@@ -22,8 +22,8 @@ from onnxcshap.legend import (
     Axis,
     Legend,
     Mark,
-    extent_text,
     named,
+    output_label,
     shape_of,
 )
 from onnxcshap.plumbing.arrays import Array
@@ -135,11 +135,11 @@ class Region:
                 spans[axis.name] = float(centres.min()), float(centres.max())
         if (band := self.span(FREQUENCY)) and FREQUENCY not in spans:
             spans[FREQUENCY] = band.low, band.high
-        is_point = self.is_linear and math.prod(map(len, places)) == 1
-        where = extent_text(axes, places) if is_point else ", ".join(map(str, self.spans))
-        words = "output" if is_point else "mean output" if self.is_linear else self.measure
-        label = f"{words} {'at' if is_point else 'in'} {where}" if where else words
-        return Mark(label, spans, "" if self.is_linear else "dB")
+        if self.is_linear and math.prod(map(len, places)) == 1:
+            return Mark(output_label(axes, [own[0] for own in places]), spans)
+        words = "mean output" if self.is_linear else self.measure
+        where = f" in {', '.join(map(str, self.spans))}" if self.spans else ""
+        return Mark(words + where, spans, "" if self.is_linear else "dB")
 
     def fitted(self, legend: Legend, shape: tuple[int, ...], is_complex: bool) -> Region:
         """Checked against an output, with an annotation's box written out."""

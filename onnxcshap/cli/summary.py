@@ -1,7 +1,7 @@
 """What `onnxcshap explain` prints: a few lines for people, or everything as JSON."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.display.labels import counted, json_number
-from onnxcshap.display.plots.view import Names
+from onnxcshap.display.plots.view import Names, axes_of, group_extent, index_label
 from onnxcshap.display.trust import assessment, distance_of, noise_of
 from onnxcshap.explanation import Explanation, by_input
+from onnxcshap.legend import Axes, position_text
 from onnxcshap.plumbing.arrays import Array
 
 SHOWN_SAMPLES = 3
@@ -24,9 +25,17 @@ class Feature:
     input: str
     index: tuple[int, ...]
     value: complex
+    axes: Axes
+
+    @property
+    def place(self) -> str:
+        """In units where there are any. Indices are shorter than their axes' names."""
+        if not any(axis.unit for axis in self.axes):
+            return f"{self.input}{index_label(self.index)}"
+        return f"{self.input}[{position_text(self.axes, self.index)}]"
 
     def __str__(self) -> str:
-        return f"{self.input}[{','.join(map(str, self.index))}] {self.value:+.3g}"
+        return f"{self.place} {self.value:+.3g}"
 
 
 @dataclass(frozen=True)
@@ -60,16 +69,19 @@ class Summary:
         for sample in range(min(samples, SHOWN_SAMPLES)):
             yield self._names.of_sample(e, sample)
             for column in range(min(targets, SHOWN_TARGETS)):
-                at = sample, column
+                at, marks = (sample, column), e.legend.targets if e.legend else ()
+                unit = f" {marks[column].unit}".rstrip() if marks else ""
                 yield (
                     f"  {self._names.of_target(e, *at)}: "
-                    f"output {e.outputs[at]:.4g}, base value {e.base_values[at]:.4g}, "
+                    f"output {e.outputs[at]:.4g}{unit}, base value {e.base_values[at]:.4g}{unit}, "
                     f"residual {abs(e.residual[at]):.1e}"
                 )
                 groups = top_groups(e, sample, column)
                 listed = ", ".join(map(str, groups or top_features(e, sample, column)))
                 kind = "groups" if groups else "features"
                 yield f"    top {kind}: {listed or 'none, every value is zero'}"
+                if densest := densest_spans(e, sample, column):
+                    yield f"    half of their magnitude lies in {densest}"
                 yield from (f"    {line}" for line in assessment(e, sample, column))
             if targets > SHOWN_TARGETS:
                 yield f"  and {counted(targets - SHOWN_TARGETS, 'more target')}"
@@ -120,7 +132,16 @@ class Summary:
             "distance": json_number(distance_of(e, *at)),
             "relative_standard_error": json_number(noise_of(e, *at)),
             "top_features": [
-                {"input": f.input or None, "index": f.index, "value": json_number(f.value)}
+                {
+                    "input": f.input or None,
+                    "index": f.index,
+                    "coordinates": {
+                        axis.name: axis.coordinates()[i]
+                        for axis, i in zip(f.axes, f.index, strict=True)
+                        if axis.unit
+                    },
+                    "value": json_number(f.value),
+                }
                 for f in top_features(e, sample, column)
             ],
             "top_groups": [
@@ -138,7 +159,8 @@ def top_features(explanation: Explanation, sample: int, column: int) -> list[Fea
     features = []
     for name, array in by_input(explanation.values).items():
         values = array[sample, ..., column]
-        features += [Feature(name, index, values[index].item()) for index in _largest(values)]
+        axes = axes_of(explanation, name)
+        features += [Feature(name, i, values[i].item(), axes) for i in _largest(values)]
     return sorted(features, key=lambda feature: -abs(feature.value))[:TOP_FEATURES]
 
 
@@ -146,22 +168,30 @@ def top_groups(explanation: Explanation, sample: int, column: int) -> list[Group
     """Likewise, of the groups if there are any."""
     if explanation.groups is None or explanation.group_values is None:
         return []
-    values, masks = explanation.group_values[sample, :, column], by_input(explanation.groups)
-    return [Group(n, _extent(masks, n), values[n].item()) for (n,) in _largest(values)]
+    values = explanation.group_values[sample, :, column]
+    return [Group(n, group_extent(explanation, n), values[n].item()) for (n,) in _largest(values)]
+
+
+def densest_spans(explanation: Explanation, sample: int, column: int) -> str:
+    """The shortest span of time, and the narrowest band, that hold half of Σ|values|."""
+    name, values = next(iter(by_input(explanation.values).items()))
+    sizes, spans = abs(values[sample, ..., column]), []
+    for place, axis in enumerate(axes_of(explanation, name) if sizes.any() else ()):
+        if axis.unit and axis.length > 1:
+            order = np.argsort(centres := axis.coordinates())
+            sums = np.r_[0, np.moveaxis(sizes, place, 0).reshape(axis.length, -1).sum(1)[order]]
+            sums = np.cumsum(sums, dtype=float)
+            ends = np.searchsorted(sums, sums + sums[-1] / 2)
+            first = int(np.where(ends <= axis.length, ends - np.arange(len(ends)), np.inf).argmin())
+            spans.append(axis.text(centres[order[first]], centres[order[ends[first] - 1]]))
+    return ", and half in ".join(spans)
 
 
 def _largest(values: Array) -> list[tuple[int, ...]]:
-    order = np.argsort(-np.abs(values), axis=None, kind="stable")[:TOP_FEATURES]
+    sizes = np.abs(values).ravel()
+    large = np.flatnonzero(
+        sizes >= np.partition(sizes, -min(TOP_FEATURES, sizes.size))[-TOP_FEATURES:].min()
+    )
+    order = large[np.argsort(-sizes[large], kind="stable")[:TOP_FEATURES]]
     indices = [tuple(map(int, np.unravel_index(flat, values.shape))) for flat in order]
     return [index for index in indices if values[index]]
-
-
-def _extent(masks: Mapping[str, Array], group: int) -> str:
-    """The smallest slices that hold a group's features, such as `[1,0:8]`."""
-    boxes = []
-    for name, mask in masks.items():
-        if len(places := np.argwhere(mask == group)):
-            ends = zip(places.min(0), places.max(0), strict=True)
-            slices = [f"{low}:{high + 1}" if high > low else str(low) for low, high in ends]
-            boxes.append(f"{name}[{','.join(slices)}]")
-    return " and ".join(boxes)

@@ -24,6 +24,7 @@ NO_INDEX = -2  # as -1 is the target of weights
 _STATUS_FLAGS = {"flag_values": [PENDING, DONE, FAILED], "flag_meanings": "pending done failed"}
 _FEATURE_FIELDS = ("values", "data", "groups", "magnitude", "phase", "standard_errors")
 _WITHOUT_TARGETS = ("data", "groups", "predictions", "refined", "model_outputs", "starts")
+_STEMS = {"model_outputs": "output", "regions": "position"}
 _UNSAFE = re.compile(r"[%/\\\x00-\x1f\x7f]|^\.|^_(?=_)|^z(?=arr\.json$)|^s(?=ample$)|^t(?=arget$)")
 _LONGEST_NAME = 200  # bytes
 
@@ -63,9 +64,8 @@ def _dimensions(e: Explanation, field: str, name: str, rank: int) -> list[str]:
     after = [] if field in _WITHOUT_TARGETS else ["target"]
     if field == "group_values" or (field == "standard_errors" and e.group_values is not None):
         return [*before, "group", *after]
-    if field == "model_outputs":
-        return [*before, *(f"output_{n}" for n in range(rank - 1))]
-    stem = f"{_node_name(name)}_" * bool(name) + ("feature" if field in _FEATURE_FIELDS else "axis")
+    stem = "feature" if field in _FEATURE_FIELDS else _STEMS.get(field, "axis")
+    stem = f"{_node_name(name)}_" * bool(name) + stem
     return [*before, *(f"{stem}_{n}" for n in range(rank - len(before) - len(after))), *after]
 
 

@@ -16,6 +16,7 @@ from onnxcshap.dataset.inputs import (
     Inputs,
     anchored,
     digest_of_rows,
+    is_path,
     isolating,
     open_rows,
 )
@@ -93,7 +94,9 @@ class Work:
             self._background_origin = digest_of_rows(opened)
         else:
             self._background_origin = described(self.background) or "zeros"
-        self.explainer = Explainer(model, None if self._paired else self.background, **task.options)
+        # A file is given as it was named, so that the results name it too.
+        shared = background if is_path(background) else self.background
+        self.explainer = Explainer(model, None if self._paired else shared, **task.options)
         self.inputs = Inputs(self.given, wanted)
         if self._paired and self._paired.count != self.inputs.count:
             counts = self.inputs.count, self._paired.count

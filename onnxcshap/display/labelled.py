@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.legend import TIME, Axes, Axis, Legend, plain_axes
+from onnxcshap.legend import CHANNEL, TIME, Axes, Axis, Legend, plain_axes
 
 _BY_FEATURE = ("values", "data", "groups", "magnitude", "phase", "standard_errors")
 
@@ -49,7 +49,8 @@ def to_xarray(e: Explanation) -> Any:
     features = {
         name: dimensions.of(axes, name, "feature") for name, axes in legend.features.items()
     }
-    output = dimensions.of(legend.output, "output", "axis") if e.model_outputs is not None else []
+    has_output = e.model_outputs is not None or e.regions is not None
+    output = dimensions.of(legend.output, "output", "axis") if has_output else []
     for field in (each.name for each in fields(e) if each.name != "starts"):
         value = getattr(e, field)
         for name, array in by_input(value).items() if isinstance(value, dict | np.ndarray) else ():
@@ -58,6 +59,10 @@ def to_xarray(e: Explanation) -> Any:
                 inner = ["group"]
             elif field == "model_outputs":
                 inner = output
+            elif field == "regions":
+                inner = [
+                    n for n, axis in zip(output, legend.output, strict=True) if axis.name != CHANNEL
+                ]
             elif field == "parts":
                 inner = [f"{name}_axis_{place}" for place in range(array.ndim - 2)]
             named = ["sample"] * (field != "groups") + inner + ["target"]

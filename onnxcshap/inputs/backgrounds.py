@@ -28,6 +28,9 @@ class Background:
 
     is_shared = True  # by all samples; or else each has references of its own
 
+    def __str__(self) -> str:
+        return "zeros"
+
     def count(self, network: Network) -> int:
         """Of one sample's references. Raises if the network cannot take them."""
         return 1
@@ -45,10 +48,17 @@ class Background:
 
 
 class Given(Background):
-    def __init__(self, given: Samples) -> None:
+    def __init__(self, given: Samples, file: str = "") -> None:
+        self.file = file
         # A copy, because the references' activations are kept and must go on matching it.
         self.given = replace(given, arrays={name: a.copy() for name, a in given.arrays.items()})
         self._wrapped: tuple[Wrapping | None, Samples] = None, self.given
+
+    def __str__(self) -> str:
+        count = max(map(len, self.given.arrays.values()))
+        if count == 1:
+            return self.file or "one reference"
+        return f"{count:,} references" + f" from {self.file}" * bool(self.file)
 
     def count(self, network: Network) -> int:
         base = network.wrapping.base if network.wrapping else network
@@ -71,6 +81,9 @@ class Own(Given):
     """One reference for each sample, in the samples' order."""
 
     is_shared = False
+
+    def __str__(self) -> str:
+        return "each sample's own reference" + f" from {self.file}" * bool(self.file)
 
     def count(self, network: Network) -> int:
         super().count(network)
@@ -99,6 +112,9 @@ class Paired(Background):
 @dataclass(frozen=True, eq=False)
 class _Mean(Background):
     of: Background
+
+    def __str__(self) -> str:
+        return f"the mean of {self.of}"
 
     def count(self, network: Network) -> int:
         if self.of.count(network) > 1 and network.has_tokens:
@@ -134,6 +150,9 @@ class Noise(Background):
             if 0 < self._gain < math.inf:
                 return
         raise InputError(f"the noise's level must be above 0, or such as -20dB, not {self.level!r}")
+
+    def __str__(self) -> str:
+        return f"{self.copies:,} draws of noise at {self.level}"
 
     @property
     def _gain(self) -> float:
@@ -193,6 +212,9 @@ class PhaseScrambled(Background):
     def __post_init__(self) -> None:
         _check_draws("phase-scrambled", self.copies, self.seed)
 
+    def __str__(self) -> str:
+        return f"{self.copies:,} phase-scrambled copies"
+
     def count(self, network: Network) -> int:
         if not network.layouts:
             raise InputError(
@@ -229,6 +251,11 @@ class PhaseScrambled(Background):
             turned = (real + 1j * imaginary) * np.exp(2j * np.pi * turns)
             real[...], imaginary[...] = turned.real, turned.imag
         return [array.reshape(self.copies, -1) for array in copies.values()]
+
+
+def file_name(data: Any) -> str:
+    """Without its folders and options. Empty if the data is no path."""
+    return Source.parse(data).path.name if isinstance(data, str | os.PathLike) else ""
 
 
 def named_background(background: Any) -> Any:

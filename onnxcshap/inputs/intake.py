@@ -21,6 +21,7 @@ from onnxcshap.inputs.backgrounds import (
     Given,
     Own,
     Paired,
+    file_name,
     named_background,
     shared_background,
 )
@@ -242,9 +243,9 @@ class Intake:
         """Unless `may_be_own`, all samples must have the same references."""
         data = named_background(data) if may_be_own else shared_background(data)
         if isinstance(data, Paired):
-            data = Own(self.samples(data.references, "background"))
+            data = Own(self.samples(data.references, "background"), file_name(data.references))
         elif data is not None and not isinstance(data, Background):
-            data = Given(self.samples(data, "background"))
+            data = Given(self.samples(data, "background"), file_name(data))
         if isinstance(data, Given):
             self.sizes, self.hints = data.given.examples, data.given.hints
         return data or Background()

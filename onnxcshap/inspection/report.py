@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxcshap.display.labels import counted, printable
@@ -78,6 +78,8 @@ class Inspection:
     outputs: tuple[TensorInfo, ...] = ()  # two, if each holds one part
     layers: tuple[LayerInfo, ...] = ()
     unsupported: tuple[Refusal, ...] = ()
+    state: Mapping[str, str] = dataclasses.field(default_factory=dict)  # as `stream=True` pairs it
+    state_doubt: str = ""  # why it would refuse to
 
     def __str__(self) -> str:
         return "\n".join(self.as_lines())
@@ -87,6 +89,10 @@ class Inspection:
 
     def as_lines(self) -> Iterator[str]:
         yield from _tensors("Inputs", self.inputs)
+        if self.state or self.state_doubt:
+            yield "State, which --stream carries from frame to frame"
+            yield from _table([(name, f"← {output}") for name, output in self.state.items()])
+            yield from [f"  unpaired: {printable(self.state_doubt)}"] * bool(self.state_doubt)
         if self.unsupported:
             yield f"Unsupported: {counted(len(self.unsupported), 'node')}"
             yield from _table([(refusal.node, refusal.reason) for refusal in self.unsupported])

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnxcshap.frontend.model import Model, ModelSource
+from onnxcshap.frontend.state import find_pairs
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
 from onnxcshap.graph.primitives import StepKind, rules_of
 from onnxcshap.inputs.intake import Intake
@@ -48,6 +49,12 @@ def inspect(
         layout, output, fixed, rules, output_layout: as for `Explainer`.
     """
     intake = _Surveyed(model, layout, output, fixed, output_layout)
+    pairing = find_pairs(intake.model)
+    found = _inspected(intake, inputs, rules)
+    return replace(found, state=pairing.pairs, state_doubt=pairing.doubt)
+
+
+def _inspected(intake: Intake, inputs: Any, rules: GivenRules | None) -> Inspection:
     loaded = intake.model
     try:
         network = stabilised(intake.network(None if inputs is None else intake.samples(inputs)))

@@ -12,10 +12,11 @@ import numpy as np
 from onnxcshap.engine.accuracy import residual
 from onnxcshap.engine.batch import Attribution
 from onnxcshap.engine.runner import Runner
+from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.complex_data import by_feature
 from onnxcshap.inputs.features import Features
 from onnxcshap.inputs.question import Question
-from onnxcshap.legend import plain_axes, shape_of
+from onnxcshap.legend import CHANNEL, plain_axes, shape_of
 from onnxcshap.methods.focus import NO_PREDICTION
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.structure.network import Network
@@ -102,13 +103,31 @@ def result_fields(
     )
 
 
-def name_fields(runner: Runner, question: Question) -> dict[str, Any]:
+def _regions(question: Question) -> Array | None:
+    """Where in a map each weighted target reads, whatever the channel."""
+    axes, targets = question.legend.output, question.targets
+    if not targets or targets.weights is None or question.network is not question.unmeasured:
+        return None
+    if sum(axis.name != CHANNEL for axis in axes) < 2:
+        return None
+    read = targets.weights.reshape(-1, *shape_of(axes)) != 0
+    read = read.any(tuple(1 + place for place, axis in enumerate(axes) if axis.name == CHANNEL))
+    return np.broadcast_to(
+        np.moveaxis(read, 0, -1), (len(targets.indices), *read.shape[1:], len(read))
+    )
+
+
+def name_fields(runner: Runner, question: Question, background: Background) -> dict[str, Any]:
     """What pictures need to name the axes, the features and a difference."""
     network, given, legend = runner.valued.network, question.given, question.legend
     if runner.job.options.layer:
         shapes = runner.valued.features.shapes
         legend = replace(legend, features={n: plain_axes(shape) for n, shape in shapes.items()})
-    found: dict[str, Any] = {"legend": legend}
+    model = runner.job.model
+    legend = replace(
+        legend, model=model.name, output_name=model.outputs[0].name, background=str(background)
+    )
+    found: dict[str, Any] = {"legend": legend, "regions": _regions(question)}
     columns = [name for each in network.explained for name in given.columns.get(each, ())]
     if columns and len(network.explained) == 1 and len(columns) == runner.valued.features.count:
         found["feature_names"] = columns

@@ -132,7 +132,7 @@ def test_options_reach_the_engine(monkeypatch, fails):
         f"{EXPLAIN} --method gradient --device cuda:1 --dtype float64 --split symmetric --layout "
         "axis:-1 --output-tensor logits --fixed a --fixed b --memory-limit 512M --threads 3 "
         "--groups band:4 --layer h --time-limit 2 --reduce abs --tf32 "
-        "--output-layout channels"
+        "--output-layout channels --state h=g --history 1s --domain fft --sample-rate 8k --hop 4"
     )
     assert received == {
         "method": "gradient",
@@ -150,6 +150,12 @@ def test_options_reach_the_engine(monkeypatch, fails):
         "layer": ["h"],
         "time_limit": 2,
         "reduce": "abs",
+        "stream": {"h": "g"},
+        "history": "1s",
+        "domain": "fft",
+        "sample_rate": 8000,
+        "hop": 4,
+        "eager": False,
     }
 
 
@@ -173,7 +179,7 @@ def test_json_is_strict_about_complex_numbers_and_nan():
     text = Summary(e, None, 1.0, None, None).as_json(dry_run=False, graph=None)
     first = json.loads(text, parse_constant=pytest.fail)["samples"][0]["targets"][0]
     assert first["residual"] is None
-    top = {"input": "a", "index": [0], "value": {"real": -0.75, "imag": 1.5}}
+    top = {"input": "a", "index": [0], "coordinates": {}, "value": {"real": -0.75, "imag": 1.5}}
     assert first["top_features"][0] == top
 
 

@@ -83,7 +83,7 @@ def test_unfinished_samples_are_nan_in_zarr_and_xarray():
         run(progress=stop_after(4))
     for opened in (zarr.open("s.zarr", mode="r"), xarray.open_zarr("s.zarr")):
         assert np.asarray(opened["status"]).tolist() == [1] * 4 + [0] * 6
-        assert opened.attrs["format_version"] == 2
+        assert opened.attrs["format_version"] == 3
         assert (np.asarray(opened["targets"])[4:] == -2).all()
         for name in ("values", "data", "outputs", "base_values", "residual"):
             array = np.asarray(opened[name])
@@ -284,7 +284,7 @@ def test_damage_and_newer_formats_are_reported():
     chunk.write_bytes(b"\0" * 4 + chunk.read_bytes()[4:])
     with pytest.raises(InputError, match="values: it is truncated or damaged"):
         Store("s.zarr").read()
-    zarr.open_group("s.zarr").attrs["format_version"] = 3
+    zarr.open_group("s.zarr").attrs["format_version"] = 4
     with pytest.raises(InputError, match="upgrade onnxcshap"):
         Store("s.zarr")
 

@@ -11,7 +11,7 @@ import numpy as np
 from onnxcshap.display.labels import PLOT_KINDS, counted, printable, target_label
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.legend import is_bins
+from onnxcshap.legend import SAMPLES, SECONDS, Axes, Axis, extent_text, is_bins, plain_axes
 from onnxcshap.plumbing.arrays import Array
 
 MAX_BARS = 24
@@ -37,17 +37,31 @@ class Names:
 
     def of_target(self, e: Explanation, sample: int, column: int) -> str:
         index = e.targets[sample, column]
+        if e.legend and e.legend.targets and not self.has_classes(e):
+            return printable(self.target or e.legend.targets[column].label)
         if self.target or index < 0:
             return printable(target_label(index, self.target))
-        less = (
-            "" if e.subtracted is None else f" minus {self.of_class(e.subtracted[sample, column])}"
+        indices = [index] if e.subtracted is None else [index, e.subtracted[sample, column]]
+        if e.legend and not self.has_classes(e):
+            return " minus ".join(e.legend.output_label(each) for each in indices)
+        return f"target {' minus '.join(map(self.of_class, indices))}"
+
+    def has_classes(self, e: Explanation) -> bool:
+        """A result of an earlier release does not say."""
+        return (
+            not e.legend
+            or e.legend.has_classes
+            or (self.classes is not None and len(e.legend.output) < 2)
         )
-        return f"target {self.of_class(index)}{less}"
 
     def of_sample(self, e: Explanation, sample: int) -> str:
         name = printable(self.samples[sample]) if self.samples else sample
-        top = e.predictions[sample]
-        return f"sample {name}" + (f": prediction {self.of_class(top)}" if top >= 0 else "")
+        top = e.predictions[sample] if self.has_classes(e) else -1
+        when = ""
+        if e.legend and e.starts is not None:
+            unit, step = (SECONDS, 1 / rate) if (rate := e.legend.sample_rate) else (SAMPLES, 1)
+            when = f" at {Axis(1, step=step, unit=unit).text(e.starts[sample])}"
+        return f"sample {name}{when}" + (f": prediction {self.of_class(top)}" if top >= 0 else "")
 
 
 @dataclass(frozen=True)
@@ -91,6 +105,23 @@ def views_of(e: Explanation, kind: str | None, channel_names: Sequence[str] | No
         counts = " or ".join(str(_named_count(view.kind, view.planes_shape)) for view in views)
         raise InputError(f"there are {counted(len(labels), 'channel name')} for {counts} channels")
     return views
+
+
+def axes_of(e: Explanation, name: str) -> Axes:
+    """Of one input's features."""
+    return e.legend.features[name] if e.legend else plain_axes(by_input(e.data)[name].shape[1:])
+
+
+def group_extent(e: Explanation, group: int) -> str:
+    """The smallest box that holds a group's features, such as `[1,0:8]` or `[0–469 Hz]`."""
+    boxes = []
+    for name, mask in by_input(e.groups).items() if e.groups is not None else ():
+        if (places := np.nonzero(mask == group))[0].size:
+            axes, ends = axes_of(e, name), [(own.min(), own.max()) for own in places]
+            text = ",".join(f"{low}:{high + 1}" if high > low else str(low) for low, high in ends)
+            in_units = extent_text(axes, places) if any(axis.unit for axis in axes) else ""
+            boxes.append(f"{name}[{in_units or text}]")
+    return " and ".join(boxes)
 
 
 def group_count(e: Explanation) -> int:
