@@ -56,7 +56,7 @@ class Axis:
         """Such as "2.4–2.6 s", "868.125 MHz" or "row 3–8", to the digits that a step shows."""
         ends = [low] if high in (None, low) else [low, high or 0]
         unit, factor = prefixed(self.unit, max(map(abs, ends)))
-        digits = max(0, int(np.ceil(np.log10(factor / self.step))) + (self.step % 1 > 0))
+        digits = max(0, int(np.ceil(np.log10(factor / self.step) + 0.5)))
         numbers = [
             np.format_float_positional(round(n / factor, digits) + 0, trim="-") for n in ends
         ]

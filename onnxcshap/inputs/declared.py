@@ -10,7 +10,7 @@ from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import is_integer
 from onnxcshap.inputs.formats.wanted import Dims, shown
 from onnxcshap.inputs.shapes import declared_examples, example_dims, fits, needed_ports, only_fit
-from onnxcshap.structure.layout import Layout, possible_layouts
+from onnxcshap.structure.layout import Layout, is_named_pair, possible_layouts
 
 
 class Declared:
@@ -64,8 +64,10 @@ class Declared:
         return [p for p in self.model.inputs if p.name == name] or needed_ports(self.model)
 
     def _complex_forms(self, port: Port, dims: Dims) -> Iterator[Dims]:
-        for layout in self._possible:
-            if layout.names[0] != port.name or -layout.axis > len(dims):
+        own = [layout for layout in self._possible if layout.names[0] == port.name]
+        is_paired = any(port.name in each.names for each in self._possible if is_named_pair(each))
+        for layout in own:
+            if -layout.axis > len(dims) or (is_paired and layout.kind != "inputs"):
                 continue
             form = list(dims)
             if layout.kind == "axis":

@@ -220,7 +220,7 @@ def test_bad_samples_are_recorded_and_the_rest_go_on(tmp_path, capsys):
         assert [each["sample"] for each in json.loads(out)["failures"]] == bad
         store = Store("s.zarr")
         assert np.isnan(store.array("values")[bad]).all() and (store.status[bad] == 2).all()
-        expected = Explainer(classifier(), BACKGROUND, device="cpu")(X[good])
+        expected = Explainer("model.onnx", "b.npy", device="cpu")(X[good])
         assert_same_explanation(store.read(good), expected)
 
 
