@@ -36,7 +36,8 @@ class Truth:
         )
         self.explained, self.fixed = str(saved["explained"]), saved["fixed"].tolist()
         self.groups, self.players = saved.get("groups"), saved["players"]
-        self.target = saved["target"] if saved["target"].ndim else int(saved["target"])
+        self.target = saved["target"] if saved["target"].ndim else saved["target"].item()
+        self.reading = {"fixed": self.fixed, "groups": self.groups, "stream": "stream" in saved}
         self.shapley, self.change = saved["shapley"], float(saved["change"])
         self.noise = float(np.linalg.norm(saved["errors"]))
         self.size = self._without_noise(self.shapley)
@@ -53,7 +54,7 @@ class Truth:
 
     def explainer(self, **options: Any) -> Explainer:
         background = self.references or None
-        return Explainer(self.model, background, fixed=self.fixed, groups=self.groups, **options)
+        return Explainer(self.model, background, **self.reading, **options)
 
     def values(self, explainer: Explainer) -> Array:
         """One for each player."""

@@ -28,6 +28,8 @@ class Case:
         groups: the player of each feature, broadcast to their shape. None is a player a feature.
         fixed: the other inputs, as the model takes them.
         is_complex, complex_output: whether the input, and the output, end in an axis of parts.
+        state: of a stream, whose sample has frames along axis 0: the output for each state input.
+        energy: the first frame and the bins of an enhancer's output, if its energy is the target.
     """
 
     model: Path
@@ -38,6 +40,8 @@ class Case:
     fixed: dict[str, Array] = field(default_factory=dict)
     is_complex: bool = False
     complex_output: bool = False
+    state: dict[str, str] = field(default_factory=dict)
+    energy: tuple[int, range] | None = None
 
     @property
     def features(self) -> Array:
@@ -87,11 +91,18 @@ def outputs_of(case: Case) -> Callable[[Array], Array]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(case.model, options, providers=["CPUExecutionProvider"])
-    first = [session.get_outputs()[0].name]
+    wanted = [session.get_outputs()[0].name, *case.state.values()]
+    shapes = {port.name: port.shape for port in session.get_inputs()}
 
     def outputs(point: Array) -> Array:
-        found = session.run(first, {case.explained: point[None], **case.fixed})[0]
-        return np.asarray(found, np.float64).ravel()[:: 2 if case.complex_output else 1]
+        state, rows = {name: np.zeros(shapes[name], np.float32) for name in case.state}, []
+        for frame in point if case.state else [point]:
+            row, *new = session.run(wanted, {case.explained: frame[None], **case.fixed, **state})
+            state, rows = dict(zip(case.state, new, strict=True)), [*rows, row[0] if state else row]
+        found = np.array(rows, np.float64)
+        if case.energy:
+            return 10 * np.log10([np.square(found[case.energy[0] :, case.energy[1]]).sum() + 1e-10])
+        return found.ravel()[:: 2 if case.complex_output else 1]
 
     return outputs
 
@@ -99,7 +110,9 @@ def outputs_of(case: Case) -> Callable[[Array], Array]:
 def solved(case: Case) -> dict[str, Any]:
     """The largest output, its change from the references' mean, the values and their errors."""
     outputs, players = outputs_of(case), case.players
-    target = int(outputs(case.sample).argmax())
+    found = outputs(case.sample)
+    last = found.size - found.size // len(case.sample) if case.state and not case.energy else 0
+    target = last + int(found[last:].argmax())  # of a stream, in its last frame
     references = np.zeros_like(case.sample)[None] if case.references is None else case.references
     # A player that equals every reference is worth nothing, and would double the coalitions.
     active = np.unique(players[(references != case.sample).any(0)])
@@ -129,11 +142,16 @@ def write(case: Case, path: Path) -> dict[str, Any]:
         "fixed": np.array(list(case.fixed), str),
         "explained": case.explained,
         "players": case.players,
-        f"x/{case.explained}": case.sample[None, None],
+        f"x/{case.explained}": case.sample[None] if case.state else case.sample[None, None],
         **{f"x/{name}": value[None] for name, value in case.fixed.items()},
     }
     if case.references is not None:
-        arrays[f"r/{case.explained}"] = case.references[:, None]
+        arrays[f"r/{case.explained}"] = case.references if case.state else case.references[:, None]
+    if case.state:
+        arrays["stream"] = True
+    if case.energy:
+        first, bins = case.energy
+        arrays["target"] = f"energy:frame={first}-{len(case.sample) - 1},bin={bins[0]}-{bins[-1]}"
     if case.groups is not None:
         arrays["groups"] = case.features
     np.savez_compressed(path, **arrays)

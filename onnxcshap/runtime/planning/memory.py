@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -91,17 +92,17 @@ def arena_offsets(
     temporary = [[buffer for buffer in used if buffer.slot == ARENA] for used in uses]
     last_use = {buffer: i for i, used in enumerate(temporary) for buffer in used}
     offsets: dict[Buffer, int] = {}
-    live: list[tuple[int, int, int]] = []  # start, end, last use
+    live: list[tuple[int, int, int]] = []  # start, end and last use, in order
     peak = 0
     for i, used in enumerate(temporary):
         live = [block for block in live if block[2] >= i]
         for buffer in used:
             if buffer not in offsets:
                 size, start = aligned(buffer.size * counts.along(buffer.axes).total), 0
-                for block_start, block_end, _ in sorted(live):
+                for block_start, block_end, _ in live:
                     if block_start - start >= size:
                         break
                     start = block_end
                 offsets[buffer], peak = start, max(peak, start + size)
-                live.append((start, start + size, last_use[buffer]))
+                insort(live, (start, start + size, last_use[buffer]))
     return offsets, peak
