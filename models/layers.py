@@ -235,12 +235,20 @@ class IqClassifier(Classifier):
 
 def export_onnx(network: nn.Module, sample_shape: tuple[int, ...], path: Path) -> None:
     """Write one ONNX file with the input `x`, the output `logits` and a dynamic batch."""
+    export_named(network, {"x": sample_shape}, "logits", path)
+
+
+def export_named(
+    network: nn.Module, sample_shapes: dict[str, tuple[int, ...]], output: str, path: Path
+) -> None:
+    """Write one ONNX file with inputs of these names, which share a dynamic batch."""
+    batch = torch.export.Dim("batch")
     program = torch.onnx.export(
         network.eval(),
-        (torch.ones(2, *sample_shape),),
-        input_names=["x"],
-        output_names=["logits"],
-        dynamic_shapes=({0: torch.export.Dim("batch")},),
+        tuple(torch.ones(2, *shape) for shape in sample_shapes.values()),
+        input_names=list(sample_shapes),
+        output_names=[output],
+        dynamic_shapes=tuple({0: batch} for _ in sample_shapes),
         opset_version=18,
         verbose=False,
     )
