@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from onnxcshap.exporting.exporter import export
     from onnxcshap.inputs.backgrounds import Noise, Paired, PhaseScrambled
     from onnxcshap.inspection.survey import inspect
-    from onnxcshap.targets import Difference, PerSample, Weights
+    from onnxcshap.targets import Difference, Mask, PerSample, Weights
     from onnxcshap.taylor.expansion import interactions
     from onnxcshap.validation.run import validate
 
@@ -25,6 +25,7 @@ __all__ = [
     "Difference",
     "Explainer",
     "Explanation",
+    "Mask",
     "Noise",
     "OnnxCShapError",
     "Paired",

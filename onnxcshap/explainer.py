@@ -29,7 +29,7 @@ from onnxcshap.inputs.question import History, Question, ask
 from onnxcshap.inputs.shapes import declared_examples
 from onnxcshap.methods.deepcshap.runner import DeepCShap
 from onnxcshap.methods.deepcshap.timed_check import check_in_time
-from onnxcshap.methods.results import name_fields, result_fields, shown_outputs
+from onnxcshap.methods.results import name_fields, result_fields
 from onnxcshap.methods.runners import Runners
 from onnxcshap.methods.table import ALIASES, METHODS
 from onnxcshap.multipliers.registry import GivenRules, own_rules
@@ -64,6 +64,7 @@ class Explainer:
         domain: "fft", "stft:LENGTH,HOP", "image" or "kspace", whose coefficients get the values.
         sample_rate: in hertz, for data that does not state it.
         hop: the samples from one frame to the next, likewise.
+        class_names: of a classifier's outputs or a segmenter's channels, for targets and pictures.
         groups: "channel", "band:WIDTH", "band:500Hz", a patch size, or a mask of integers.
         layer: an inner tensor to attribute to, or the two that are its parts.
         memory_limit: bytes; by default 2 GiB on a CPU, and up to half a GPU's free memory.
@@ -93,6 +94,7 @@ class Explainer:
         domain: str | None = None,
         sample_rate: float | None = None,
         hop: int | None = None,
+        class_names: Sequence[str] | None = None,
         groups: Any = None,
         layer: str | Sequence[str] = (),
         memory_limit: int | None = None,
@@ -114,6 +116,7 @@ class Explainer:
         self._time_limit = check_time_limit(time_limit)
         self._signal = {n: arguments[n] for n in ("stream", "domain", "sample_rate", "hop")}
         self.intake = intake = Intake(model, layout, output, fixed, output_layout, **self._signal)
+        self._class_names = None if class_names is None else list(map(str, class_names))
         self._history = None if history is None else History.read(history)
         if self._history and intake.model.state is None:
             raise InputError("a history is for a stream: also give --stream, or stream=True")
@@ -228,13 +231,26 @@ class Explainer:
         device, background = self._runners.machine.device, background or self._background
         with device.active():
             given = self.intake.samples(inputs, "input", device.xp, is_complete=True)
-            question = ask(self.intake, given, targets, self._history)
+            question = ask(self.intake, given, targets, self._history, self._class_names)
             network, samples = question.network, question.samples
             background.check_samples(network, len(samples))
             background.count(network)
             fixed = dict(zip(network.fixed, map(on_host, samples.fixed), strict=True))
             fixed |= self._state_before(question)
-            return replace(question, samples=replace(samples, fixed=list(fixed.values())))
+            question = replace(question, samples=replace(samples, fixed=list(fixed.values())))
+            is_measured = network is not question.unmeasured and is_shown(question.unmeasured)
+            return self.with_outputs(question) if is_measured or question.aim_anew else question
+
+    def with_outputs(self, question: Question) -> Question:
+        """Runs the whole model forwards, so that the answer has its output in any case."""
+        return question.with_outputs(self._runners.outputs(question.unmeasured, question.samples))
+
+    def for_pictures(self, question: Question) -> Question:
+        """Pictures show the whole output, also where the targets need only a part of it."""
+        is_part = self._runners.focus(
+            question.network, self._runner(question.network), question.targets
+        )
+        return self.with_outputs(question) if is_part and question.outputs is None else question
 
     def _state_before(self, question: Question) -> dict[str, Array]:
         """What the frames before a stream's history leave, for the sample and its references."""
@@ -285,10 +301,6 @@ class Explainer:
             fields = result_fields(whole, blocks, question) | name_fields(
                 whole, question, background
             )
-            if network is not question.unmeasured and is_shown(question.unmeasured):
-                found = self._runners.outputs(question.unmeasured, samples)
-                dtype = np.result_type(self.dtype, 1j if np.iscomplexobj(found) else 1.0)
-                fields["model_outputs"] = shown_outputs(found.astype(dtype), question)
             result = Explanation(method=self.method, **fields)
             return result.with_arrays(device.xp.asarray) if resident else result
 
@@ -314,7 +326,9 @@ class Explainer:
     def operations(self, inputs: Any, targets: TargetsLike, columns: int) -> float:
         """Roughly, the arithmetic that one sample like these takes, for so many such targets."""
         given = self.intake.samples(inputs, is_complete=True)
-        runner = self._runner(ask(self.intake, given, targets, self._history).network)
+        runner = self._runner(
+            ask(self.intake, given, targets, self._history, self._class_names).network
+        )
         return self._passes(runner, columns) * runner.forward.work
 
     def _passes(self, runner: Runner, targets: int) -> float:

@@ -56,6 +56,7 @@ class Explanation:
         legend: what the axes and the targets mean, in seconds and hertz where those are known.
         model_outputs: (samples, *legend.output), the whole output, unless it is a list of classes.
         regions: (samples, *positions, targets), the part of a map that a weighted target reads.
+        classes: (samples, targets), the class that a region of a map is explained for.
         starts: (samples,), when each begins in the recording that it was cut from.
     """
 
@@ -82,6 +83,7 @@ class Explanation:
     legend: Legend | None = None
     model_outputs: Array | None = None
     regions: Array | None = None
+    classes: Array | None = None
     starts: Array | None = None
 
     def __repr__(self) -> str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from onnxcshap.errors import InputError
 from onnxcshap.plumbing.arrays import Array
 
 TIME, FREQUENCY, CHANNEL, ROW, COLUMN = "time", "frequency", "channel", "row", "column"
@@ -54,6 +56,8 @@ class Axis:
 
     def text(self, low: float, high: float | None = None) -> str:
         """Such as "2.4–2.6 s", "868.125 MHz" or "row 3–8", to the digits that a step shows."""
+        if self.labels and high in (None, low):
+            return self.labels[int(low)]
         ends = [low] if high in (None, low) else [low, high or 0]
         unit, factor = prefixed(self.unit, max(map(abs, ends)))
         digits = max(0, int(np.ceil(np.log10(factor / self.step) + 0.5)))
@@ -165,6 +169,29 @@ class Legend:
     model: str = ""
     output_name: str = ""
     background: str = ""
+
+    @property
+    def class_place(self) -> int | None:
+        """The output's axis of classes, or of channels."""
+        return 0 if self.has_classes else place_of(self.output, CHANNEL)
+
+    def with_class_names(self, names: Sequence[str]) -> Legend:
+        """They are for the channels of a map, or else for the one axis that has as many."""
+        lengths, place = shape_of(self.output), self.class_place
+        if (place is None or lengths[place] != len(names)) and lengths.count(len(names)) == 1:
+            place = lengths.index(len(names))
+        if place is None or lengths[place] != len(names):
+            if len(names) == math.prod(lengths):  # a name for each output
+                return self
+            count = math.prod(lengths) if place is None else lengths[place]
+            kind = "outputs" if len(lengths) < 2 or place is None else "channels in its output"
+            raise InputError(
+                f"--class-names gives {len(names):,} name{'s' * (len(names) != 1)}, starting with "
+                f"{next(iter(names), '')!r}, and the model has {count:,} {kind}"
+            )
+        axes = [replace(axis, name=axis.name * (axis.name != CHANNEL)) for axis in self.output]
+        axes[place] = Axis(len(names), CHANNEL * (len(axes) > 1), labels=tuple(names))
+        return replace(self, output=tuple(axes), has_classes=len(axes) == 1)
 
     def output_label(self, index: int) -> str:
         """Of one output, by its flat index."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from onnxcshap.errors import InputError
 from onnxcshap.legend import (
@@ -31,9 +32,15 @@ from onnxcshap.quantities import read_span
 
 MEASURES = ("mean", "energy", "gain")
 FORMS = (
-    "a position (at:3,20), or a region (1.3s, or 2.4-2.6s,0-4kHz, or frame=10-20,bin=3-8) "
-    "with energy: or gain: before it if not its mean is meant"
+    "a position (at:3,20), or a region (1.3s, or 2.4-2.6s,0-4kHz, or "
+    "class=2,row=10-20,column=30-40, or class=2,mask=predicted), with energy: or gain: before it "
+    "unless its mean is meant"
 )
+PREDICTED = "predicted"
+Term = (
+    int | str | ArrayLike
+)  # a class: its index, its name, "predicted", or an index for each sample
+_WORDS = ("annotation", "class", "mask")
 _BY_INDEX = {"frame": TIME, "bin": FREQUENCY, "channel": CHANNEL, "row": ROW, "column": COLUMN}
 _BY_UNIT = {SECONDS: TIME, HERTZ: FREQUENCY}
 _NEEDS = {
@@ -103,6 +110,9 @@ class Region:
     spans: tuple[Span, ...] = ()
     position: tuple[int, ...] = ()
     annotation: str | None = None
+    # A mean's class, or the two of a difference; and what `Mask` takes. A text's are not read yet.
+    classes: tuple[Term, ...] = field(default=(), compare=False)
+    mask: Any = field(default=None, compare=False)
 
     @property
     def is_linear(self) -> bool:
@@ -121,12 +131,6 @@ class Region:
             for span, axis in zip(spans, axes, strict=True)
         ]
 
-    def weights(self, axes: Axes) -> Array:
-        """Flat, and such that they give the mean."""
-        weights, places = np.zeros(shape_of(axes)), self.places(axes)
-        weights[np.ix_(*places)] = 1 / math.prod(map(len, places))
-        return weights.ravel()
-
     def mark(self, axes: Axes) -> Mark:
         places, spans = self.places(axes), {}
         for axis, own in zip(axes, places, strict=True):
@@ -135,10 +139,12 @@ class Region:
                 spans[axis.name] = float(centres.min()), float(centres.max())
         if (band := self.span(FREQUENCY)) and FREQUENCY not in spans:
             spans[FREQUENCY] = band.low, band.high
-        if self.is_linear and math.prod(map(len, places)) == 1:
+        if self.is_linear and self.mask is None and math.prod(map(len, places)) == 1:
             return Mark(output_label(axes, [own[0] for own in places]), spans)
-        words = "mean output" if self.is_linear else self.measure
-        where = f" in {', '.join(map(str, self.spans))}" if self.spans else ""
+        words, parts = "mean output" if self.is_linear else self.measure, list(map(str, self.spans))
+        if self.mask is not None:
+            parts.append("its predicted mask" if isinstance(self.mask, str) else "the mask")
+        where = f" in {', '.join(parts)}" if parts else ""
         return Mark(words + where, spans, "" if self.is_linear else "dB")
 
     def fitted(self, legend: Legend, shape: tuple[int, ...], is_complex: bool) -> Region:
@@ -212,19 +218,15 @@ def read_region(text: str) -> Region | None:
     if measure == "at":
         is_position = items and all(item.isdecimal() and len(item) < 19 for item in items)
         return Region(position=tuple(map(int, items))) if is_position else None
-    labels = [item.partition("=")[2] for item in items if item.startswith("annotation=")]
-    spans = [_span(item) for item in items if not item.startswith("annotation=")]
-    axes = {span.axis for span in spans if span}
-    if len(axes) < len(spans) or len(labels) > 1 or not (items or text.rstrip(":") in MEASURES):
+    pairs = [item.partition("=") for item in items]
+    words = {word: value for word, _, value in pairs if word in _WORDS and value}
+    spans = [
+        _span(item) for item, (word, *_) in zip(items, pairs, strict=True) if word not in words
+    ]
+    if len({span.axis for span in spans if span}) + len(words) < len(items):
         return None
-    return Region(measure, tuple(filter(None, spans)), annotation=next(iter(labels), None))
-
-
-def read_regions(targets: Any) -> list[Region]:
-    """Empty unless the targets are text of these forms, or a list of such."""
-    texts = targets if isinstance(targets, list | tuple) else [targets]
-    regions = [read_region(text) if isinstance(text, str) else None for text in texts]
-    found = [region for region in regions if region]
-    if len({region.is_linear for region in found}) > 1:
-        raise InputError("energy and gain cannot be explained in one call with other targets")
-    return found if len(found) == len(regions) else []
+    if not (items or text.rstrip(":") in MEASURES):
+        return None
+    classes = (words["class"],) if "class" in words else ()
+    own = tuple(filter(None, spans))
+    return Region(measure, own, (), words.get("annotation"), classes, words.get("mask"))

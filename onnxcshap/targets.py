@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from onnxcshap.errors import InputError
 from onnxcshap.plumbing.arrays import Array, as_array
-from onnxcshap.regions import FORMS
+from onnxcshap.regions import FORMS, Region, Term
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,25 @@ class PerSample:
 
 @dataclass(frozen=True)
 class Difference:
-    """One output less another: why this class and not that one."""
+    """One output less another: why this class and not that one.
 
-    first: int
-    second: int
+    Each is an index, a class's name, "predicted", or an index for each sample.
+    """
+
+    first: Term
+    second: Term
+
+
+@dataclass(frozen=True)
+class Mask:
+    """The mean of a class, or of a difference of two, where a map's mask is not zero.
+
+    `mask` is "predicted" for where that class wins, or has the map's shape, with a leading axis if
+    each sample has its own. By default the class is the one that is highest there.
+    """
+
+    mask: ArrayLike | str
+    of: Term | Difference | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +55,18 @@ class Weights:
     weights: ArrayLike
 
 
-TargetsLike = int | Sequence[int | str] | Array | str | PerSample | Difference | Weights | None
+TargetsLike = (
+    int
+    | Sequence[int | str]
+    | Array
+    | str
+    | PerSample
+    | Difference
+    | Weights
+    | Mask
+    | Region
+    | None
+)
 
 
 @dataclass(frozen=True)
@@ -49,13 +75,22 @@ class Targets:
 
     indices: Array
     weights: Array | None = None
+    rows: Array | None = None  # like `indices`: the row of `weights`, if samples differ in that
+
+    def _part(self, key: Any) -> Targets:
+        if self.rows is None or self.weights is None:
+            return Targets(self.indices[key], self.weights)
+        used, rows = np.unique(self.rows[key], return_inverse=True)
+        weights = self.weights if len(used) == len(self.weights) else self.weights[used]
+        return Targets(self.indices[key], weights, rows.reshape(self.indices[key].shape))
 
     def of_samples(self, chosen: slice | Array) -> Targets:
-        return Targets(self.indices[chosen], self.weights)
+        return self._part(chosen)
 
     def of_columns(self, chosen: slice) -> Targets:
-        weights = None if self.weights is None else self.weights[chosen]
-        return Targets(self.indices[:, chosen], weights)
+        if self.weights is not None and self.rows is None:
+            return Targets(self.indices[:, chosen], self.weights[chosen])
+        return self._part((slice(None), chosen))
 
     def pick(self, outputs: Array) -> Array:
         """Each target's value, from outputs of shape (samples, outputs) or (outputs,)."""
@@ -63,6 +98,7 @@ class Targets:
         if self.weights is not None:
             rows = np.broadcast_to(outputs, (len(self.indices), outputs.shape[-1]))
             picked = rows @ self.weights.T
+            picked = picked if self.rows is None else np.take_along_axis(picked, self.rows, 1)
         elif outputs.ndim == 1:
             picked = outputs[self.indices]
         else:
@@ -71,16 +107,16 @@ class Targets:
 
     def bound(self, magnitudes: Array) -> Array:
         """The most that each target could be, with outputs of these magnitudes."""
-        return Targets(self.indices, None if self.weights is None else abs(self.weights)).pick(
-            magnitudes
-        )
+        sizes = self if self.weights is None else replace(self, weights=abs(self.weights))
+        return sizes.pick(magnitudes)
 
     def dense(self, columns: slice, outputs: int) -> Array:
         """The weights of some targets, as (samples, targets, outputs)."""
         indices = self.indices[:, columns]
         if self.weights is None:
             return np.asarray(indices[..., None] == np.arange(outputs), np.float32)
-        return np.broadcast_to(self.weights[columns], (*indices.shape, outputs))
+        rows = columns if self.rows is None else self.rows[:, columns]
+        return np.broadcast_to(self.weights[rows], (*indices.shape, outputs))
 
 
 def _indices(given: Any, outputs: int) -> Array:

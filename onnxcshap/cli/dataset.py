@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from onnxcshap.cli import pictures, summarize
+from onnxcshap.cli import summarize
 from onnxcshap.cli.options import (
     DRY_RUN,
     background_of,
@@ -66,16 +66,13 @@ def _bar_on_first_use(bars: ExitStack, quiet: bool, work: str) -> Callable[[int,
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from onnxcshap.cli.targets import parse_targets
     from onnxcshap.dataset.run import explain_dataset
+    from onnxcshap.inputs.target_text import read_targets
 
     start, inputs, note = time.perf_counter(), arguments.input, None
-    if inputs is None or arguments.class_names:
+    if inputs is None:
         explainer = build_explainer(argparse.Namespace(**vars(arguments) | {"device": "cpu"}))
-        if arguments.class_names:
-            pictures.check_class_names(arguments.class_names, explainer.output_count)
-        if inputs is None:
-            inputs, note = default_inputs(arguments.model, explainer.input_names, explainer.probe)
+        inputs, note = default_inputs(arguments.model, explainer.input_names, explainer.probe)
         del explainer
     with ExitStack() as bars:
         store = explain_dataset(
@@ -83,7 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
             inputs,
             arguments.output,
             background_of(arguments),
-            targets=parse_targets(arguments.target)[0],
+            targets=read_targets(arguments.target, arguments.class_names),
             chunk_size=arguments.chunk_size,
             ray=arguments.ray,
             workers=arguments.workers,

@@ -87,8 +87,8 @@ def _read_channels(text: str | None) -> Any:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from onnxcshap.cli.targets import parse_targets
     from onnxcshap.evaluation.run import evaluate
+    from onnxcshap.inputs.target_text import read_targets
 
     check_destinations(arguments)
     with progress_bar(arguments.quiet, "evaluating", "methods") as progress:
@@ -96,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.model,
             arguments.input,
             arguments.background,
-            parse_targets(arguments.target)[0],
+            read_targets(arguments.target),
             correct_channels=_read_channels(arguments.correct_channels),
             groups=read_groups(arguments.groups),
             progress=progress,

@@ -84,15 +84,15 @@ def _stream_advice(model: Model) -> str | None:
 def run(arguments: argparse.Namespace) -> int:
     begun = time.perf_counter()
     from onnxcshap.cli.summary import Summary
-    from onnxcshap.cli.targets import parse_targets
     from onnxcshap.inputs.intake import Intake
+    from onnxcshap.inputs.target_text import read_targets
 
     to_store = dataset.check_store_options(arguments)
     check_destinations(arguments, to_store)
     pictures.check_pictures(arguments)
     if to_store:
         return dataset.run(arguments)
-    targets, inputs = parse_targets(arguments.target)[0], arguments.input
+    targets, inputs = read_targets(arguments.target, arguments.class_names), arguments.input
 
     start = time.perf_counter()
     intake = Intake(arguments.model, **passed_on(arguments), stream=stream_of(arguments))
@@ -102,13 +102,13 @@ def run(arguments: argparse.Namespace) -> int:
     compared = [
         build_explainer(each, intake.model) for each in pictures.compared_arguments(arguments)
     ]
-    if arguments.class_names:
-        pictures.check_class_names(arguments.class_names, explainer.output_count)
     graph = explainer.multiplier_graph() if arguments.graph else None
     note = None
     if inputs is None:
         inputs, note = default_inputs(arguments.model, explainer.input_names, explainer.probe)
     question = explainer.question(inputs, targets)
+    if arguments.plot or arguments.report:
+        question = explainer.for_pictures(question)
     with progress_bar(arguments.quiet) as progress:
         explanation = explainer.answer(question, progress)
     seconds = time.perf_counter() - start

@@ -45,12 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from onnxcshap.cli.targets import parse_targets
     from onnxcshap.inputs.intake import Intake
+    from onnxcshap.inputs.target_text import read_targets
+    from onnxcshap.targets import Difference
     from onnxcshap.taylor.expansion import interactions
 
     explain.check_destinations(arguments)
-    targets, target_name = parse_targets(arguments.target)
+    targets = read_targets(arguments.target)
+    is_difference = isinstance(targets, Difference)
+    target_name = f"target {targets.first} minus {targets.second}" if is_difference else None
     inputs, note = arguments.input, None
     if inputs is None:
         intake = Intake(arguments.model, **passed_on(arguments))

@@ -91,7 +91,8 @@ _INPUT = "samples, as a file or a folder"
 _ZOO = "(default: the test_data_set_* folders beside the model, else a dry run)"
 _TARGET = (
     "3, or 3,8, or all, or 8-3 for a difference, or a .npy file of one integer for each sample "
-    "or of float weights over the output; or at:3,20, or 1.3s, or [energy:|gain:]2.4-2.6s,0-4kHz "
+    "or of float weights over the output; or at:3,20, or 1.3s, or [energy:|gain:]2.4-2.6s,0-4kHz, "
+    "or class=2,row=10-20,column=30-40, or class=2,mask=FILE|predicted, or predicted-LABELS.npy "
     "(default: each sample's top output)"
 )
 _LAYOUT = (
@@ -191,7 +192,8 @@ def explainer_options(arguments: argparse.Namespace) -> dict[str, Any]:
     given = [name for name in OPTIONS if getattr(arguments, name) is not None]
     options = passed_on(arguments, "method", "split", "layer", "tf32", *RUNNING, *given)
     options |= {
-        name: getattr(arguments, name) for name in ("history", "domain", "sample_rate", "hop")
+        name: getattr(arguments, name)
+        for name in ("history", "domain", "sample_rate", "hop", "class_names")
     }
     return options | {"groups": read_groups(arguments.groups), "stream": stream_of(arguments)}
 

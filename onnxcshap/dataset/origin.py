@@ -49,6 +49,8 @@ def described(value: Any) -> Any:
         return {type(value).__name__: described(vars(value))}
     if isinstance(value, Mapping):
         return {str(name): described(each) for name, each in value.items()}
+    if isinstance(value, list | tuple) and not all(map(np.isscalar, value)):
+        return list(map(described, value))
     array = np.asarray(value)
     if array.dtype.kind not in "biufc":
         return array.astype(str).tolist()

@@ -31,6 +31,7 @@ from onnxcshap.frontend.model import ModelSource
 from onnxcshap.inputs import tables
 from onnxcshap.inputs.backgrounds import Background, Paired, named_background
 from onnxcshap.inputs.intake import Intake
+from onnxcshap.inputs.target_text import of_samples, read_targets
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.targets import PerSample, TargetsLike, explicit_targets
 
@@ -101,7 +102,9 @@ class Work:
         if self._paired and self._paired.count != self.inputs.count:
             counts = self.inputs.count, self._paired.count
             raise InputError("there are {} samples, but paired references for {}".format(*counts))
-        self._targets = explicit_targets(task.targets, self.inputs.count)
+        self._targets = explicit_targets(
+            read_targets(task.targets, task.options.get("class_names")), self.inputs.count
+        )
         self._own_targets = _own_targets(self._targets, self.inputs.count)
 
     def origin(self, digests: Mapping[str, str], progress: Report = None) -> dict[str, Any]:
@@ -121,7 +124,10 @@ class Work:
         }
 
     def _targets_of(self, numbers: Array) -> TargetsLike:
-        return self._targets if self._own_targets is None else self._own_targets[numbers]
+        if self._own_targets is not None:
+            return self._own_targets[numbers]
+        own: TargetsLike = of_samples(self._targets, numbers, self.inputs.count)
+        return own
 
     def _explain(self, numbers: Array) -> Explanation:
         paired = self._paired and self._paired.read(numbers)

@@ -97,7 +97,7 @@ class Trial:
     def _choose_targets(self, given: TargetsLike) -> None:
         """Sets `target`, and `rivals`: each sample's other class, if the model has classes."""
         shape, is_complex = self.network.output_shape, self._runner.is_complex
-        classes = [given.first, given.second] if isinstance(given, Difference) else given
+        classes: Any = [given.first, given.second] if isinstance(given, Difference) else given
         top = Targets(self._runner.predictions(self.outputs)[:, None])
         chosen = resolve_targets(classes, self.count, shape, is_complex) or top
         if chosen.indices.shape[1] > 1 and not isinstance(given, Difference):

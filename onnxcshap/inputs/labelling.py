@@ -95,7 +95,10 @@ def image_axes(shape: Sequence[int]) -> Axes:
     """Plain axes, unless the shape is that of an image."""
     axes, plane = list(plain_axes(shape)), spatial_axes(shape)
     sides = [shape[place] for place in plane]
-    if len(plane) == 2 and (sides[0] == sides[1] or not any(map(is_bins, sides))):
+    is_spectral = (
+        any(map(is_bins, sides)) and len(set(sides)) > 1 and math.prod(shape) < 3 * math.prod(sides)
+    )
+    if len(plane) == 2 and not is_spectral:
         for place, name in zip([*plane, channel_axis(shape)], (ROW, COLUMN, CHANNEL), strict=True):
             if place is not None:
                 axes[place] = Axis(shape[place], name)
@@ -124,7 +127,10 @@ def output_axes(shape: Sequence[int], inputs: Axes, is_frame: bool) -> Axes:
     if len(long) == len(known) == 1:
         return (replace(known[0], length=long[0]),)
     if not known:
-        return image_axes(long) if named(inputs, ROW) else plain_axes(long)
+        if named(inputs, ROW):
+            return image_axes(long)
+        place = channel_axis(long) if len(long) > 2 else None
+        return tuple(Axis(n, CHANNEL * (i == place)) for i, n in enumerate(long))
     axes = matched(long, known)
     is_one_left = sum(not axis.name for axis in axes) == 1 < len(axes)
     return tuple(replace(axis, name=axis.name or CHANNEL * is_one_left) for axis in axes)

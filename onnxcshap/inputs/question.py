@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from numbers import Integral
 
 import numpy as np
 
 from onnxcshap.errors import InputError
+from onnxcshap.inputs.aiming import Aim, aim, as_measure, needs_outputs
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import Samples
-from onnxcshap.legend import SECONDS, Legend, shape_of
+from onnxcshap.inputs.target_text import read_targets
+from onnxcshap.legend import SECONDS, Axes, Legend, shape_of
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.quantities import read_span
-from onnxcshap.regions import Region, read_regions
+from onnxcshap.regions import Region
 from onnxcshap.structure.network import Network
-from onnxcshap.targets import Targets, TargetsLike, resolve_targets
+from onnxcshap.targets import Difference, Targets, TargetsLike, resolve_targets
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,30 @@ class History:
 @dataclass(frozen=True)
 class Question:
     given: Samples
-    asked: TargetsLike  # as the user gave them
     network: Network
     samples: Points
-    targets: Targets | None  # among the network's outputs
+    aim: Aim | None  # among all of the model's outputs, or the measures
     legend: Legend
     unmeasured: Network  # the same, with the model's own output
+    aim_anew: Callable[[Array], Aim] | None  # if it depends on the model's outputs
+    whole_output: Axes
+    outputs: Array | None = None  # of `unmeasured`, if they were needed
+
+    @cached_property
+    def targets(self) -> Targets | None:
+        """Among the network's outputs."""
+        wrapping = self.network.wrapping
+        if not (self.aim and wrapping and wrapping.frames) or wrapping.measures:
+            return self.aim.targets if self.aim else None
+        return _within(self.aim.targets, self.legend.skipped, math.prod(self.network.output_shape))
+
+    def with_outputs(self, outputs: Array) -> Question:
+        if self.aim_anew is None:
+            return replace(self, outputs=outputs)
+        before = self.legend.skipped
+        after = math.prod(shape_of(self.whole_output)) - before - outputs.shape[1]
+        found = self.aim_anew(np.pad(outputs, [(0, 0), (before, after)]))
+        return replace(self, aim=found, aim_anew=None, outputs=outputs)
 
     @property
     def skipped_frames(self) -> int:
@@ -79,19 +102,6 @@ class Question:
         return not wrapping or not (wrapping.measures or frames - {len(wrapping.frames or ())})
 
 
-def _of_regions(regions: list[Region], legend: Legend, count: int) -> Targets:
-    """The mean of each, or its index if all are single outputs."""
-    places = [region.places(legend.output) for region in regions]
-    if all(len(own) == 1 for each in places for own in each):
-        shape = shape_of(legend.output)
-        indices = [
-            int(np.ravel_multi_index(tuple(each), shape).item()) if shape else 0 for each in places
-        ]
-        return Targets(np.tile(indices, (count, 1)))
-    weights = np.stack([region.weights(legend.output) for region in regions])
-    return Targets(np.full((count, len(regions)), -1), weights)
-
-
 def _recent_frames(whole: Network, targets: Targets | None, history: History) -> range:
     """From the history before the first target's frame, to the last one's. Later frames cannot
     matter. With no target, the top output is looked for in the stream's last frames."""
@@ -109,28 +119,49 @@ def _within(targets: Targets, start: int, size: int) -> Targets:
     if targets.weights is None:
         return Targets(targets.indices - start)
     indices = np.where(targets.indices < 0, -1, targets.indices - start)
-    return Targets(indices, targets.weights[:, start : start + size])
+    return Targets(indices, targets.weights[:, start : start + size], targets.rows)
 
 
-def ask(intake: Intake, given: Samples, asked: TargetsLike, history: History | None) -> Question:
-    network = intake.network(given)
-    assert network.legend
-    whole, shape, count = network.legend, network.output_shape, max(map(len, given.arrays.values()))
-    regions = [each.fitted(whole, shape, network.is_complex) for each in read_regions(asked)]
-    if regions:
-        targets: Targets | None = _of_regions(regions, whole, count)
-    else:
-        targets = resolve_targets(asked, count, shape, network.is_complex)
-    frames = _recent_frames(network, targets, history) if history else None
-    if frames:
-        network = intake.network(given, frames)
-    assert network.legend
-    legend, unmeasured = network.legend, network
+def _regions(asked: object, whole: Network, legend: Legend) -> list[Region]:
+    given = asked if isinstance(asked, list) else [asked]
+    found = [
+        each if each.is_linear else as_measure(each) for each in given if isinstance(each, Region)
+    ]
+    if found and (len(found) < len(given) or len({each.is_linear for each in found}) > 1):
+        raise InputError("the targets of one call must be of one kind: indices, means or measures")
+    return [each.fitted(legend, whole.output_shape, whole.is_complex) for each in found]
+
+
+def ask(
+    intake: Intake,
+    given: Samples,
+    asked: TargetsLike,
+    history: History | None = None,
+    class_names: Sequence[str] | None = None,
+) -> Question:
+    def named(network: Network) -> Legend:
+        assert network.legend
+        return network.legend.with_class_names(class_names) if class_names else network.legend
+
+    network, asked = intake.network(given), read_targets(asked, class_names)
+    whole, count = named(network), max(map(len, given.arrays.values()))
+    regions, frames = _regions(asked, network, whole), None
+    found = aim(regions, whole, None, count) if regions else None
+    shape, is_complex = network.output_shape, network.is_complex
+    targets = found.targets if found else resolve_targets(asked, count, shape, is_complex)
+    if history:
+        network = intake.network(given, frames := _recent_frames(network, targets, history))
+    legend, unmeasured, aim_anew = named(network), network, None
     if regions and not regions[0].is_linear:
         network = intake.network(given, frames, tuple(regions))
-        targets = Targets(np.full((count, len(regions)), -1), np.eye(len(regions)))
-    elif frames and targets:
-        targets = _within(targets, legend.skipped, math.prod(network.output_shape))
-    if regions:
-        legend = replace(legend, targets=tuple(region.mark(whole.output) for region in regions))
-    return Question(given, asked, network, given.points(network), targets, legend, unmeasured)
+        measures = Targets(np.full((count, len(regions)), -1), np.eye(len(regions)))
+        found = Aim(measures, tuple(region.mark(whole.output) for region in regions))
+    elif regions and needs_outputs(regions, whole):
+        aim_anew = partial(aim, regions, whole, count=count)
+    if isinstance(asked, Difference):
+        assert targets
+        found = Aim(targets, (), None, np.full((count, 1), asked.second))
+    found = found or (Aim(targets, ()) if targets else None)
+    return Question(
+        given, network, given.points(network), found, legend, unmeasured, aim_anew, whole.output
+    )

@@ -60,7 +60,7 @@ class Focus:
 
     def targets(self, given: Targets) -> Targets:
         if given.weights is not None:
-            return Targets(given.indices, given.weights[:, self._outputs])
+            return replace(given, weights=given.weights[:, self._outputs])
         return Targets(np.searchsorted(self._outputs, given.indices))
 
     def by_slot(self, values: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxcshap.engine.accuracy import residual
 from onnxcshap.engine.batch import Attribution
-from onnxcshap.engine.runner import Runner
+from onnxcshap.engine.runner import Runner, is_shown
 from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.complex_data import by_feature
 from onnxcshap.inputs.features import Features
@@ -20,7 +20,6 @@ from onnxcshap.legend import CHANNEL, plain_axes, shape_of
 from onnxcshap.methods.focus import NO_PREDICTION
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.structure.network import Network
-from onnxcshap.targets import Difference
 
 
 def targets_last(arrays: Any) -> Any:
@@ -66,7 +65,7 @@ def _joined(blocks: Sequence[Attribution]) -> Attribution:
     return Attribution(**{name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]})
 
 
-def shown_outputs(outputs: Array | None, question: Question) -> Array | None:
+def _shown_outputs(outputs: Array | None, question: Question) -> Array | None:
     """Class scores are kept only where they run over time."""
     legend = question.legend
     if outputs is None or (legend.has_classes and question.given.starts is None):
@@ -78,7 +77,11 @@ def result_fields(
     runner: Runner, blocks: Sequence[Attribution], question: Question
 ) -> dict[str, Any]:
     found, samples = _joined(blocks), question.samples
-    is_measured = question.network is not question.unmeasured
+    outputs = found.all_outputs if question.network is question.unmeasured else None
+    if outputs is None and question.outputs is not None and is_shown(question.unmeasured):
+        outputs = question.outputs.astype(
+            np.result_type(runner.dtype, 1j if question.unmeasured.is_complex else 1.0)
+        )
     network, counted = runner.valued.network, found.contributions
     data = samples.slots if found.data is None else found.data
     if runner.job.options.reduce == "abs":  # each part carries half of its feature's magnitude
@@ -97,7 +100,7 @@ def result_fields(
             lambda real, imaginary: real + 1j * imaginary,
         ),
         predictions=np.where(question.is_whole, found.predictions, NO_PREDICTION),
-        model_outputs=None if is_measured else shown_outputs(found.all_outputs, question),
+        model_outputs=_shown_outputs(outputs, question),
         device=runner.device.name,
         **_extras(runner, found, counted),
     )
@@ -112,6 +115,8 @@ def _regions(question: Question) -> Array | None:
         return None
     read = targets.weights.reshape(-1, *shape_of(axes)) != 0
     read = read.any(tuple(1 + place for place, axis in enumerate(axes) if axis.name == CHANNEL))
+    if targets.rows is not None:
+        return np.asarray(np.moveaxis(read[targets.rows], 1, -1))
     return np.broadcast_to(
         np.moveaxis(read, 0, -1), (len(targets.indices), *read.shape[1:], len(read))
     )
@@ -125,14 +130,18 @@ def name_fields(runner: Runner, question: Question, background: Background) -> d
         legend = replace(legend, features={n: plain_axes(shape) for n, shape in shapes.items()})
     model = runner.job.model
     legend = replace(
-        legend, model=model.name, output_name=model.outputs[0].name, background=str(background)
+        legend,
+        targets=question.aim.marks if question.aim else (),
+        model=model.name,
+        output_name=model.outputs[0].name,
+        background=str(background),
     )
     found: dict[str, Any] = {"legend": legend, "regions": _regions(question)}
     columns = [name for each in network.explained for name in given.columns.get(each, ())]
     if columns and len(network.explained) == 1 and len(columns) == runner.valued.features.count:
         found["feature_names"] = columns
-    if isinstance(question.asked, Difference):
-        found["subtracted"] = np.full((len(question.samples), 1), question.asked.second)
+    if question.aim:
+        found |= {"subtracted": question.aim.subtracted, "classes": question.aim.classes}
     if given.starts is not None:
         found["starts"] = given.starts / (legend.sample_rate or 1)
     return found

@@ -156,6 +156,7 @@ def test_options_reach_the_engine(monkeypatch, fails):
         "sample_rate": 8000,
         "hop": 4,
         "eager": False,
+        "class_names": None,
     }
 
 

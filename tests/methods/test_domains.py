@@ -145,7 +145,7 @@ def test_positions_and_means_name_the_outputs():
     model, x = model_of(lambda x: x * x, [3, 5, 7]), normal(1, 3, 5, 7)
     for position in ("at:1,2,3", "at:0,1,2,3", "channel=1,row=2,column=3"):
         assert explain(model, x, targets=position).targets.item() == 35 + 14 + 3
-    e = explain(model, x, targets="row=1-2,column=6")
+    e = explain(model, x, targets="channel=0-2,row=1-2,column=6")
     np.testing.assert_allclose(e.outputs.item(), (x[0, :, 1:3, 6] ** 2).mean(), 1e-6)
     assert np.argwhere(e.regions[0, ..., 0]).tolist() == [[1, 6], [2, 6]]
     for text, message in (

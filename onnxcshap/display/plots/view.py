@@ -11,7 +11,17 @@ import numpy as np
 from onnxcshap.display.labels import PLOT_KINDS, counted, printable, target_label
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.legend import SAMPLES, SECONDS, Axes, Axis, extent_text, is_bins, plain_axes
+from onnxcshap.legend import (
+    CHANNEL,
+    SAMPLES,
+    SECONDS,
+    Axes,
+    Axis,
+    extent_text,
+    is_bins,
+    named,
+    plain_axes,
+)
 from onnxcshap.plumbing.arrays import Array
 
 MAX_BARS = 24
@@ -38,7 +48,10 @@ class Names:
     def of_target(self, e: Explanation, sample: int, column: int) -> str:
         index = e.targets[sample, column]
         if e.legend and e.legend.targets and not self.has_classes(e):
-            return printable(self.target or e.legend.targets[column].label)
+            own = [each[sample, column] for each in (e.classes, e.subtracted) if each is not None]
+            axis = named(e.legend.output, CHANNEL)
+            classes = " minus ".join(map(axis.text, own)) + ": " if own and axis else ""
+            return printable(self.target or classes + e.legend.targets[column].label)
         if self.target or index < 0:
             return printable(target_label(index, self.target))
         indices = [index] if e.subtracted is None else [index, e.subtracted[sample, column]]
