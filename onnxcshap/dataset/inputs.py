@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from onnxcshap.errors import InputError, LocalAccuracyError, ModelError, UnstableError
-from onnxcshap.inputs.formats.readers import files_in, open_data
-from onnxcshap.inputs.formats.source import Source
+from onnxcshap.inputs.formats.readers import files_read, open_data
 from onnxcshap.inputs.formats.stored import Rows, Stored, as_key, sample_names
 from onnxcshap.inputs.formats.timing import Recorded
 from onnxcshap.inputs.formats.wanted import Wanted
@@ -27,7 +26,6 @@ SAMPLE_FAULTS = (InputError, LocalAccuracyError, ModelError, UnstableError)
 _BYTES_HASHED_AT_ONCE = 2**22
 _CLOCK_TICK = 2 * 10**9  # nanoseconds, of the coarsest file systems
 _FILES_WATCHED = 64
-_SIGMF = (".sigmf-meta", ".sigmf-data")
 
 
 def isolating(work: Callable[[Array], T], numbers: Array) -> Iterator[tuple[Array, T | Exception]]:
@@ -61,7 +59,8 @@ def anchored(data: Any) -> Any:
 def _array_rows(data: Any, wanted: Wanted, name: str | None, role: str) -> Rows:
     """Anything with a shape and a NumPy type, as in h5py or Zarr, stays where it is."""
     if isinstance(data, Recorded):  # as a background is, when it reaches a worker
-        return replace(_array_rows(data.values, wanted, name, role), timing=data.timing)
+        rows = _array_rows(data.values, wanted, name, role)
+        return replace(rows, timing=data.timing, axes=data.axes)
     try:
         array = data if isinstance(getattr(data, "dtype", None), np.dtype) else as_array(data)
         stored = Stored.of(array)
@@ -90,15 +89,6 @@ def open_rows(data: Any, wanted: Wanted, role: str) -> dict[str, Rows]:
     return found
 
 
-def _files_of(text: Any) -> list[Path]:
-    source = Source.parse(text)
-    return [
-        each
-        for path in (files_in(source) if source.path.is_dir() else [source.path])
-        for each in (map(path.with_suffix, _SIGMF) if path.suffix.lower() in _SIGMF else [path])
-    ]
-
-
 def _state(path: Path) -> tuple[int, int, int, int]:
     """What any change to a file changes. The first, unlike the second, cannot be set back."""
     try:
@@ -112,7 +102,9 @@ class Inputs:
     def __init__(self, data: Any, wanted: Wanted) -> None:
         self._given = by_name(anchored(data))
         self._opened_at = time.time_ns()
-        files = [path for each in self._given.values() if is_path(each) for path in _files_of(each)]
+        files = [
+            path for each in self._given.values() if is_path(each) for path in files_read(each)
+        ]
         self._states = {path: _state(path) for path in files}
         self.rows = open_rows(self._given, wanted, "input")
         self.count = max(map(len, self.rows.values()))

@@ -150,8 +150,8 @@ class Intake:
 
     def _given(
         self, data: Any, role: str, xp: Any
-    ) -> tuple[dict[str | None, Array], dict[str | None, tables.Columns], list[Recorded]]:
-        """The arrays by input name, the columns of those that were tables, and the recordings."""
+    ) -> tuple[dict[str | None, Array], dict[str | None, tables.Columns], dict[str, Recorded]]:
+        """The arrays by input name, the columns of those that were tables, and what files said."""
         try:
             data = self._read(data)
         except ReadError as error:
@@ -161,7 +161,7 @@ class Intake:
             self.model, data, role, self._free_names() if is_background else self._needed
         )
         arrays, columns = {}, {}
-        recordings = [value for value in given.values() if isinstance(value, Recorded)]
+        described = {name or "": each for name, each in given.items() if isinstance(each, Recorded)}
         for name, value in given.items():
             value = value.values if isinstance(value, Recorded) else value
             what = f"the {role}" + f" {name!r}" * (len(given) > 1)
@@ -172,7 +172,7 @@ class Intake:
             arrays[name] = finite_array(value, what, name in self.fixed, xp)
         if role == "background":
             self.columns = columns
-        return arrays, self.columns | columns, recordings
+        return arrays, self.columns | columns, described
 
     def samples(
         self, data: Any, role: str = "input", xp: Any = np, is_complete: bool = False
@@ -185,8 +185,9 @@ class Intake:
         def found_for(arrays: dict[str, Array]) -> Sequence[Layout]:
             return self._layouts_shown(Samples.of(self.model, arrays, role).examples)
 
-        given, columns, recordings = self._given(data, role, xp)
-        timing = self.scopes.agreed_timing([each.timing for each in recordings], role)
+        given, columns, described = self._given(data, role, xp)
+        timings = [each.timing for each in described.values() if each.timing]
+        timing = self.scopes.agreed_timing(timings, role)
         if is_complete:
             check_complete(self.model, given)
         given |= self.scopes.rate_inputs(given, timing)
@@ -197,7 +198,10 @@ class Intake:
             samples = self._with_state(samples)
             samples.rows(self.names, self.names, role)
         named = tables.named({name or next(iter(arrays)): own for name, own in columns.items()})
-        starts = recordings[0].starts if recordings else None
+        starts = next((each.starts for each in described.values() if each.timing), None)
+        samples = replace(
+            samples, axes={n: each.axes for n, each in described.items() if each.axes}
+        )
         hints = [*self.hints, *hints]
         return replace(samples, hints=tuple(hints), columns=named, timing=timing, starts=starts)
 

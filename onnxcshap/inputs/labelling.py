@@ -105,6 +105,21 @@ def image_axes(shape: Sequence[int]) -> Axes:
     return tuple(axes)
 
 
+def raster_axes(shape: Sequence[int], known: Axes | None) -> Axes:
+    """Empty if the features are not the raster's, as where pairs of its bands are complex parts."""
+    long, axes = (
+        [place for place, length in enumerate(shape) if length > 1],
+        list(plain_axes(shape)),
+    )
+    if not known or len(known) != len(long):
+        return ()
+    for place, axis in zip(long, known, strict=True):
+        if axis.name == CHANNEL and axis.length != shape[place]:
+            return ()
+        axes[place] = replace(axis, length=shape[place])  # a folder's rasters may differ in size
+    return tuple(axes)
+
+
 def _follows(length: int, inputs: Axes) -> bool:
     """Whether an output of one axis is a signal like the input, as an enhanced frame is."""
     lengths = [axis.length for axis in inputs if axis.length > 1]

@@ -15,6 +15,7 @@ from onnxcshap.inputs.given import lacking
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.shapes import only_fit
 from onnxcshap.inputs.tables import Columns
+from onnxcshap.legend import Axes
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.network import Example, Network, Wrapping
@@ -62,6 +63,7 @@ class Samples:
     columns: Mapping[str, Columns] = field(default_factory=dict)  # of inputs that came as tables
     timing: Timing | None = None  # if they came from a recording
     starts: Array | None = None  # as `Recorded` has them
+    axes: Mapping[str, Axes] = field(default_factory=dict)  # of rasters. One given alone is "".
 
     @classmethod
     def of(cls, model: Model, arrays: Mapping[str, Array], role: str) -> Samples:

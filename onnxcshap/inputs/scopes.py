@@ -113,4 +113,5 @@ class Scopes:
                     f"a hop of {self.hop} skips samples between frames of {own.length}"
                 )
         frames = range(max(counts.values())) if counts else None
-        return Scope(timing or None, joins, frames, domain=domain)
+        rasters = tuple(samples.axes.items()) if samples else ()
+        return Scope(timing or None, joins, frames, domain=domain, rasters=rasters)

@@ -27,6 +27,7 @@ class Scope:
     frames: range | None = None  # of a stream: those that are explained
     measures: tuple[Region, ...] = ()
     domain: Domain | None = None
+    rasters: tuple[tuple[str, Axes], ...] = ()  # as `Samples.axes`
 
 
 def _frame_axes(signal: Signal, timing: Timing | None, start: float) -> Axes:
@@ -56,9 +57,14 @@ def _with_legend(
     return replace(network, legend=legend)
 
 
-def _labelled(base: Network, timing: Timing | None) -> Network:
+def _labelled(base: Network, scope: Scope) -> Network:
+    timing, rasters = scope.timing, dict(scope.rasters)
     start = timing.first if timing else 0
-    features = {signal.key: _frame_axes(signal, timing, start) for signal in signals_of(base)}
+    features = {
+        signal.key: labelling.raster_axes(signal.shape, rasters.get(signal.name) or rasters.get(""))
+        or _frame_axes(signal, timing, start)
+        for signal in signals_of(base)
+    }
     first = next(iter(features.values()))
     output = labelling.output_axes(base.output_shape, first, is_frame=False)
     network = _with_legend(base, features, output, timing)
@@ -107,7 +113,7 @@ def _in_stream(base: Network, examples: Mapping[str, Example], scope: Scope) -> 
 
 
 def wrapped(base: Network, examples: Mapping[str, Example], scope: Scope) -> Network:
-    network = _in_stream(base, examples, scope) if scope.frames else _labelled(base, scope.timing)
+    network = _in_stream(base, examples, scope) if scope.frames else _labelled(base, scope)
     if not network.wrapping and (scope.measures or scope.domain):
         network = replace(network, wrapping=Wrapping(base, examples, base.inputs))
     if scope.measures:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from onnxcshap.errors import InputError
+from onnxcshap.plumbing.companions import with_companions
 
 StrPath = str | os.PathLike[str]
 
@@ -47,6 +48,9 @@ def check_not_source(path: Path, **sources: StrPath | None) -> None:
         inside = [os.path.join(at, name) for at, _, names in os.walk(source) for name in names]
         if any(os.path.exists(each) and path.samefile(each) for each in (source, *inside)):
             raise InputError(f"{path} is {what}, and would be overwritten")
+        beside = with_companions(Path(source)) if os.path.isfile(source) else []
+        if any(each.exists() and path.samefile(each) for each in beside):
+            raise InputError(f"{path} is read with {what}, and would be overwritten")
 
 
 def split_source(text: StrPath) -> tuple[str, str]:

@@ -11,14 +11,23 @@ from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
 from onnxcshap.inputs.formats.wanted import Dims, Wanted, aligned, shown
+from onnxcshap.legend import CHANNEL, COLUMN, ROW, Axes, Axis
 from onnxcshap.plumbing.arrays import Array
 
 _SAMPLE_AXES = ("none", "first", "last")
 _CHANNEL_MOVES = ("keep", "move")
 _FEW_CHANNELS = 4
+_USUAL_SAMPLE_AXES = {
+    **dict.fromkeys(["array", "pages"], ("none", "first")),
+    **dict.fromkeys(["picture", "raster"], ("none",)),
+    "matlab": _SAMPLE_AXES,
+    "slices": ("first",),
+    "volume": ("none", "last"),
+}
 _ADVICE = {
     "array": "; axis 0 counts samples, unless you add samples=last",
     "picture": "; a picture is never resized, and colour=gray or colour=rgb sets its channels",
+    "slices": "; axis 0 counts slices, and FILE:NAME reads another of the file's arrays",
 }
 
 
@@ -37,22 +46,26 @@ def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
     samples = source.choice("samples", _SAMPLE_AXES)
     channels = source.choice("channels", _CHANNEL_MOVES)
     if wanted is None:
-        samples = samples or ("none" if stored.kind == "picture" else "first")
-        return _rows(stored, _reading(stored.shape, samples, channels or "keep"))
-    is_plain = stored.kind == "array" and not samples and not channels
-    if is_plain and (axis := wanted.sample_axis(name, stored.shape, stored.is_complex)):
-        return _rows(stored, _reading(stored.shape, axis, "keep"))
+        samples = samples or ("none" if stored.kind in ("picture", "raster") else "first")
+        return _rows(stored, _reading(stored, samples, channels or "keep"))
+    is_as_given = stored.kind == "array" and not samples and not channels
+    if is_as_given and (axis := wanted.sample_axis(name, stored.shape, stored.is_complex)):
+        return _rows(stored, _reading(stored, axis, "keep"))
 
-    usual = {"array": _SAMPLE_AXES[:2], "matlab": _SAMPLE_AXES, "picture": _SAMPLE_AXES[:1]}
-    moves = _CHANNEL_MOVES[: 1 if stored.kind == "array" else 2]
+    usual = _USUAL_SAMPLE_AXES[stored.kind]
+    if stored.kind == "volume" and len(_long_axes(stored)) < 3:
+        usual = usual[:1]  # the lines of one image are no samples
+    is_plain = stored.kind in ("array", "slices")
+    moves = _CHANNEL_MOVES[: 1 if is_plain else 2]
     tried = [
-        _reading(stored.shape, axis, move)
-        for axis in ([samples] if samples else usual[stored.kind])
+        _reading(stored, axis, move)
+        for axis in ([samples] if samples else usual)
         for move in ([channels] if channels else moves)
     ]
-    tried = [each for each in tried if channels or each.channels == "keep" or _has_channels(each)]
+    if not (channels or stored.kind == "raster" or stored.coil_axis):
+        tried = [each for each in tried if each.channels == "keep" or _has_channels(each)]
     fitting = _fitting(stored, tried, wanted.forms(name, stored.is_complex), False)
-    if not fitting and not stored.is_complex and stored.kind != "array":
+    if not fitting and not stored.is_complex and not is_plain:
         # A picture has no imaginary part, and MATLAB drops one that is zero.
         fitting = _fitting(stored, tried, wanted.forms(name, True), True)
         fitting = fitting if fitting and wanted.takes_complex(name) else []
@@ -67,11 +80,19 @@ def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
     raise InputError(f"{what} does not fit the model, which takes {wanted}{advice}")
 
 
-def _reading(shape: tuple[int, ...], samples: str, channels: str) -> _Reading:
-    axis = {"none": None, "first": 0, "last": len(shape) - 1}[samples] if shape else None
+def _long_axes(stored: Stored) -> list[int]:
+    """Other than the coils."""
+    return [axis for axis, n in enumerate(stored.shape) if n > 1 and axis != stored.coil_axis]
+
+
+def _reading(stored: Stored, samples: str, channels: str) -> _Reading:
+    shape = stored.shape
+    last = max(_long_axes(stored), default=0) if stored.kind == "volume" else len(shape) - 1
+    axis = {"none": None, "first": 0, "last": last}[samples] if shape else None
     order = [each for each in range(len(shape)) if each != axis]
-    if channels == "move":
-        order = order[-1:] + order[:-1]
+    if channels == "move" and order:
+        moved = stored.coil_axis or order[-1]
+        order.sort(key=lambda each: each != moved)
     return _Reading(samples, channels, axis, tuple(order), tuple(shape[each] for each in order))
 
 
@@ -120,4 +141,15 @@ def _rows(stored: Stored, reading: _Reading) -> Rows:
         values = values.reshape(len(indices), *reading.shape)
         return values.astype(np.result_type(values, np.complex64)) if reading.as_complex else values
 
-    return Rows(1 if axis is None else stored.shape[axis], fetch)
+    known = _raster_axes(stored, reading.order) if stored.kind == "raster" else ()
+    return Rows(1 if axis is None else stored.shape[axis], fetch, axes=known)
+
+
+def _raster_axes(stored: Stored, order: Sequence[int]) -> Axes:
+    rows, columns, channels = stored.shape
+    axes = (
+        Axis(rows, ROW),
+        Axis(columns, COLUMN),
+        Axis(channels, CHANNEL, labels=stored.channel_names),
+    )
+    return tuple(axes[each] for each in order if axes[each].length > 1)

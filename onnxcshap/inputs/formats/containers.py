@@ -13,7 +13,15 @@ from onnxcshap.inputs.formats.model_zoo import read_tensor
 from onnxcshap.inputs.formats.numpy_files import open_numpy
 from onnxcshap.inputs.formats.packing import unpacked
 from onnxcshap.inputs.formats.source import Source
-from onnxcshap.inputs.formats.stored import Contents, Key, Stored, check_numbers, joined, part_of
+from onnxcshap.inputs.formats.stored import (
+    Contents,
+    Key,
+    Stored,
+    check_numbers,
+    joined,
+    part_of,
+    whole_key,
+)
 from onnxcshap.plumbing.arrays import Array
 
 _PART_NAMES = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
@@ -118,8 +126,7 @@ def _unreversed(dataset: Any, source: Source) -> Stored:
     stored = _dataset(dataset, source)
 
     def read(key: tuple[Key, ...]) -> Array:
-        whole = (*key, *[slice(None)] * (len(stored.shape) - len(key)))
-        return stored.read(whole[::-1]).T
+        return stored.read(whole_key(key, len(stored.shape))[::-1]).T
 
     return replace(stored, shape=stored.shape[::-1], read=read, kind="matlab")
 

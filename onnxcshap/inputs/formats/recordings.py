@@ -44,7 +44,7 @@ def open_raw(source: Source) -> Contents:
         common = {"cf32_le": "GNU Radio", "ci16_le": "USRP", "ci8": "HackRF", "cu8": "RTL-SDR"}
         choices = {f"type={name}": user for name, user in common.items()}
         raise source.needs("raw samples do not state their type", choices)
-    is_complex, part = _sample_type(stated)
+    is_complex, part = sample_type(stated)
     width, size = part.itemsize * (1 + is_complex), source.path.stat().st_size
     if not size or size % width:
         raise InputError(
@@ -134,7 +134,7 @@ def open_sigmf(source: Source) -> Contents:
     with reading(source.path, *damage, UserWarning), warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # of a file that ends within a sample
         handle = _sigmf_samples(sigmf, source.path)
-    is_complex, part = _sample_type(handle.get_global_field("core:datatype"))
+    is_complex, part = sample_type(handle.get_global_field("core:datatype"))
     shape = len(handle), handle.get_global_field("core:num_channels", 1)
     with reading(source.path, KeyError, TypeError):
         clock = _sigmf_clock(handle)
@@ -163,7 +163,7 @@ def open_wav(source: Source) -> Contents:
     return {"": lambda: stored}
 
 
-def _sample_type(name: str) -> tuple[bool, np.dtype[Any]]:
+def sample_type(name: str) -> tuple[bool, np.dtype[Any]]:
     """Whether samples are complex, and the type of one part."""
     match = _SAMPLE_TYPE.fullmatch(name)
     if not match:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -51,6 +52,16 @@ class Source:
         if not (value.isdecimal() and len(value) < 19 and int(value) >= least):
             raise InputError(f"{option}= takes a whole number of {least} or more, not {value!r}")
         return int(value)
+
+    def span(self, option: str, count: int) -> range:
+        """`A` or `A-B`, with both ends. Without the option, all."""
+        text = self.options.get(option, f"0-{count - 1}")
+        ends = re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", text)
+        if not ends or not int(ends[1]) <= int(ends[2] or ends[1]) < count:
+            raise InputError(
+                f"{option}= takes an index or a range within 0-{count - 1}, not {text!r}"
+            )
+        return range(int(ends[1]), int(ends[2] or ends[1]) + 1)
 
     def check_options(self, allowed: Sequence[str]) -> None:
         if unknown := [option for option in self.options if option not in allowed]:

@@ -11,11 +11,13 @@ from typing import Any, Literal
 import numpy as np
 
 from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats.georeference import Georeference
 from onnxcshap.inputs.formats.numpy_files import native
 from onnxcshap.inputs.formats.timing import Clock, Recorded, Timing
+from onnxcshap.legend import Axes
 from onnxcshap.plumbing.arrays import Array
 
-Kind = Literal["array", "matlab", "picture", "recording"]
+Kind = Literal["array", "matlab", "pages", "picture", "raster", "recording", "slices", "volume"]
 Key = slice | Array
 
 
@@ -23,7 +25,8 @@ Key = slice | Array
 class Stored:
     """One array as its format defines it.
 
-    A picture is (height, width, channels), and a recording is (time, channels).
+    A picture or a raster is (rows, columns, channels), and a recording is (time, channels).
+    Pages may count samples along their first axis, slices do, and a volume may along its last.
     """
 
     shape: tuple[int, ...]
@@ -33,6 +36,9 @@ class Stored:
     full_scale: int | None = None  # what scale=unit divides whole numbers by
     default_scale: str | None = "none"  # None where no convention settles it
     clock: Clock = field(default_factory=Clock)  # of a recording
+    channel_names: tuple[str, ...] = ()  # of a raster, if its file has them
+    georeference: Georeference | None = None
+    coil_axis: int | None = None  # of a volume. It may lie past the last axis, for one coil.
 
     @classmethod
     def of(cls, array: Array, kind: Kind = "array") -> Stored:
@@ -53,6 +59,7 @@ class Rows:
     name: Callable[[int], str] = str  # where a sample is found: its row, or its file in a folder
     timing: Timing | None = None
     starts: Callable[[Array], Array] | None = None  # as `Recorded` has them, from indices
+    axes: Axes = ()  # as `Recorded` has them
 
     def __len__(self) -> int:
         return self.count
@@ -73,11 +80,12 @@ class Rows:
         return np.asarray(self[:], dtype)
 
     def read(self, key: slice | Array = slice(None)) -> Array | Recorded:
-        """These samples, with their timing if they have one."""
-        if self.timing is None:
+        """These samples, with what their file says of them, if anything."""
+        if self.timing is None and not self.axes:
             return self[key]
         indices = np.arange(*key.indices(self.count)) if isinstance(key, slice) else key
-        return Recorded(self[key], self.timing, self.starts(indices) if self.starts else None)
+        starts = self.starts(indices) if self.starts else None
+        return Recorded(self[key], self.timing, starts, self.axes)
 
     def subset(self, indices: Array) -> Rows:
         starts = self.starts
@@ -107,6 +115,39 @@ def part_of(array: Any, key: Any) -> Array:
         if isinstance(owner, mmap.mmap):
             owner.madvise(mmap.MADV_DONTNEED)
     return found
+
+
+def whole_key(key: tuple[Key, ...], rank: int) -> tuple[Key, ...]:
+    return (*key, *[slice(None)] * (rank - len(key)))
+
+
+def in_window(
+    key: tuple[Key, ...], shape: tuple[int, ...], read: Callable[[tuple[slice, ...]], Array]
+) -> Array:
+    """For a format that reads only whole boxes: the one around the key, less what is not asked."""
+    places = [np.arange(n)[each] for n, each in zip(shape, whole_key(key, len(shape)), strict=True)]
+    box = tuple(slice(int(p.min()), int(p.max()) + 1) if len(p) else slice(0, 1) for p in places)
+    values = read(box)
+    for axis, (own, span) in enumerate(zip(places, box, strict=True)):
+        if not np.array_equal(own, np.arange(span.start, span.stop)):
+            values = values.take(own - span.start, axis)
+    return values
+
+
+def raster(
+    shape: tuple[int, ...],
+    is_complex: bool,
+    read: Callable[[slice, slice, list[int]], Array],
+    **fields: Any,
+) -> Stored:
+    """`read` is given rows and columns from a start to a stop, and a list of channels."""
+
+    def read_key(key: tuple[Key, ...]) -> Array:
+        *plane, chosen = whole_key(key, 3)
+        channels = np.arange(shape[2])[chosen].tolist()
+        return in_window(tuple(plane), shape[:2], lambda box: read(box[0], box[1], channels))
+
+    return Stored(shape, is_complex, read_key, "raster", **fields)
 
 
 def as_key(indices: Array) -> Key:

@@ -27,6 +27,9 @@ class Timing:
 
 @dataclass(frozen=True)
 class Recorded:
+    """Samples, with what their file says of them."""
+
     values: Array
-    timing: Timing
+    timing: Timing | None
     starts: Array | None  # the time of each sample, if the recording was cut into several
+    axes: Axes = ()  # of a raster's sample, in their order, without those of length 1

@@ -1,0 +1,121 @@
+"""Opening rasters through rasterio, and writing a GeoTIFF."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats.faults import library
+from onnxcshap.inputs.formats.georeference import Georeference
+from onnxcshap.inputs.formats.stored import Stored, raster
+from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.files import StrPath, atomic_write
+
+_SETTINGS = {
+    "GDAL_CACHEMAX": 2**26,  # bytes; the default is a share of all memory
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # or each file of a folder would list all the others
+}
+_ROWS_WRITTEN_AT_ONCE = 256
+_UNNAMED = re.compile(r"(Band \d+)?")
+
+
+@contextmanager
+def _rasterio() -> Iterator[Any]:
+    rasterio = library("rasterio")
+    with warnings.catch_warnings(), rasterio.Env(**_SETTINGS):
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        yield rasterio
+
+
+@contextmanager
+def opened(path: StrPath, driver: str, page: int | None = None) -> Iterator[Any]:
+    """Only with this driver, as others would follow a file's links to further files and hosts."""
+    name = f"GTIFF_DIR:{page + 1}:" if page else ""
+    with _rasterio() as rasterio:
+        try:
+            with rasterio.open(name + os.path.abspath(path), driver=driver) as dataset:
+                yield dataset
+        except rasterio.errors.RasterioError as error:
+            raise InputError(f"it is truncated or damaged ({error.__cause__ or error})") from error
+
+
+def sample_type(dataset: Any) -> np.dtype[Any]:
+    """Of the values that are read."""
+    return np.dtype(str(dataset.dtypes[0]).replace("complex_int16", "complex64"))
+
+
+def _georeference(dataset: Any) -> Georeference | None:
+    if not dataset.transform.is_identity:
+        return Georeference(dataset.crs.to_wkt() if dataset.crs else "", dataset.transform[:6])
+    points, crs = dataset.gcps
+    places = tuple((each.row, each.col, each.x, each.y, each.z or 0.0) for each in points)
+    return Georeference(crs.to_wkt() if crs else "", points=places) if points else None
+
+
+def described(dataset: Any, path: StrPath, page: int | None = None) -> Stored:
+    """The file is opened again for each read, which any thread or process may then do."""
+    driver, dtype = dataset.driver, sample_type(dataset)
+
+    def read(rows: slice, columns: slice, channels: list[int]) -> Array:
+        window = (rows.start, rows.stop), (columns.start, columns.stop)
+        with opened(path, driver, page) as again:
+            planes: Array = again.read([1 + each for each in channels], window=window)
+        return np.moveaxis(planes, 0, -1)
+
+    names = tuple(name or "" for name in dataset.descriptions)
+    full_scale = 2**15 if dataset.dtypes[0] == "complex_int16" else None
+    if dtype.kind in "iu":
+        full_scale = int(np.iinfo(dtype).max) + (dtype.kind == "i")
+    return raster(
+        (dataset.height, dataset.width, dataset.count),
+        dtype.kind == "c",
+        read,
+        full_scale=full_scale,
+        channel_names=() if all(map(_UNNAMED.fullmatch, names)) else names,
+        georeference=_georeference(dataset),
+    )
+
+
+def _placed(rasterio: Any, georeference: Georeference | None) -> dict[str, Any]:
+    if georeference is None:
+        return {}
+    crs = rasterio.CRS.from_wkt(georeference.crs) if georeference.crs else rasterio.CRS()
+    if georeference.transform:
+        return {"crs": crs, "transform": rasterio.Affine(*georeference.transform)}
+    point = library("rasterio.control").GroundControlPoint
+    return {"crs": crs, "gcps": [point(*each) for each in georeference.points]}
+
+
+def write_geotiff(
+    path: StrPath,
+    array: Array,
+    band_names: Sequence[str] = (),
+    georeference: Georeference | None = None,
+) -> None:
+    """Write an array of (rows, columns, bands), compressed. NaN is marked as no data."""
+    rows, columns, bands = array.shape
+    dtype = {"bool": "uint8", "float16": "float32"}.get(array.dtype.name, array.dtype.name)
+    profile = {
+        **{"driver": "GTiff", "height": rows, "width": columns, "count": bands, "dtype": dtype},
+        **{"compress": "deflate", "photometric": "minisblack", "bigtiff": "if_safer"},
+        "nodata": np.nan if array.dtype.kind == "f" else None,
+    }
+    # Through memory, as GDAL does not report every failure to write to a disk.
+    with _rasterio() as rasterio, rasterio.MemoryFile() as memory:
+        with memory.open(**profile, **_placed(rasterio, georeference)) as dataset:
+            if band_names:
+                dataset.descriptions = tuple(band_names)
+            for top in range(0, rows, _ROWS_WRITTEN_AT_ONCE):
+                block = np.asarray(array[top : top + _ROWS_WRITTEN_AT_ONCE], dtype)
+                window = (top, top + len(block)), (0, columns)
+                dataset.write(np.moveaxis(block, -1, 0), window=window)
+        with atomic_write(path) as file:
+            shutil.copyfileobj(memory, file)
