@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnxcshap.display.labels import PLOT_KINDS, counted
+from onnxcshap.display.labels import PLOT_KINDS
 from onnxcshap.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,13 +31,20 @@ def add_report_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGro
 
 def add_picture_options(parser: argparse.ArgumentParser) -> None:
     add = add_report_options(parser).add_argument
-    add("--plot-samples", type=_indices, metavar="I,J", help="default: the first few")
+    add(
+        "--plot-samples",
+        type=_indices,
+        metavar="I,J",
+        help="default: the first few, or all in a timeline",
+    )
     add(
         "--plot-channels",
         type=lambda text: text if text == "sum" else _indices(text),
         metavar="I,J",
-        help="or sum (default: each of up to four, else their sum)",
+        help="or sum (default: each of up to four, and their totals)",
     )
+    add("--plot-parts", action="store_true", help="a complex output's real and imaginary parts")
+    add("--plot-whole", action="store_true", help="do not zoom to where the contributions are")
     add("--compare", type=_items, default=[], metavar="M,N", help="also plot these methods")
 
 
@@ -60,18 +67,9 @@ def check_picture_files(arguments: argparse.Namespace, **sources: Path | None) -
 
 
 def check_pictures(arguments: argparse.Namespace) -> None:
-    for option in ("compare", "plot_samples", "plot_channels"):
+    for option in ("compare", "plot_samples", "plot_channels", "plot_parts", "plot_whole"):
         if getattr(arguments, option) and not arguments.plot:
             raise InputError(f"--{option.replace('_', '-')} needs --plot")
-
-
-def check_class_names(names: Sequence[str] | None, outputs: int) -> None:
-    """One name too many, such as a heading, would shift them all."""
-    if names is not None and len(names) != outputs:
-        raise InputError(
-            f"--class-names gives {counted(len(names), 'name')}, starting with {names[0]!r}, "
-            f"and the model has {counted(outputs, 'output')}"
-        )
 
 
 def compared_arguments(arguments: argparse.Namespace) -> list[argparse.Namespace]:
@@ -102,6 +100,7 @@ def draw(
         from onnxcshap.display.plots.figure import compare
 
         chosen = {"samples": arguments.plot_samples, "channels": arguments.plot_channels}
+        chosen |= {"parts": arguments.plot_parts, "zoom": not arguments.plot_whole}
         compare(explanations, arguments.plot, **shared | chosen)
 
 

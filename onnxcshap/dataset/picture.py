@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from onnxcshap.dataset.summary import DatasetSummary, Standing
 from onnxcshap.dataset.tables import channel_labels, class_name, commonest, headline, notes
 from onnxcshap.display.labels import printable
-from onnxcshap.display.plots import panels
+from onnxcshap.display.plots import charts, panels
 from onnxcshap.display.plots.figure import MAX_SHOWN
-from onnxcshap.display.plots.panels import Panel
-from onnxcshap.display.plots.sheet import Scale, Sheet, colour_bar, save, shortened
+from onnxcshap.display.plots.levels import level_of
+from onnxcshap.display.plots.sheet import Panel, Scale, column, row, save, sheet, shortened
 from onnxcshap.display.plots.view import MAX_BARS, View, real_parts
 from onnxcshap.explanation import by_input
 from onnxcshap.plumbing.arrays import Array
@@ -47,22 +47,38 @@ def summary_figure(
         )
         if count < of
     ]
-    sheet = Sheet(len(rows), max(map(len, rows)), [headline(summary), *cuts, *notes(summary)])
-    for number, row in enumerate(rows):
-        for column, panel in enumerate(row):
-            axes = sheet.panel(number, column, *panel.title.split("\n"))
-            panel.draw(axes)
-            if panel.scale:
-                colour_bar(axes, panel.scale, "contribution")
+    figure = sheet(headline(summary), [*cuts, *notes(summary)], column(map(row, rows)))
     if path is not None:
-        save(sheet.figure, path)
-    return sheet.figure
+        save(figure, path)
+    return figure
 
 
 def _map(view: View, plane: Array, title: str, scale: Scale) -> Panel:
     if view.kind == "bars":
-        return Panel(title, partial(panels.bars, plane[0], view.bar_labels(), None, scale))
-    return panels.value_panels(view, plane, plane, title, scale)[0]
+        return charts.bars(title, plane[0], view.bar_labels, limit=scale.limit)
+    grid = view.grid(plane)
+
+    def draw(axes: Axes) -> None:
+        if grid.rows.length > 1:
+            panels.overlay(grid, scale, None, grid.box, view.is_signal, axes)
+            return
+        panels.sums(axes, grid, [np.array(scale.get_clim())])
+        panels.rule(axes.xaxis, grid.columns, grid.box[1])
+
+    return Panel(title, draw, scale if grid.rows.length > 1 else None)
+
+
+def _input(view: View, planes: Array, title: str) -> Panel:
+    level = level_of(view, planes)
+    grid, key = level.grid, panels.level_key(level, view.is_signal)
+
+    def draw_line(axes: Axes) -> None:
+        panels.line(axes, grid)
+        panels.rule(axes.xaxis, grid.columns, grid.box[1])
+
+    if grid.rows.length == 1:
+        return Panel(title, draw_line)
+    return Panel(title, partial(panels.picture, level, key, grid.box, view.is_signal), key)
 
 
 def _class_maps(
@@ -149,8 +165,7 @@ def _unusual(summary: DatasetSummary, view: View, names: dict[int, str]) -> Iter
     e, inputs, maps = summary.store.read([each.sample for each in ranked]), [], []
     for at, each in enumerate(ranked):
         data = view.planes(by_input(e.data)[view.name][at])
-        plane = data[0] if len(data) == 1 else np.linalg.norm(data, axis=0)
-        inputs += panels.input_panels(view, plane, f"sample {_short_name(each)}")[:1]
+        inputs += [_input(view, data, f"sample {_short_name(each)}")] * (view.kind != "bars")
         values = view.planes(by_input(e.values)[view.name][at, ..., each.column]).sum(0)
         part, real = next(iter(real_parts(values).items()))
         title = f"sample {_short_name(each)}: unusual for class {names[each.target]}"

@@ -1,6 +1,7 @@
 """Wording that the terminal and the pictures share."""
 
 import math
+import unicodedata
 
 PLOT_KINDS = (
     "image",
@@ -8,6 +9,7 @@ PLOT_KINDS = (
     "iq",
     "spectrum",
     "series",
+    "timeline",
     "bars",
     "groups",
     "magnitude-phase",
@@ -16,7 +18,13 @@ PLOT_KINDS = (
 
 def printable(text: str) -> str:
     """Escape control characters, so that a name from a file cannot drive the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if _is_text(c) else c.encode("unicode_escape").decode() for c in text)
+
+
+def _is_text(character: str) -> bool:
+    """Python counts no-break spaces as unprintable, and the joiners that Persian spells with."""
+    is_space = unicodedata.category(character) == "Zs"
+    return character.isprintable() or is_space or character in "\u200c\u200d"
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,38 +2,18 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from explanations import counting, made_up
+from figures import bar_lengths, cells, heights, panel, panels, texts, titles
 
 from onnxcshap import compare
 from onnxcshap.cli.main import main
 from onnxcshap.display.plots.view import views_of
 from onnxcshap.errors import InputError
-
-
-def panels(figure):
-    """Row by row. The colour bars are their children."""
-    return figure.axes
-
-
-def titles(figure):
-    return [axes.get_title() for axes in figure.axes]
-
-
-def shown(axes):
-    return np.asarray(axes.images[0].get_array())
-
-
-def stems(axes):
-    """The signed length at each place."""
-    return sum(np.array(lines.get_segments())[:, 1, 1] for lines in axes.collections)
-
-
-def lengths(axes):
-    return [bar.get_width() for bar in axes.patches]
 
 
 @pytest.mark.parametrize(
@@ -58,131 +38,148 @@ def test_the_kind_follows_the_data(shape, kind, planes):
 
 
 @pytest.mark.parametrize("axis", [0, 2])
-def test_each_channel_shows_its_magnitude_phase_and_contribution(axis):
+def test_few_channels_get_their_sum_a_map_each_and_their_totals(axis):
     e = made_up((3, 8, 9) if axis == 0 else (8, 9, 3), samples=1, targets=1)
-    figure = e.plot(channel_names=["HH", "HV", "VV"], class_names=["ship"])
-    magnitude, phase, values = panels(figure)[3:6]
-    assert magnitude.get_title() == "sample 0: prediction ship\nmagnitude of HV"
-    assert values.get_title() == "target ship"
-    np.testing.assert_allclose(shown(magnitude), abs(e.data[0].take(1, axis)))
-    angles = np.where(e.data == 0, np.nan, np.angle(e.data))
-    np.testing.assert_allclose(shown(phase), angles[0].take(1, axis))
-    np.testing.assert_array_equal(shown(values), e.values[0, ..., 0].take(1, axis))
+    figure = e.plot(channel_names=["left", "middle", "right"], class_names=["ship"])
+    planes = np.moveaxis(e.values[0, ..., 0], axis, 0)
+    assert "sample 0: prediction ship" in texts(figure)
+    norms = np.linalg.norm(e.data[0], axis=axis)
+    np.testing.assert_allclose(cells(panel(figure, "norm of 3")), norms, rtol=1e-6)
+    np.testing.assert_array_equal(cells(panel(figure, "target ship")), planes.sum(0))
+    np.testing.assert_array_equal(cells(panel(figure, "middle: sum")), planes[1])
+    assert bar_lengths(panel(figure, "by channel")) == planes.sum((1, 2)).tolist()
 
 
 def test_many_channels_are_summed_unless_chosen():
     e = made_up((16, 8, 8), samples=1, targets=1)
-    np.testing.assert_allclose(shown(panels(e.plot())[-1]), e.values[0, ..., 0].sum(0))
-    np.testing.assert_array_equal(shown(panels(e.plot(channels=[9]))[-1]), e.values[0, 9, ..., 0])
+    np.testing.assert_allclose(cells(panel(e.plot(), "target 0")), e.values[0, ..., 0].sum(0))
+    chosen = e.plot(channels=[9])
+    np.testing.assert_array_equal(cells(panel(chosen, "target 0")), e.values[0, 9, ..., 0])
+    np.testing.assert_allclose(cells(panel(chosen, "input, channel 9")), abs(e.data[0, 9]), 1e-6)
 
 
-def test_a_sample_has_one_labelled_scale_centred_on_zero():
-    e = made_up((2, 8, 9), samples=1)
-    maps = [axes for axes in panels(e.plot()) if axes.get_title().startswith("target")]
+def test_a_samples_targets_have_one_labelled_scale_centred_on_zero():
+    e = made_up((6, 7), samples=1)
+    maps = panels(e.plot(), "contributions to target")
     limit = np.abs(e.values).max()
-    assert [axes.images[0].get_clim() for axes in maps] == [(-limit, limit)] * 4
+    assert [axes.images[-1].get_clim() for axes in maps] == [(-limit, limit)] * 2
     assert maps[-1].child_axes[0].get_ylabel() == "contribution"
+
+
+def test_a_few_outliers_do_not_wash_out_the_rest():
+    values = np.random.default_rng(0).normal(size=(1, 40, 40, 1))
+    values[0, [3, 20, 31], [5, 9, 30]] = 1000
+    axes = panel(made_up((40, 40), 1, 1, values=values).plot(), "target 0")
+    assert 2 < axes.images[-1].get_clim()[1] < 4
 
 
 @pytest.mark.parametrize("shape", [(8, 9), (100,), (257,), (30, 65), (3,)])
 def test_all_zeros_draw_a_blank(shape, tmp_path):
     zeros = np.zeros((1, *shape))
     e = made_up(shape, 1, 1, values=zeros[..., None], data=zeros + 0j)
-    last = panels(e.plot(tmp_path / "p.png"))[-1]
-    if last.images:
-        assert last.images[0].to_rgba(shown(last)).min() > 0.95
+    axes = panel(e.plot(tmp_path / "p.png"), "target 0")
+    if axes.images:
+        assert axes.images[-1].to_rgba(cells(axes))[..., 3].max() == 0
     else:
-        low, high = last.get_xlim() if shape == (3,) else last.get_ylim()
+        low, high = axes.get_xlim() if shape == (3,) else axes.get_ylim()
         assert -low == high > 0
 
 
-def test_a_spectrogram_is_in_decibels_with_frequency_upwards():
+@pytest.mark.parametrize("form", [np.asarray, abs])
+def test_a_spectrogram_is_in_decibels_with_frequency_upwards(form):
     e = made_up((30, 65), samples=1, targets=1)
-    level, _, values = panels(e.plot())
-    assert shown(level).max() == pytest.approx(20 * np.log10(abs(e.data).max()))
-    np.testing.assert_array_equal(shown(values), e.values[0, ..., 0].T)
+    figure = replace(e, data=form(e.data)).plot()
+    assert cells(panel(figure, "input")).max() == pytest.approx(20 * np.log10(abs(e.data).max()))
+    values = panel(figure, "target 0")
+    np.testing.assert_array_equal(cells(values), e.values[0, ..., 0].T)
     assert values.get_ylim() == (-0.5, 64.5)
 
 
 def test_iq_has_its_parts_its_contributions_and_its_constellation():
     e = made_up((100,), samples=1, targets=1)
-    signal, values, constellation = panels(e.plot())
-    in_phase, quadrature = (line.get_ydata() for line in signal.lines)
+    figure = e.plot()
+    in_phase, quadrature = (line.get_ydata() for line in panel(figure, "input").lines)
     np.testing.assert_array_equal(in_phase + 1j * quadrature, e.data[0])
-    np.testing.assert_array_equal(stems(values), e.values[0, :, 0])
-    strongest = constellation.collections[0].get_offsets()[-1]
+    np.testing.assert_array_equal(heights(panel(figure, "target 0")), e.values[0, :, 0])
+    strongest = panel(figure, "constellation").collections[0].get_offsets()[-1]
     assert complex(*strongest) == e.data[0, abs(e.values).argmax()]
 
 
-def test_a_narrow_peak_stays_visible():
-    values = np.zeros((1, 600, 600, 1))
-    values[0, 123, 457] = -1
-    assert shown(panels(made_up((600, 600), 1, 1, values=values).plot())[-1]).min() == -1
-    series = made_up((360000,), 1, 1, values=values.reshape(1, -1, 1))
-    assert stems(panels(series.plot())[1]).min() == -1
+@pytest.mark.parametrize("shape", [(600, 500), (300_000,)])
+def test_patches_and_spans_keep_the_sum(shape):
+    values = np.random.default_rng(0).normal(size=(1, *shape, 1))
+    axes = panel(made_up(shape, 1, 1, values=values).plot(), "target 0")
+    sums = cells(axes) if axes.images else heights(axes)
+    assert max(sums.shape) < 300
+    assert sums.sum() == pytest.approx(values.sum())
+    if axes.images:
+        assert sums[1, 2] == pytest.approx(values[0, 16:32, 32:48].sum())
+        assert "16×16" in axes.figure.axes[-2].child_axes[0].get_ylabel()
 
 
 def test_bars_show_few_features_or_the_largest_of_many():
     e = made_up((5,), samples=1, targets=1)
-    assert lengths(panels(e.plot())[0]) == e.values.ravel().tolist()
+    assert bar_lengths(e.plot().axes[0]) == e.values.ravel().tolist()
     many = made_up((8, 9), samples=1, targets=1)
-    (axes,) = panels(many.plot(kind="bars"))
-    assert lengths(axes) == many.values.ravel()[-24:].tolist()
+    (axes,) = many.plot(kind="bars").axes
+    assert bar_lengths(axes) == many.values.ravel()[:-25:-1].tolist()
     assert "largest 24 of 72" in axes.get_xlabel()
 
 
 def test_groups_are_bars_with_names_and_errors():
     sums = counting((1, 3, 1))
     e = made_up((8, 9), 1, 1, group_values=sums, standard_errors=abs(sums) / 10)
-    (axes,) = panels(e.plot(channel_names=["low", "mid", "high"]))
-    assert lengths(axes) == sums.ravel().tolist()
+    (axes,) = e.plot(channel_names=["low", "mid", "high"]).axes
+    assert bar_lengths(axes) == sums.ravel().tolist()
     assert [label.get_text() for label in axes.get_yticklabels()] == ["low", "mid", "high"]
-    assert "standard error" in axes.get_xlabel()
+    widths = np.ptp(np.array(axes.collections[0].get_segments())[..., 0], axis=1)
+    np.testing.assert_allclose(widths, 2 * e.standard_errors.ravel(), rtol=1e-6)
 
 
 def test_magnitude_and_phase_are_maps_or_are_set_against_each_other():
     values = counting((1, 8, 9, 1))
     e = made_up((8, 9), 1, 1, magnitude=values / 4, phase=3 * values / 4)
-    by_phase = panels(e.plot())[-1]
-    assert by_phase.get_title() == "target 0, by phase"
-    np.testing.assert_array_equal(shown(by_phase), e.phase[0, ..., 0])
-    (axes,) = panels(e.plot(kind="magnitude-phase"))
+    np.testing.assert_array_equal(cells(panel(e.plot(), "target 0, by phase")), e.phase[0, ..., 0])
+    (axes,) = e.plot(kind="magnitude-phase").axes
     assert axes.collections[0].get_offsets()[-1].tolist() == [e.magnitude.max(), e.phase.max()]
 
 
 def test_methods_lie_side_by_side_on_their_own_scales():
     e = made_up((8, 9), 1, 1)
-    other = made_up((8, 9), 1, 1, values=100 * e.values, method="gradient")
-    ours, theirs = panels(compare([e, other]))[-2:]
-    assert theirs.get_title() == "gradient\ntarget 0"
-    assert theirs.images[0].get_clim()[1] == 100 * ours.images[0].get_clim()[1]
+    figure = compare([e, made_up((8, 9), 1, 1, values=100 * e.values, method="gradient")])
+    ours, theirs = (panel(figure, method).images[-1] for method in ("deepcshap", "gradient"))
+    assert theirs.get_clim()[1] == 100 * ours.get_clim()[1]
     with pytest.raises(InputError, match="different targets"):
         compare([e, made_up((8, 9), 1, 2)])
     with pytest.raises(InputError, match="different samples"):
         compare([e, made_up((8, 9), 1, 1, data=-e.data)])
 
 
-def test_complex_values_show_both_parts():
-    e = made_up((8, 9), samples=1, targets=1, dtype=np.complex64)
-    real, imaginary = panels(e.plot())[-2:]
-    assert imaginary.get_title() == "target 0, imaginary part"
-    np.testing.assert_array_equal(shown(real) + 1j * shown(imaginary), e.values[0, ..., 0])
+def test_a_complex_target_is_shown_along_its_own_direction_or_in_parts():
+    e = made_up((8, 9), 1, 1, np.complex64, outputs=np.array([[-2j]], np.complex64))
+    along = panel(e.plot(), "target 0")
+    np.testing.assert_allclose(cells(along), -e.values[0, ..., 0].imag, atol=1e-5)
+    assert "output 2," in along.get_title()
+    figure = e.plot(parts=True)
+    real, imaginary = (cells(panel(figure, part)) for part in ("real part", "imaginary part"))
+    np.testing.assert_array_equal(real + 1j * imaginary, e.values[0, ..., 0])
 
 
-def test_each_input_has_a_row_and_names_are_not_mathtext(tmp_path):
+def test_each_input_has_its_total_and_names_are_not_mathtext(tmp_path):
     e = made_up({r"$\bad{$": (8, 9), "bell\a": (2,)}, samples=1, targets=1)
     options = {"target_name": "$^$", "note": "$_$", "channel_names": ["$^$", "$_$"]}
-    found = titles(e.plot(tmp_path / "p.png", **options))
-    assert r"$\bad{$" in found[0]
-    assert found[2] == "$^$"
-    assert r"bell\x07" in found[3]
+    figure = e.plot(tmp_path / "p.png", **options)
+    assert r"$\bad{$" in titles(figure)[0]
+    assert len(panels(figure, "contributions to $^$")) == 2
+    assert panel(figure, r"sum −1.25 from bell\x07")
+    assert panel(figure, r"sum +585 from $\bad{$")
 
 
 def test_a_cut_is_stated():
     e = made_up((3,), samples=9, targets=10)
-    assert "4 of 9 samples, 4 of 10 targets" in e.plot().get_suptitle()
-    assert "sample 7" in titles(e.plot(samples=[7]))[0]
-    assert "showing" not in made_up().plot().get_suptitle()
+    assert "4 of 9 samples, 4 of 10 targets" in texts(e.plot())
+    assert "sample 7" in texts(e.plot(samples=[7]))
+    assert "Showing" not in texts(made_up().plot())
 
 
 @pytest.mark.parametrize(
@@ -190,6 +187,7 @@ def test_a_cut_is_stated():
     [
         ({"kind": "pie"}, "spectrogram"),
         ({"kind": "image"}, "too few axes"),
+        ({"kind": "timeline"}, "frames that were cut from one recording"),
         ({"kind": "groups"}, "--groups"),
         ({"kind": "magnitude-phase"}, "--polar"),
         ({"samples": [2]}, "0 to 1"),
@@ -240,11 +238,14 @@ def test_pyplot_is_never_imported():
     assert b"matplotlib.pyplot" not in modules
 
 
-def test_a_point_target_in_a_large_image_is_ringed():
+def test_a_point_target_in_a_large_image_is_zoomed_to_or_ringed():
     values = np.zeros((1, 200, 300, 1), np.float32)
-    values[0, 100, 30], values[0, 5, 5] = 9, 1
-    axes = panels(made_up((200, 300), 1, 1, values=values).plot())[-1]
-    (rings,) = axes.collections
-    assert rings.get_offsets().tolist() == [[30, 100]]
-    assert axes.get_xlim() == (-0.5, 299.5)
-    assert not panels(made_up((200, 300), 1, 1).plot())[-1].collections
+    values[0, 100, 30] = 9
+    e = made_up((200, 300), 1, 1, values=values)
+    near = panel(e.plot(), "target 0")
+    assert near.get_xlim()[0] < 30 < near.get_xlim()[1] < 60
+    whole = panel(e.plot(zoom=False), "target 0")
+    (rings,) = whole.collections
+    np.testing.assert_allclose(rings.get_offsets(), [[30, 100]], atol=4)
+    assert whole.get_xlim() == (-0.5, 299.5)
+    assert not panel(made_up((200, 300), 1, 1).plot(), "target 0").collections

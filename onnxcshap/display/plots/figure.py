@@ -1,39 +1,29 @@
-"""The picture of an explanation: a row for each sample, input and channel. See docs/pictures.md."""
+"""The picture of an explanation: a block for each sample, or a timeline. See docs/pictures.md."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import TypedDict, Unpack
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from onnxcshap.display.labels import printable
-from onnxcshap.display.plots import panels
-from onnxcshap.display.plots.panels import Panel
-from onnxcshap.display.plots.sheet import Scale, Sheet, colour_bar, save
-from onnxcshap.display.plots.view import (
-    FEW_CHANNELS,
-    MAX_BARS,
-    Names,
-    View,
-    group_count,
-    group_labels,
-    real_parts,
-    shares,
-    views_of,
-)
+from onnxcshap.display.labels import counted, printable
+from onnxcshap.display.plots import captions, charts
+from onnxcshap.display.plots.images import Image
+from onnxcshap.display.plots.sheet import Item, column, row, save, sheet, size_of
+from onnxcshap.display.plots.signals import Signal
+from onnxcshap.display.plots.subject import Scene, Subject
+from onnxcshap.display.plots.timeline import Timeline
+from onnxcshap.display.plots.view import Names, View, group_count, shares, views_of
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.files import StrPath
 
 MAX_SHOWN = 4  # of samples, of targets and of inputs, unless they are chosen
-_MAX_ROWS = 8
-_MAX_MAPS = 6  # in a row
+_MAX_MAPS = 6  # of one input of one sample
+_PAGE_WIDTH, _PAGE_HEIGHT = 17, 14  # inches
+_WIDE_TRACK, _NARROW_TRACK = 7.5, 5.5
 
 
 class PlotOptions(TypedDict, total=False):
@@ -45,6 +35,8 @@ class PlotOptions(TypedDict, total=False):
     target_name: str | None
     sample_names: Sequence[str] | None
     note: str | None
+    parts: bool | None
+    zoom: bool | None
 
 
 def compare(
@@ -70,143 +62,112 @@ def compare(
     return figure
 
 
-@dataclass(frozen=True)
-class _Row:
-    heading: str
-    panels: list[Panel]
-
-
 class _Picture:
     def __init__(self, titled: Sequence[tuple[str, Explanation]], options: PlotOptions) -> None:
         self.e, self.options = titled[0][1], options
-        self.titled = titled if len(titled) > 1 else [("", self.e)]
-        self.names = Names(
+        names = Names(
             options.get("class_names"),
             options.get("channel_names"),
             options.get("target_name"),
             options.get("sample_names"),
-        )
-        self.kind = options.get("kind")
-        if self.kind is None and all(0 < group_count(e) <= MAX_BARS for _, e in titled):
-            self.kind = "groups"
-        self.views = views_of(self.e, self.kind, self.names.channels)
+        ).completed(self.e)
+        self.views = views_of(self.e, options.get("kind"), names.channels)
+        self.kind = options.get("kind") or self._usual_kind(titled)
         for _, e in titled:
             if self.kind == "groups" and e.group_values is None:
                 raise InputError("a plot of groups needs an explanation with groups (--groups)")
             if self.kind == "magnitude-phase" and e.magnitude is None:
                 raise InputError("a plot of magnitude against phase needs polar=True (--polar)")
-        maps = (
-            len(titled) * len(real_parts(self.e.outputs)) * len(shares(self.e, self.views[0].name))
-        )
-        fitting = _MAX_MAPS // (maps * (1 + (self.views[0].kind == "iq")))
-        self.targets = range(self.e.outputs.shape[1])[: min(MAX_SHOWN, max(1, fitting))]
+        if self.kind == "timeline" and not self._is_capture:
+            raise InputError(
+                "a timeline needs several frames that were cut from one recording, such as a WAV "
+                "or SigMF file; a stream is drawn over time without it"
+            )
+        in_parts = bool(options.get("parts")) and np.iscomplexobj(self.e.outputs)
+        maps = len(titled) * (1 + in_parts) * len(shares(self.e, self.views[0].name))
+        targets = range(self.e.outputs.shape[1])[: min(MAX_SHOWN, max(1, _MAX_MAPS // maps))]
+        titled = titled if len(titled) > 1 else [("", self.e)]
+        self.subject = Subject(titled, names, targets, in_parts, options.get("zoom") is not False)
+
+    @property
+    def _is_capture(self) -> bool:
+        return bool(self.e.legend) and self.e.starts is not None
+
+    def _usual_kind(self, titled: Sequence[tuple[str, Explanation]]) -> str | None:
+        if self._is_capture and len(self.e.outputs) > 1 and self.options.get("samples") is None:
+            return "timeline"
+        has_groups = all(group_count(e) for _, e in titled)
+        has_map = self.e.groups is not None and any(view.kind != "bars" for view in self.views)
+        return "groups" if has_groups and not has_map else None
 
     def figure(self) -> Figure:
-        count, chosen = len(self.e.outputs), self.options.get("samples")
-        rows: list[_Row] = []
-        shown = 0
-        for sample in (
-            range(count)[:MAX_SHOWN] if chosen is None else _indices(chosen, count, "sample")
-        ):
-            own = list(self._rows(sample))
-            if chosen is None and rows and len(rows) + len(own) > _MAX_ROWS:
-                break
-            rows, shown = rows + own, shown + 1
+        e, count, chosen = self.e, len(self.e.outputs), self.options.get("samples")
+        samples = range(count) if chosen is None else _indices(chosen, count, "sample")
+        notes = [captions.setting(e), "Red raises the output and blue lowers it."]
+        if np.iscomplexobj(e.outputs) and not self.subject.in_parts:
+            notes[-1] = "The output is complex: red makes it larger along its own direction."
+        if self.kind == "timeline":
+            view = max(self.views, key=lambda view: view.is_signal)
+            timeline = Timeline(self.subject, view, np.array(samples), self._channels(view))
+            body, shown, inputs = timeline.block(), len(samples), 1
+            notes.append(f"{counted(shown, 'frame')}, each explained on its own.")
+            notes.append("Where they overlap, contributions add up." * timeline.capture.overlaps)
+        else:
+            (body, shown), inputs = self._blocks(samples, chosen is None), MAX_SHOWN
         counts = {
             "samples": (shown, count),
-            "targets": (len(self.targets), self.e.outputs.shape[1]),
-            "inputs": (MAX_SHOWN, len(self.views)),
+            "targets": (len(self.subject.targets), e.outputs.shape[1]),
+            "inputs": (inputs, len(self.views)),
         }
-        cuts = ", ".join(f"{n} of {of:,} {noun}" for noun, (n, of) in counts.items() if n < of)
-        title = f"{self.e.method} contributions" if len(self.titled) == 1 else "contributions"
-        heading = [title, cuts and f"showing {cuts}", self.options.get("note")]
-        sheet = Sheet(len(rows), max(len(row.panels) for row in rows), heading)
-        for number, row in enumerate(rows):
-            last_of_scale = {id(panel.scale): panel for panel in row.panels}
-            for column, panel in enumerate(row.panels):
-                axes = sheet.panel(
-                    number, column, "" if column else row.heading, *panel.title.split("\n")
-                )
-                panel.draw(axes)
-                if panel.scale and last_of_scale[id(panel.scale)] is panel:
-                    colour_bar(axes, panel.scale, "contribution")
-        return sheet.figure
+        cuts = ", ".join(f"{n:,} of {of:,} {noun}" for noun, (n, of) in counts.items() if n < of)
+        notes.append(cuts and f"Showing {cuts}.")
+        title = captions.headline(e, e.method * (len(self.subject.titled) == 1))
+        return sheet(title, [" ".join(filter(None, notes)), self.options.get("note")], body)
 
-    def _rows(self, sample: int) -> Iterator[_Row]:
-        heading = self.names.of_sample(self.e, sample)
-        if self.kind == "groups":
-            yield _Row(heading, list(self._group_panels(sample)))
-            return
-        for view in self.views[:MAX_SHOWN]:
-            if self.kind == "magnitude-phase":
-                yield _Row(heading, list(self._polar_panels(view, sample)))
-            else:
-                yield from (_Row(heading, row) for row in self._channel_rows(view, sample))
-
-    def _maps(self, method: str, sample: int, values: Array) -> dict[tuple[int, str], Array]:
-        """One sample's real arrays, by their target's column and their title."""
-        found = {}
-        for column in self.targets:
-            target = self.names.of_target(self.e, sample, column)
-            for part, array in real_parts(values[sample, ..., column]).items():
-                found[column, f"{method}\n{target}{part}".lstrip("\n")] = array
-        return found
-
-    def _channel_rows(self, view: View, sample: int) -> Iterator[list[Panel]]:
-        data = view.planes(by_input(self.e.data)[view.name][sample])
-        picks = self._channels(view)
-        rows = []
-        for label, pick in picks:
-            plane = data[pick[0]] if len(pick) == 1 else np.linalg.norm(data[pick], axis=0)
-            which = label if len(pick) == 1 else f"norm of {len(pick)} channels"
-            name = ", ".join(filter(None, [printable(view.name), which])) or "input"
-            rows.append((plane, panels.input_panels(view, plane, name)))
-        for method, e in self.titled:
-            maps = [
-                (column, title + share, [view.planes(array)[pick].sum(0) for _, pick in picks])
-                for share, values in shares(e, view.name).items()
-                for (column, title), array in self._maps(method, sample, values).items()
+    def _blocks(self, samples: Sequence[int], may_cut: bool) -> tuple[Item, int]:
+        """As many samples as fit on a page, in two columns if they are narrow and tall."""
+        is_alone = len(samples) == 1
+        first = self._block(samples[0], _WIDE_TRACK if is_alone else _NARROW_TRACK)
+        width, above, below = size_of(first)
+        across = 2 if 2 * width <= _PAGE_WIDTH and (above + below) * 2.5 > width else 1
+        if may_cut:
+            samples = samples[
+                : min(MAX_SHOWN, across * max(1, int(_PAGE_HEIGHT / (above + below))))
             ]
-            # The channels and targets of a sample share a scale, so that they compare.
-            scale = Scale([plane for *_, planes in maps for plane in planes])
-            for _, title, planes in sorted(maps, key=operator.itemgetter(0)):
-                for (plane, row), values, (label, pick) in zip(rows, planes, picks, strict=True):
-                    full = f"{title}\n{label}" if len(pick) > 1 else title
-                    row += panels.value_panels(view, plane, values, full, scale)
-        return (row for _, row in rows)
+        blocks = [first, *(self._block(sample, _NARROW_TRACK) for sample in samples[1:])]
+        rows = [row(blocks[at : at + across]) for at in range(0, len(blocks), across)]
+        return column(rows), len(samples)
 
-    def _channels(self, view: View) -> list[tuple[str, list[int]]]:
-        """The label of each row, and the channels that it sums."""
-        count, chosen = view.planes_shape[0], self.options.get("channels")
-        if count == 1:
-            return [(view.label(0) if view.labels and view.kind != "bars" else "", [0])]
-        if chosen is None:
-            chosen = range(count) if count <= FEW_CHANNELS else "sum"
+    def _block(self, sample: int, track_width: float) -> Item:
+        scenes = [
+            Scene(self.subject, sample, view, self._channels(view), view is self.views[0])
+            for view in self.views[: 1 if self.kind == "groups" else MAX_SHOWN]
+        ]
+        caption = self.subject.names.of_sample(self.e, sample)
+        is_bare = len(self.e.outputs) == 1 and caption == "sample 0"
+        return column(
+            [self._input(scene, track_width) for scene in scenes], caption * (not is_bare)
+        )
+
+    def _input(self, scene: Scene, track_width: float) -> Item:
+        if self.kind == "groups":
+            return row(charts.group_bars(scene, each, each.title) for each in scene.quantities)
+        if self.kind == "magnitude-phase":
+            return row(charts.magnitude_against_phase(scene))
+        if scene.view.kind == "bars":
+            return row(charts.feature_bars(scene))
+        return Signal(scene, track_width).block() if scene.view.is_signal else Image(scene).block()
+
+    def _channels(self, view: View) -> list[int] | None:
+        """Those that get pictures of their own: none for their sum, and None for the default."""
+        chosen = self.options.get("channels")
         if isinstance(chosen, str):
             if chosen != "sum":
                 raise InputError(f"channels must be a list of indices or 'sum', not {chosen!r}")
-            return [(f"sum of {count} channels", list(range(count)))]
-        return [(view.label(each), [each]) for each in _indices(chosen, count, "channel")]
-
-    def _group_panels(self, sample: int) -> Iterator[Panel]:
-        for method, e in self.titled:
-            maps = self._maps(method, sample, np.asarray(e.group_values))
-            scale, labels = Scale(list(maps.values())), group_labels(e, self.names.channels)
-            for (column, title), values in maps.items():
-                errors = e.standard_errors
-                spread = None if errors is None else abs(np.asarray(errors)[sample, :, column])
-                yield Panel(title, partial(panels.bars, values, labels, spread, scale))
-
-    def _polar_panels(self, view: View, sample: int) -> Iterator[Panel]:
-        for method, e in self.titled:
-            total, magnitude, phase = (
-                self._maps(method, sample, values) for values in shares(e, view.name).values()
-            )
-            scale = Scale(list(total.values()))
-            for key in total:
-                pair = magnitude[key].ravel(), phase[key].ravel()
-                title = ", ".join(filter(None, [key[1], printable(view.name)]))
-                yield Panel(title, partial(panels.magnitude_against_phase, *pair, scale), scale)
+            return []
+        if chosen is None or view.channels == 1:
+            return None
+        return _indices(chosen, view.channels, "channel")
 
 
 def _indices(chosen: Sequence[int], count: int, noun: str) -> list[int]:

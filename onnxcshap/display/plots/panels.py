@@ -1,226 +1,248 @@
-"""The panels of each kind of plot. Each draws one channel of one sample."""
+"""What is drawn in one pair of axes: pictures, lines, sums, and the marks on them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis as DrawnAxis
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap
+from matplotlib.patches import Patch, Rectangle
+from matplotlib.patheffects import AbstractPathEffect, withStroke
+from matplotlib.ticker import MaxNLocator
 
-from onnxcshap.display.labels import printable
-from onnxcshap.display.plots.sheet import Scale, colour_bar, shortened
-from onnxcshap.display.plots.view import MAX_BARS, View
+from onnxcshap.display.plots.captions import Ruler
+from onnxcshap.display.plots.grid import Box, Grid, Pooling, Span
+from onnxcshap.display.plots.levels import Level
+from onnxcshap.display.plots.outputs import Place
+from onnxcshap.display.plots.sheet import COLOURS, DOTS_PER_INCH, SMALL_PRINT, Key, Scale, shortened
+from onnxcshap.legend import Axis
 from onnxcshap.plumbing.arrays import Array
 
-DECIBELS_SHOWN = 80
-_PIXELS = 256  # a panel is always wider and taller than this
-_MAX_POINTS = 4000
+RED, BLUE, INK, GAP = "#c0303a", "#2a71b2", "#333333", "#e4e4e4"
+MARK = "#00b050"
+# Paul Tol's muted and vibrant colours, less the red and blue of contributions and the mark's green.
+PALETTE = (
+    *("#332288", "#ee7733", "#44aa99", "#ddcc77", "#aa4499", "#88ccee"),
+    *("#999933", "#cc6677", "#117733", "#882255", "#ffaabb", "#8c613c"),
+)
+OTHER = "#bbbbbb"
+PHASE_TICKS = {-np.pi: "−π", 0: "0", np.pi: "π"}
+_SMALLEST_BOX = 0.09  # inches
 _MAX_RINGS = 8
-_BLUE, _ORANGE = "#0072b2", "#e69f00"  # Okabe and Ito's
-_PHASE_TICKS = [-np.pi, 0, np.pi], ["−π", "0", "π"]
-_AXIS_NAMES = {"iq": "time (samples)", "spectrum": "frequency bin", "series": "position"}
+HALO: list[AbstractPathEffect] = [withStroke(linewidth=2.4, foreground="white")]
 
 
-@dataclass(frozen=True)
-class Panel:
-    title: str
-    draw: Callable[[Axes], object]
-    scale: Scale | None = None  # if it shows contributions by colour
+def _see_through() -> ListedColormap:
+    """Red and blue that fade to nothing, so that the input shows through."""
+    shares = np.linspace(-1, 1, 255)
+    colours = colormaps[COLOURS](0.5 + np.sign(shares) * (0.3 + 0.14 * abs(shares)))
+    colours[:, 3] = abs(shares) ** 0.8
+    return ListedColormap(colours)
 
 
-def input_panels(view: View, plane: Array, label: str) -> list[Panel]:
-    if view.kind == "bars":  # the bars' labels already show the input
-        return []
-    has_phase = np.iscomplexobj(plane) and bool(plane.imag.any())
-    if view.kind in ("iq", "series"):
-        return [Panel(label, partial(_signal, view, plane[0]))]
-    level, unit = (abs(plane), "magnitude") if has_phase else (plane.real, "value")
-    if view.in_decibels:
-        level, unit = _decibels(abs(plane)), "magnitude (dB)"
-    title = f"magnitude of {label}" if unit != "value" else label
-    if view.kind == "spectrum":
-        phase = Panel(f"phase of {label}", partial(_phase_points, view, plane[0]))
-        return [Panel(title, partial(_line, view, level[0], unit))] + [phase] * has_phase
-    grey = ScalarMappable(
-        Normalize(level.min(), level.max()), "cividis" if view.in_decibels else "gray"
-    )
-    panels = [Panel(title, lambda axes: colour_bar(_image(view, level, grey, axes), grey, unit))]
-    return panels + [Panel(f"phase of {label}", partial(_phase, view, plane))] * has_phase
+OVERLAY = _see_through()
 
 
-def value_panels(view: View, plane: Array, values: Array, title: str, scale: Scale) -> list[Panel]:
-    if view.kind == "bars":
-        labels = _with_values(view.bar_labels(), plane[0])
-        title = ", ".join(filter(None, [title, printable(view.name)]))
-        return [Panel(title, partial(bars, values[0], labels, None, scale))]
-    if view.kind in ("image", "spectrogram"):
-        return [Panel(title, partial(_value_image, view, values, scale), scale)]
-    panels = [Panel(title, partial(_stems, view, values[0], scale))]
-    if view.kind == "iq" and np.iscomplexobj(plane):
-        panels.append(Panel(title, partial(_constellation, plane[0], values[0], scale), scale))
-    return panels
+def inches(axes: Axes) -> tuple[float, float]:
+    """Its height and its width."""
+    box = axes.get_window_extent()
+    return box.height / axes.figure.dpi, box.width / axes.figure.dpi
 
 
-def bars(
-    values: Array, labels: Sequence[str], errors: Array | None, scale: Scale, axes: Axes
-) -> None:
-    """If there are more features than fit, the largest are drawn."""
-    kept = np.sort(np.argsort(-abs(values), kind="stable")[:MAX_BARS])
-    places, lengths = np.arange(len(kept)), values[kept]
-    spread = None if errors is None else errors[kept]
-    colours = [tuple(colour) for colour in scale.to_rgba(lengths)]
-    axes.barh(places, lengths, xerr=spread, color=colours, edgecolor="0.3", linewidth=0.4)
-    axes.axvline(0, color="0.3", linewidth=0.8)
-    names = [shortened(labels[number], 26) for number in kept]
-    axes.set_yticks(places, names, size=7 if len(kept) < 16 else 5.5, parse_math=False)
-    # Long names get their room from the panel's own cell.
-    left, bottom, width, height = axes.get_position().bounds
-    room = width * max(0, max(map(len, names)) - 9) / 38
-    axes.set_position((left + room, bottom, 1.2 * width - room, height))
-    limit = 1.05 * max(scale.limit, 0 if spread is None else (abs(lengths) + spread).max())
-    cut = f", largest {len(kept)} of {len(values):,}" if len(kept) < len(values) else ""
-    label = "contribution" + " ± standard error" * (spread is not None) + cut
-    axes.set(xlabel=label, xlim=(-limit, limit), ylim=(len(kept) - 0.4, -0.6))
+def rule(drawn: DrawnAxis, axis: Axis, span: Span, is_falling: bool = False) -> None:
+    """Ticks in the axis's own unit, over this span."""
+    ruler = Ruler.of(axis, span)
+    getattr(drawn.axes, f"set_{drawn.axis_name}lim")(span[::-1] if is_falling else span)  # type: ignore[attr-defined]
+    drawn.set_major_formatter(ruler.tick)
+    drawn.set_label_text(ruler.title)
+    if isinstance(locator := drawn.get_major_locator(), MaxNLocator):
+        locator.set_params(integer=ruler.is_whole)
 
 
-def magnitude_against_phase(magnitude: Array, phase: Array, scale: Scale, axes: Axes) -> None:
-    kept = _strongest(abs(magnitude) + abs(phase))
-    _points(axes, magnitude[kept], phase[kept], (magnitude + phase)[kept], scale, len(phase))
-    axes.set(
-        xlabel=f"by magnitude (sum {magnitude.sum():+.3g})",
-        ylabel=f"by phase (sum {phase.sum():+.3g})",
-    )
+def unlabelled(drawn: DrawnAxis) -> None:
+    """Where a neighbour has the same ticks."""
+    drawn.set_tick_params(label1On=False)
+    drawn.set_label_text("")
 
 
-def _with_values(labels: Sequence[str], data: Array) -> list[str]:
-    digits = ".2g" if np.iscomplexobj(data) else ".3g"
-    return [f"{label} = {value:{digits}}" for label, value in zip(labels, data, strict=True)]
+def frame(axes: Axes, grid: Grid, box: Box, is_upright: bool) -> None:
+    rule(axes.yaxis, grid.rows, box[0], is_falling=not is_upright)
+    rule(axes.xaxis, grid.columns, box[1])
 
 
-def _decibels(magnitude: Array) -> Array:
-    floor = (float(magnitude.max()) or 1.0) * 10 ** (-DECIBELS_SHOWN / 20)
-    return np.asarray(20 * np.log10(np.maximum(magnitude, floor, dtype=float)))
-
-
-def _image(view: View, plane: Array, scale: ScalarMappable, axes: Axes) -> Axes:
-    _, height, width = view.planes_shape
-    is_spectrogram = view.kind == "spectrogram"
-    is_thin = max(height, width) > 3 * min(height, width)
-    edges = (-0.5, height - 0.5) if is_spectrogram else (height - 0.5, -0.5)
+def paint(axes: Axes, grid: Grid, box: Box, key: ScalarMappable | None, how: Pooling) -> None:
+    """Pooled down to the panel's pixels, since imshow is slow to, and drops narrow peaks."""
+    rows, columns = (round(DOTS_PER_INCH * side) for side in inches(axes))
+    grid = grid.within(box).at_most(rows, columns, how)
+    (bottom, top), (left, right) = grid.box
+    colours: dict[str, Any] = {"cmap": key.get_cmap(), "clim": key.get_clim()} if key else {}
+    extent = left, right, bottom, top
     axes.imshow(
-        plane,
-        cmap=scale.get_cmap(),
-        clim=scale.get_clim(),
-        origin="lower" if is_spectrogram else "upper",
-        extent=(-0.5, width - 0.5, *edges),
-        aspect="auto" if is_spectrogram or is_thin else "equal",
-        interpolation="nearest" if max(plane.shape) <= _PIXELS else "antialiased",
+        grid.values, origin="lower", extent=extent, aspect="auto", interpolation="none", **colours
     )
-    axes.locator_params(integer=True)
-    if is_spectrogram:
-        axes.set(xlabel="frame", ylabel="frequency bin")
-    return axes
 
 
-def _value_image(view: View, values: Array, scale: Scale, axes: Axes) -> None:
-    _image(view, _keep_peaks(_keep_peaks(values, 0), 1), scale, axes)
-    rows, columns = np.nonzero(abs(values) > scale.limit / 2)
-    # A point target is one pixel, and its panel would look empty.
-    if max(values.shape) > _PIXELS // 2 and 0 < len(rows) <= _MAX_RINGS:
-        axes.autoscale(False)
-        colours = [tuple(colour) for colour in scale.to_rgba(values[rows, columns])]
-        axes.scatter(columns, rows, 90, facecolors="none", edgecolors=colours, linewidths=0.8)
+def level_key(level: Level, is_upright: bool) -> Key | None:
+    if not level.unit:
+        return None
+    return Key(level.limits, "magma" if is_upright else "gray", level.unit)
 
 
-def _phase(view: View, plane: Array, axes: Axes) -> None:
-    scale = ScalarMappable(Normalize(-np.pi, np.pi), "twilight")
-    # Phases are thinned, because averaging across ±π would invent new ones. Zero has none.
-    thinned = plane[tuple(slice(None, None, -(-length // _PIXELS)) for length in plane.shape)]
-    _image(view, np.where(thinned == 0, np.nan, np.angle(thinned)), scale, axes)
-    colour_bar(axes, scale, "phase (rad)").set_yticks(*_PHASE_TICKS)
+def picture(level: Level, key: Key | None, box: Box, is_upright: bool, axes: Axes) -> None:
+    axes.set_facecolor(GAP)
+    paint(axes, level.grid, box, key, "mean")
+    frame(axes, level.grid, box, is_upright)
 
 
-def _phase_points(view: View, spectrum: Array, axes: Axes) -> None:
-    kept = _strongest(abs(spectrum))
-    axes.plot(kept, np.angle(spectrum[kept]), ".", markersize=2.5, color=_BLUE)
-    axes.set(xlabel=_AXIS_NAMES[view.kind], ylabel="phase (rad)", xlim=_span(spectrum))
-    axes.set_yticks(*_PHASE_TICKS)
-
-
-def _signal(view: View, signal: Array, axes: Axes) -> None:
-    if not np.iscomplexobj(signal):
-        _line(view, signal, "value", axes)
-        return
-    _line(view, signal.real, "amplitude", axes, _BLUE, "I")
-    _line(view, signal.imag, "amplitude", axes, _ORANGE, "Q")
-    axes.legend(fontsize=7, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handlelength=1)
-
-
-def _line(
-    view: View, values: Array, unit: str, axes: Axes, colour: str = _BLUE, label: str = ""
+def overlay(
+    cells: Grid, scale: Scale, under: Level | None, box: Box, is_upright: bool, axes: Axes
 ) -> None:
-    if len(values) <= 4 * _PIXELS:
-        axes.plot(values, linewidth=0.8, color=colour, label=label)
+    """Contributions over a pale copy of the input: a negative, like ink, if it is mostly dark."""
+    if under:
+        light = under.brightness().within(box)
+        is_dark = bool(under.unit) and (is_upright or (light.values < 0.5).mean() > 0.5)
+        shades = LinearSegmentedColormap.from_list("", ["1", "0.7"] if is_dark else ["0.72", "1"])
+        paint(axes, light, box, Key((0, 1), shades, ""), "mean")
+    axes.set_facecolor(GAP if under else "white")
+    paint(axes, cells, box, scale, "first")
+    frame(axes, cells, box, is_upright)
+
+
+def ring_peaks(axes: Axes, cells: Grid) -> None:
+    """A point target is a cell or two of a large picture, whose panel would look empty."""
+    sizes = np.nan_to_num(abs(cells.values))
+    places = np.argwhere(sizes > sizes.max() / 10)
+    if not 0 < len(places) <= _MAX_RINGS:
+        return
+    peaks: list[Array] = []
+    for place in places[np.argsort(-sizes[tuple(places.T)])]:
+        if all(abs(place - peak).max() > max(sizes.shape) / 20 for peak in peaks):
+            peaks.append(place)
+    rows, columns = np.transpose(peaks)
+    x, y = cells.columns.coordinates()[columns], cells.rows.coordinates()[rows]
+    colours = np.where(cells.values[rows, columns] > 0, RED, BLUE).tolist()
+    axes.scatter(x, y, 130, facecolors="none", edgecolors=colours, linewidths=0.8)
+
+
+def mark(axes: Axes, place: Place, rows: Axis, columns: Axis) -> None:
+    """Outlines what a target reads."""
+    if not place.spans.keys() & {rows.name, columns.name} and not place.mask:
+        return
+    style: dict[str, Any] = {"linewidth": 1.2, "path_effects": HALO, "zorder": 5}
+    (bottom, top), (left, right) = visible(axes, place.box(rows, columns))
+    if place.mask:
+        axes.plot(*outline(place.mask), color=MARK, scalex=False, scaley=False, **style)
     else:
-        starts, lowest, highest = _envelope(values, 0)
-        axes.fill_between(starts, lowest, highest, color=colour, alpha=0.12, linewidth=0)
-        axes.plot(starts, lowest, linewidth=0.6, color=colour, label=label)
-        axes.plot(starts, highest, linewidth=0.6, color=colour)
-    axes.set(xlabel=_AXIS_NAMES[view.kind], ylabel=unit, xlim=_span(values))
+        box = Rectangle((left, bottom), right - left, top - bottom, fill=False, ec=MARK, **style)
+        axes.add_artist(box)
 
 
-def _stems(view: View, values: Array, scale: Scale, axes: Axes) -> None:
-    starts, lowest, highest = _envelope(values, 0)
-    width = float(np.clip(120 / len(starts), 1, 3))
-    for ends, share in ((np.maximum(highest, 0), 0.8), (np.minimum(lowest, 0), -0.8)):
-        colour = tuple(scale.to_rgba(np.array([share * scale.limit]))[0])
-        axes.vlines(starts, 0, ends, colors=[colour], linewidth=width)
-    axes.axhline(0, color="0.3", linewidth=0.5)
-    limits = -1.05 * scale.limit, 1.05 * scale.limit
-    axes.set(xlabel=_AXIS_NAMES[view.kind], ylabel="contribution", xlim=_span(values), ylim=limits)
+def visible(axes: Axes, box: Box) -> Box:
+    """Widened, where its outline would hide what it holds."""
+    spans, shown = [], (axes.get_ylim(), axes.get_xlim())
+    for (low, high), (first, last), side in zip(box, shown, inches(axes), strict=True):
+        more = max(0, _SMALLEST_BOX * abs(last - first) / side - (high - low)) / 2
+        spans.append((low - more, high + more))
+    return spans[0], spans[1]
 
 
-def _span(values: Array) -> tuple[float, float]:
-    return -0.02 * len(values) - 0.5, 1.02 * len(values) - 0.5
+def outline(regions: Grid) -> tuple[Array, Array]:
+    """The x and y of a line, broken by NaN, along the edges between cells that differ."""
+    padded, pieces = np.pad(regions.values, 1), []
+    for place in (0, 1):
+        inner = padded[:, 1:-1] if place == 0 else padded[1:-1].T
+        edges = np.pad(inner[1:] != inner[:-1], [(0, 0), (1, 1)])
+        at, turns = np.nonzero(edges[:, 1:] != edges[:, :-1])  # where each run begins and ends
+        points = np.stack([at, turns] if place == 0 else [turns, at], -1).reshape(-1, 2, 2)
+        pieces.append(np.pad(points - 0.5, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan))
+    rows, columns = np.concatenate(pieces).reshape(-1, 2).T
+    down, across = regions.axes
+    return across.start + columns * across.step, down.start + rows * down.step
 
 
-def _constellation(signal: Array, values: Array, scale: Scale, axes: Axes) -> None:
-    kept = _strongest(abs(values))
-    _points(axes, signal.real[kept], signal.imag[kept], values[kept], scale, len(values))
-    axes.set(xlabel="I", ylabel="Q")
+def mark_span(axes: Axes, span: Span) -> None:
+    """Along a signal: a line for a moment, and a band for longer."""
+    low, high = span
+    if (high - low) / np.ptp(axes.get_xlim()) * inches(axes)[1] < 2 * _SMALLEST_BOX:
+        axes.axvline((low + high) / 2, color=MARK, linewidth=1.2, zorder=5)
+    else:
+        axes.axvspan(low, high, facecolor=(MARK, 0.12), edgecolor=MARK, linewidth=1.2, zorder=5)
 
 
-def _strongest(strengths: Array) -> Array:
-    """In the order of drawing, so that the strongest lie on top."""
-    return np.argsort(strengths, kind="stable")[-_MAX_POINTS:]
-
-
-def _points(axes: Axes, x: Array, y: Array, values: Array, scale: Scale, count: int) -> None:
-    for draw_axis in (axes.axhline, axes.axvline):
-        draw_axis(0, color="0.75", linewidth=0.5, zorder=0)
-    size = float(np.clip(2000 / len(x), 5, 22))
-    axes.scatter(x, y, size, scale.to_rgba(values), edgecolors="0.45", linewidths=0.25)
-    reach = 1.1 * max(abs(x).max(), abs(y).max()) or 1.0
-    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
-    if len(x) < count:
-        axes.text(
-            0.02, 0.02, f"strongest {len(x):,} of {count:,}", size=6, transform=axes.transAxes
+def line(axes: Axes, signal: Grid, colour: str = INK, label: str = "") -> None:
+    """A signal with more points than the panel has pixels is drawn by its envelope."""
+    pixels = round(DOTS_PER_INCH * inches(axes)[1])
+    if signal.columns.length <= 2 * pixels:
+        width = 1.1 if signal.columns.length < pixels / 3 else 0.6
+        axes.plot(
+            signal.columns.coordinates(), signal.values[0], color=colour, lw=width, label=label
         )
+        return
+    sizes = 1, -(-signal.columns.length // pixels)
+    high, low = (signal.with_values(s * signal.values).pooled(sizes, "max") for s in (1, -1))
+    style: dict[str, Any] = {"color": colour, "label": label, "alpha": 0.75 if label else 1}
+    axes.fill_between(high.columns.coordinates(), -low.values[0], high.values[0], lw=0.4, **style)
 
 
-def _envelope(values: Array, axis: int) -> tuple[Array, Array, Array]:
-    """The start, the least and the greatest of each run that falls on one pixel."""
-    starts = np.unique(np.linspace(0, values.shape[axis], _PIXELS, endpoint=False).astype(int))
-    return (
-        starts,
-        np.minimum.reduceat(values, starts, axis),
-        np.maximum.reduceat(values, starts, axis),
+def sums(axes: Axes, signal: Grid, among: Sequence[Array] = (), is_lying: bool = False) -> None:
+    """Contributions along one axis, as red and blue steps. A gap is grey.
+
+    The scale also fits the values that it is `among`.
+    """
+    axis, values = signal.columns, signal.values[0]
+    edges = axis.start + (np.arange(axis.length + 1) - 0.5) * axis.step
+    way: Any = "horizontal" if is_lying else "vertical"
+    known = np.nan_to_num(values, posinf=0, neginf=0)
+    for part, colour in ((np.maximum(known, 0), RED), (np.minimum(known, 0), BLUE)):
+        axes.stairs(part, edges, fill=True, color=colour, linewidth=0, orientation=way)
+    (axes.axvline if is_lying else axes.axhline)(0, color="0.4", linewidth=0.5)
+    fitted = np.nan_to_num(np.concatenate([known, *map(np.ravel, among)]), posinf=0, neginf=0)
+    low, high = fitted.min(initial=0), fitted.max(initial=0)
+    low, high = (low, high) if low < high else (-1, 1)
+    margin = 0.06 * (high - low)
+    (axes.set_xlim if is_lying else axes.set_ylim)(low - margin, high + margin)
+    if not is_lying:
+        shade_gaps(axes, signal)
+
+
+def shade_gaps(axes: Axes, signal: Grid) -> None:
+    is_gap, axis = np.isnan(signal.values[0]), signal.columns
+    turns = np.flatnonzero(np.diff(is_gap, prepend=False, append=False)).reshape(-1, 2)
+    if len(turns):
+        spans = [(axis.start + (a - 0.5) * axis.step, (b - a) * axis.step) for a, b in turns]
+        limits = axes.get_ylim()
+        axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), fc=GAP, zorder=0)
+        axes.set_ylim(limits)
+
+
+def legend(axes: Axes, colours: dict[str, str], is_above: bool = False) -> None:
+    """On its right, or in one line level with its title."""
+    if not colours:
+        return
+    found = axes.legend(
+        [Patch(color=colour, linewidth=0) for colour in colours.values()],
+        [" " + shortened(label, 18) for label in colours],  # a leading _ would hide it
+        loc="lower right" if is_above else "upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=len(colours) if is_above else 1,
+        fontsize=SMALL_PRINT,
+        frameon=False,
+        handlelength=0.9,
+        handletextpad=0.1,
+        labelspacing=0.25,
+        columnspacing=1,
+        borderpad=0,
+        borderaxespad=0.4,
     )
+    for text in found.get_texts():
+        text.set_parse_math(False)
 
 
-def _keep_peaks(values: Array, axis: int) -> Array:
-    """Left to itself, imshow would drop or average away a narrow peak."""
-    _, lowest, highest = _envelope(values, axis)
-    return np.where(highest >= -lowest, highest, lowest)
+def palette(labels: Sequence[str]) -> dict[str, str]:
+    """The first few get a colour each."""
+    return dict(zip(dict.fromkeys(labels), PALETTE, strict=False))

@@ -1,19 +1,27 @@
-"""A grid of panels at fixed places, and their colour scales.
+"""Panels at fixed places, in nested rows and columns, and their colour scales.
 
-It uses no pyplot, so it needs no display and leaves no global state.
+Sizes are in inches: a layout engine would take longer than all the drawing. There is no pyplot, so
+it needs no display and leaves no global state.
 """
 
+from __future__ import annotations
+
 import textwrap
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import Colormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from onnxcshap.display.labels import printable
+from onnxcshap.display.plots.fonts import add_fallbacks
+from onnxcshap.display.plots.grid import Span, largest, robust_limit
 from onnxcshap.errors import InputError
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.files import StrPath, atomic_write
@@ -21,55 +29,198 @@ from onnxcshap.plumbing.files import StrPath, atomic_write
 FORMATS = ("png", "jpg", "jpeg", "pdf", "svg")
 COLOURS = "RdBu_r"  # ColorBrewer's red and blue, which colour-blind readers can tell apart
 PANEL_INCHES = 2.9
-_TITLE_LETTERS = 42
+DOTS_PER_INCH = 150
+SMALL_PRINT, TITLE_PRINT = 7.5, 8.5  # points
+_HEADING_PRINT, _CAPTION_PRINT = 12, 9.5
+_BAR_ROOM = 0.8
+_MARGIN = 0.12
+_NARROWEST = 5.5
 
-# Inches. A layout engine would take longer than all the drawing.
-_WIDTH, _HEIGHT = 2.3, 2.0
-_LEFT, _RIGHT, _ABOVE, _BELOW = 0.65, 0.75, 0.6, 0.5
-_LINE = 0.2
+
+class Key(ScalarMappable):
+    """A colour scale with its label. `beyond` tells that some values lie past its ends."""
+
+    def __init__(
+        self,
+        limits: Span,
+        colours: str | Colormap,
+        label: str,
+        ticks: dict[float, str] | None = None,
+        beyond: bool = False,
+    ) -> None:
+        super().__init__(Normalize(*limits), colours)
+        self.label, self.ticks, self.beyond = label, ticks, beyond
 
 
-class Scale(ScalarMappable):
+class Scale(Key):
     """A scale of contributions, centred on zero."""
 
-    def __init__(self, maps: Sequence[Array]) -> None:
-        largest = max(np.abs(each).max(where=np.isfinite(each), initial=0) for each in maps)
+    def __init__(
+        self,
+        maps: Sequence[Array],
+        label: str = "contribution",
+        robust: bool = False,
+        colours: str | Colormap = COLOURS,
+    ) -> None:
         # Without a range, zeros would take the colour of the scale's lower end.
-        self.limit = float(largest) or 1.0
-        super().__init__(Normalize(-self.limit, self.limit), COLOURS)
+        self.limit = (robust_limit if robust else largest)(maps) or 1.0
+        beyond = largest(maps) > self.limit
+        super().__init__((-self.limit, self.limit), colours, label, beyond=beyond)
 
 
-class Sheet:
-    def __init__(self, rows: int, columns: int, heading: Sequence[str | None]) -> None:
-        width = columns * (_LEFT + _WIDTH + _RIGHT) + 0.2
-        lines = [
-            part
-            for line in filter(None, heading)
-            for part in textwrap.wrap(printable(line), int(12 * width))
-        ]
-        self._top = _LINE * len(lines) + 0.1
-        height = rows * (_ABOVE + _HEIGHT + _BELOW) + self._top
-        self.figure = Figure(figsize=(width, height))
-        self.figure.suptitle("\n".join(lines), y=1 - 0.1 / height, size=11, parse_math=False)
+@dataclass(frozen=True)
+class Panel:
+    """One pair of axes, and the room that its labels take."""
 
-    def panel(self, row: int, column: int, *title: str) -> Axes:
-        width, height = self.figure.get_size_inches()
-        left = column * (_LEFT + _WIDTH + _RIGHT) + _LEFT
-        bottom = height - self._top - (row + 1) * (_ABOVE + _HEIGHT + _BELOW) + _BELOW
-        axes = self.figure.add_axes(
-            (left / width, bottom / height, _WIDTH / width, _HEIGHT / height)
-        )
-        lines = [shortened(line, _TITLE_LETTERS) for line in title if line]
-        axes.set_title("\n".join(lines), size=9, y=1, pad=6, parse_math=False)
-        _small_print(axes)
-        return axes
+    title: str
+    draw: Callable[[Axes], object]
+    scale: Key | None = None  # drawn as a bar on its right
+    width: float = 2.5
+    height: float = 2.2
+    left: float = 0.62
+    right: float = 0.15
+    below: float = 0.5
+    overhang: float = 0.0  # how far its title may reach past the right edge
+
+    @property
+    def lines(self) -> list[str]:
+        return wrapped(self.title, self.width + self.overhang + 0.3, TITLE_PRINT)
 
 
-def colour_bar(axes: Axes, scale: ScalarMappable, label: str) -> Axes:
-    side = axes.inset_axes((1.04, 0, 0.05, 1))
-    axes.figure.colorbar(scale, cax=side, label=label, format="{x:.3g}")
-    _small_print(side)
-    return side
+@dataclass(frozen=True)
+class Stack:
+    """Items side by side, with their axes' tops level, or else one above the other."""
+
+    items: Sequence[Panel | Stack]
+    across: bool = False
+    caption: str = ""
+
+
+Item = Panel | Stack
+
+
+def row(items: Iterable[Item | None], caption: str = "") -> Stack:
+    return Stack([item for item in items if item], True, caption)
+
+
+def column(items: Iterable[Item | None], caption: str = "") -> Stack:
+    return Stack([item for item in items if item], False, caption)
+
+
+def size_of(item: Item) -> tuple[float, float, float]:
+    """Its width, and its heights above and below the top of its first axes."""
+    if isinstance(item, Panel):
+        width = item.left + item.width + item.right + _BAR_ROOM * bool(item.scale)
+        above = _line_height(TITLE_PRINT) * len(item.lines) + 0.1 * bool(item.lines)
+        return width, above, item.height + item.below
+    widths, aboves, belows = np.reshape([size_of(each) for each in item.items], (-1, 3)).T
+    caption = (_line_height(_CAPTION_PRINT) + 0.08) * bool(item.caption)
+    if item.across or not item.items:
+        return widths.sum(), caption + aboves.max(initial=0), belows.max(initial=0)
+    return widths.max(), caption + aboves[0], belows.sum() + aboves[1:].sum()
+
+
+def sheet(title: str, notes: Sequence[str | None], body: Item) -> Figure:
+    width, above, below = size_of(body)
+    width = max(width, _NARROWEST) + 2 * _MARGIN
+    heading = wrapped(printable(title), width - 3 * _MARGIN, _HEADING_PRINT)
+    text = "\n".join(printable(note) for note in notes if note)
+    lines = wrapped(text, width - 3 * _MARGIN, TITLE_PRINT)
+    middle = _MARGIN + _line_height(_HEADING_PRINT) * len(heading)
+    top = middle + _line_height(TITLE_PRINT) * len(lines) + _MARGIN
+    figure = Figure(figsize=(width, top + above + below))
+    _write(figure, 1.5 * _MARGIN, _MARGIN, "\n".join(heading), _HEADING_PRINT, figure.suptitle)
+    _write(figure, 1.5 * _MARGIN, middle, "\n".join(lines), TITLE_PRINT, colour="0.3")
+    _place(figure, body, _MARGIN, top + above)
+    add_fallbacks(figure)
+    return figure
+
+
+def _write(
+    figure: Figure,
+    left: float,
+    top: float,
+    text: str,
+    size: float,
+    write: Callable[..., object] | None = None,
+    colour: str = "black",
+    weight: str = "normal",
+) -> None:
+    width, height = figure.get_size_inches()
+    at = {"x": left / width, "y": 1 - top / height, "ha": "left", "va": "top"}
+    style = {"size": size, "color": colour, "weight": weight, "parse_math": False}
+    if write:
+        write(text, **at, **style)
+    else:
+        figure.text(s=text, **at, **style)  # type: ignore[arg-type]
+
+
+def _place(figure: Figure, item: Item, left: float, top: float) -> None:
+    """`top` is that of its first axes."""
+    if isinstance(item, Panel):
+        _draw(figure, item, left + item.left, top)
+        return
+    if item.caption:
+        width, above, _ = size_of(item)
+        caption = shortened(item.caption, letters_in(max(width, _NARROWEST), _CAPTION_PRINT + 1))
+        _write(figure, left + _MARGIN / 2, top - above, caption, _CAPTION_PRINT, weight="bold")
+    for number, each in enumerate(item.items):
+        width, above, below = size_of(each)
+        top += above * (number > 0 and not item.across)
+        _place(figure, each, left, top)
+        left, top = (left + width, top) if item.across else (left, top + below)
+
+
+def _draw(figure: Figure, panel: Panel, left: float, top: float) -> None:
+    width, height = figure.get_size_inches()
+    bottom = 1 - (top + panel.height) / height
+    axes = figure.add_axes((left / width, bottom, panel.width / width, panel.height / height))
+    title = "\n".join(panel.lines)
+    axes.set_title(title, size=TITLE_PRINT, x=0, y=1, ha="left", pad=4, parse_math=False)
+    _small_print(axes, panel.width, panel.height)
+    panel.draw(axes)
+    if key := panel.scale:
+        side = axes.inset_axes((1 + 0.1 / panel.width, 0, 0.1 / panel.width, 1))
+        figure.colorbar(key, cax=side, label=key.label, extend="both" if key.beyond else "neither")
+        _small_print(side, 0.1, panel.height)
+        side.set_xticks([])
+        if key.ticks:
+            side.set_yticks(list(key.ticks), list(key.ticks.values()))
+
+
+def _small_print(axes: Axes, width: float, height: float) -> None:
+    axes.tick_params(labelsize=SMALL_PRINT, length=2, pad=2, width=0.6)
+    axes.spines[:].set(linewidth=0.6, color="0.25")
+    for axis, ticks in (
+        (axes.xaxis, min(width / 0.3, 4 + width / 1.2)),
+        (axes.yaxis, height / 0.28),
+    ):
+        axis.label.set_fontsize(8)
+        axis.labelpad = 2
+        axis.set_major_locator(MaxNLocator(int(np.clip(ticks, 3, 10)), steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(lambda value, _: f"{value:.6g}".replace("-", "−"))
+
+
+def _line_height(points: float) -> float:
+    return 1.25 * points / 72
+
+
+def letters_in(inches: float, points: float) -> int:
+    return max(1, int(inches * 72 / (0.56 * points)))
+
+
+def inches_of(text: str, points: float) -> float:
+    """Roughly. CJK characters are twice as wide as the rest."""
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return (len(text) + wide) * 0.58 * points / 72
+
+
+def wrapped(text: str, inches: float, points: float) -> list[str]:
+    lines = []
+    for line in filter(None, text.split("\n")):
+        letters = letters_in(inches, points) * inches_of("x" * len(line), 1) / inches_of(line, 1)
+        lines += textwrap.wrap(line, max(int(letters), 8), max_lines=4, placeholder="…")
+    return lines
 
 
 def shortened(text: str, letters: int) -> str:
@@ -89,14 +240,4 @@ def picture_format(path: StrPath) -> str:
 def save(figure: Figure, path: StrPath) -> None:
     chosen = picture_format(path)
     with atomic_write(path) as file:
-        figure.savefig(file, format=chosen, dpi=130)
-
-
-def _small_print(axes: Axes) -> None:
-    axes.tick_params(labelsize=7, length=2, pad=2)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.label.set_fontsize(8)
-        axis.labelpad = 2
-    axes.locator_params(nbins=5)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter("{x:.6g}")
+        figure.savefig(file, format=chosen, dpi=DOTS_PER_INCH)
