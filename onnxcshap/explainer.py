@@ -270,6 +270,11 @@ class Explainer:
         work = partial(self._answer, question, self._background, progress)
         return self._runners.with_fallback(work)
 
+    def outputs(self, question: Question) -> Array:
+        """All that the question's network computes, as (samples, outputs). Nothing is explained."""
+        work = partial(self._runners.outputs, question.network, question.samples)
+        return self._runners.with_fallback(work)
+
     def _answer(
         self,
         question: Question,

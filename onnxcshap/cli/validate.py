@@ -10,7 +10,9 @@ from onnxcshap.cli.options import (
     PLAIN_BACKGROUND,
     add_model_options,
     add_options,
+    background_of,
     passed_on,
+    stream_of,
 )
 from onnxcshap.cli.terminal import progress_bar, show
 
@@ -23,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser, "input")
     add_options(parser, "background", help=PLAIN_BACKGROUND)
     add_model_options(parser)
+    group = parser.add_argument_group("sound and radio", "See docs/validation.md.")
+    add_options(group, "stream", "state", "sample-rate", "hop")
     add = parser.add_argument_group("what it is compared with").add_argument
     add("--expected", type=Path, metavar="Y", help="the training framework's outputs for --input")
     add("--against", type=Path, metavar="OTHER.onnx", help="a trusted export of the same network")
@@ -51,7 +55,8 @@ def run(arguments: argparse.Namespace) -> int:
         check_not_source(arguments.junit, **{role: getattr(arguments, role) for role in roles})
     expected = read_data(arguments.expected) if arguments.expected else None
     drifts = "max-output-drift", "max-attribution-drift"
-    options = passed_on(arguments, "background", "against", *drifts, "device", "threads")
+    options = passed_on(arguments, "against", *drifts, "sample-rate", "hop", "device", "threads")
+    options |= {"background": background_of(arguments), "stream": stream_of(arguments)}
     with progress_bar(arguments.quiet, "validating", "checks") as progress:
         report = validate(
             arguments.model, arguments.input, expected=expected, progress=progress, **options

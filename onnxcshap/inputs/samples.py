@@ -41,7 +41,7 @@ def _switch_value(array: Array, port: Port, role: str) -> int:
     return int(values[0])
 
 
-def _explained_frames(array: Array, frames: range, role: str) -> Array:
+def explained_frames(array: Array, frames: range, role: str) -> Array:
     """One frame of a background serves for all."""
     if array.shape[1] == 1 and role == "background":
         return np.broadcast_to(array, (len(array), len(frames), *array.shape[2:]))
@@ -108,7 +108,7 @@ class Samples:
         arrays = dict(self.arrays)
         for name in [name for name, example in self.examples.items() if example.frames]:
             assert wrapping.frames
-            arrays[name] = _explained_frames(arrays[name], wrapping.frames, role)
+            arrays[name] = explained_frames(arrays[name], wrapping.frames, role)
         for transform, layouts, names in wrapping.transforms:
             for name in names:
                 layout = next((each for each in layouts if each.names[0] == name), None)

@@ -33,6 +33,14 @@ def _agreed_rate(stated: Mapping[str, float | None]) -> float | None:
     return known[0][1] if known else None
 
 
+def frame_count(examples: Mapping[str, Example]) -> int:
+    """Of a stream; else 0."""
+    counts = {name: each.frames for name, each in examples.items() if each.frames}
+    if len(set(counts.values())) > 1:
+        raise InputError(f"the inputs have different numbers of frames: {counts}")
+    return max(counts.values(), default=0)
+
+
 class Scopes:
     """The arguments are those of `Explainer`."""
 
@@ -98,20 +106,18 @@ class Scopes:
     def of(self, base: Network, examples: Mapping[str, Example], samples: Samples | None) -> Scope:
         """With all of a stream's frames."""
         domain, timing = self._settled_domain(base, samples), samples and samples.timing
-        counts = {name: each.frames for name, each in examples.items() if each.frames}
-        if len(set(counts.values())) > 1:
-            raise InputError(f"the inputs have different numbers of frames: {counts}")
+        count = frame_count(examples)
         is_series = bool(domain and domain.is_spectral)
         joins = bool(timing or self.hop or is_series)
         if timing and samples and samples.starts is not None:
             timing = replace(timing, first=0)  # each sample has its own time
-        elif not timing and (counts or self._rate or is_series):
-            timing = assumed_timing(main_signal(base).shape, self.hop, bool(counts), is_series)
+        elif not timing and (count or self._rate or is_series):
+            timing = assumed_timing(main_signal(base).shape, self.hop, bool(count), is_series)
             timing = replace(timing, clock=Clock(self._rate and float(self._rate)))
-            if counts and (own := named(timing.axes, TIME)) and (self.hop or 0) > own.length:
+            if count and (own := named(timing.axes, TIME)) and (self.hop or 0) > own.length:
                 raise InputError(
                     f"a hop of {self.hop} skips samples between frames of {own.length}"
                 )
-        frames = range(max(counts.values())) if counts else None
+        frames = range(count) if count else None
         rasters = tuple(samples.axes.items()) if samples else ()
         return Scope(timing or None, joins, frames, domain=domain, rasters=rasters)

@@ -92,7 +92,12 @@ class Comparison:
     def __init__(self, subject: Subject, other: Subject) -> None:
         self.subject, self.other = subject, other
         self.precision = max(subject.precision, other.precision)
-        other.examples = _sized_like(subject, other)
+        switches = {n: each.value for n, each in subject.examples.items() if each.value is not None}
+        other.examples = {  # the same branch is taken in both
+            name: dataclasses.replace(each, value=guess and switches.get(name, guess))
+            for name, each in _sized_like(subject, other).items()
+            for guess in [other.examples[name].value]
+        }
         ours, theirs = _shapes(subject.examples), _shapes(other.examples)
         self._choices = correspondences(ours, _layouts(subject), theirs, _layouts(other))
         if not self._choices:

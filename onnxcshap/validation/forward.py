@@ -15,16 +15,19 @@ from onnxcshap.validation.runners import CPU, CUDA, RuntimeRefusal, Session, Ten
 from onnxcshap.validation.subject import Subject
 
 
-def _first_difference(subject: Subject, sample: Tensors, output: str, provider: str) -> list[str]:
+def first_difference(
+    subject: Subject, sample: Tensors, outputs: list[str], provider: str
+) -> list[str]:
+    """The first node behind these outputs that we compute otherwise, if one is found."""
     wiring, threads = subject.wiring, subject.reading.threads
     with contextlib.suppress(CannotRun, RuntimeRefusal):
         session = Session(subject.source, subject.model, [*wiring.makers], True, threads, provider)
         theirs, ours = session(subject.feed(sample)), subject.inner_lowered(sample)
-        for name in wiring.behind([output], lambda _: True):
+        for name in wiring.behind(outputs, lambda _: True):
             comparable = name in ours and name in theirs and theirs[name].dtype.kind == "f"
             if comparable and distance(ours[name], theirs[name]) > subject.precision.output:
                 return wiring.labels([name])
-    return wiring.labels([output])
+    return []
 
 
 def _compared(
@@ -47,7 +50,8 @@ def _compared(
             return Finding(
                 Status.FAIL,
                 f"{name!r} differs from {provider}'s: {limits.describe(gaps)}",
-                _first_difference(subject, sample, name, provider),
+                first_difference(subject, sample, [name], provider)
+                or subject.wiring.labels([name]),
                 "the explanations are not of what this runtime computes; "
                 "spell the node another way, or run it in float32",
                 {"distance": max(gaps)},
@@ -72,7 +76,7 @@ def _on_cuda(subject: Subject, ours: list[Tensors]) -> Finding:
     )
 
 
-def _try_one_sample(subject: Subject) -> None:
+def try_one_sample(subject: Subject) -> None:
     session = subject.session
     try:
         if not subject.has_runtime:  # for the reason
@@ -88,7 +92,7 @@ def _try_one_sample(subject: Subject) -> None:
 
 def check_forward(subject: Subject) -> Iterator[Finding]:
     try:
-        _try_one_sample(subject)
+        try_one_sample(subject)
         ours = subject.lowered.each(subject.samples)
         yield _compared(subject, ours, subject.results, CPU)
         if CUDA in onnx_runtime().get_available_providers():

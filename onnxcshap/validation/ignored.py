@@ -78,6 +78,8 @@ def check_ignored(subject: Subject, has_complex_layers: bool) -> Iterator[Findin
     read = set(ancestors(subject.lowered.outputs))
     findings = []
     for name, node in subject.lowered.inputs.items():
+        if subject.examples[name].value is not None:  # it has chosen the branch that was lowered
+            continue
         readers = subject.wiring.readers([name]) or [f"input {name!r}"]
         if node not in read or (
             subject.varies(name) and not _matters(subject, name, np.array(True))

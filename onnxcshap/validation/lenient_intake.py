@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.frontend.model import Model
@@ -14,10 +15,8 @@ from onnxcshap.structure.network import Example, Network
 
 
 class LenientIntake(Intake):
-    def __init__(
-        self, model: Model, layout: str | None, fixed: Sequence[str], output_layout: str | None
-    ) -> None:
-        super().__init__(model, layout, None, fixed, output_layout)
+    def __init__(self, model: Model, **options: Any) -> None:
+        super().__init__(model, **options)
         self.layout_doubt = ""
         self._refusals: dict[Hashable, ModelError] = {}
 

@@ -13,11 +13,12 @@ from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.precision import Limits, distances
 from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject
+from onnxcshap.validation.trial import Trial
 
 
 def recorded_outputs(subject: Subject, given: Any, count: int) -> Tensors:
     """The user's outputs for `count` samples, as (samples, values) by output name."""
-    names = subject.output_names
+    names = subject.answers
     arrays = dict(given) if isinstance(given, Mapping) else {names[0]: given}
     if len(arrays) == 1 and next(iter(arrays)) not in names:
         arrays = {names[0]: next(iter(arrays.values()))}
@@ -42,21 +43,22 @@ def recorded_outputs(subject: Subject, given: Any, count: int) -> Tensors:
     return found
 
 
-def _computed(subject: Subject, outputs: Tensors, name: str, wanted: Array) -> Array:
+def _computed(trial: Trial, outputs: Tensors, name: str, wanted: Array) -> Array:
     values = outputs[name]
     if wanted.dtype.kind != "c":
         return values
-    if name == subject.output_names[0] and subject.network.output_layout:
-        return subject.explained_output(outputs)
+    if name == trial.subject.output_names[0] and trial.base.output_layout:
+        return trial.explained_output(outputs)
     return values[..., 0] + 1j * values[..., 1] if values.shape[-1:] == (2,) else values
 
 
-def check_recorded(subject: Subject, recorded: Tensors, limit: float | None) -> Iterator[Finding]:
+def check_recorded(trial: Trial, recorded: Tensors, limit: float | None) -> Iterator[Finding]:
     if not recorded:
         yield Finding(Status.INFO, "no recorded outputs were given, so none were compared")
+    subject = trial.subject
     limits = Limits.of(subject.precision.output, limit)
     for name, wanted in recorded.items():
-        found = [_computed(subject, outputs, name, wanted) for outputs in subject.outputs]
+        found = [_computed(trial, outputs, name, wanted) for outputs in trial.outputs]
         gaps = distances(found, list(wanted))
         evidence = f"{name!r} from the record: {limits.describe(gaps)}"
         figures = {"drift": gaps, **vars(limits)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 from xml.etree import ElementTree
@@ -24,7 +24,26 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _sweep_table(figures: Mapping[str, Any]) -> Iterator[str]:
+    """A column for each step. The change beyond the output's following is shown if it is less."""
+    changes, rows = figures["changes"], {"step": figures["labels"]}
+    pairs = zip(figures.get("changes_beyond", changes), changes, strict=True)
+    beyond = [change if own is None else own for own, change in pairs]
+    rows["change"] = [f"{change:.2g}" for change in changes]
+    if max(beyond) < max(changes):
+        rows["once undone"] = [f"{change:.2g}" for change in beyond]
+    if any(shares := figures.get("decisions_changed", ())):
+        rows["decisions"] = [
+            f"{share:.0%}" if share >= 0.01 or not share else "<1%" for share in shares
+        ]
+    widths = [max(map(len, column)) for column in zip(*rows.values(), strict=True)]
+    for name, cells in rows.items():
+        yield f"{name:<13}" + "  ".join(map(str.rjust, cells, widths))
+
+
 def _details(finding: Finding) -> Iterator[str]:
+    if "steps" in finding.figures:
+        yield from _sweep_table(finding.figures)
     if nodes := list(finding.nodes):
         rest = f" and {len(nodes) - _NODES_SHOWN} more" * (len(nodes) > _NODES_SHOWN)
         yield f"nodes: {', '.join(nodes[:_NODES_SHOWN])}{rest}"

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
-import onnx
-
-from onnxcshap.display.labels import counted
 from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
 from onnxcshap.frontend.model import ModelSource
 from onnxcshap.inputs.backgrounds import shared_background
-from onnxcshap.inputs.formats.model_zoo import find_test_sets, read_recorded_outputs, read_test_sets
-from onnxcshap.inputs.samples import Samples
-from onnxcshap.inputs.shapes import completed_examples, declared_examples
 from onnxcshap.runtime.machine import open_device
 from onnxcshap.validation.axioms import check_axioms
 from onnxcshap.validation.batches import check_batches
 from onnxcshap.validation.complex_layers import check_complex_layers, take_census
+from onnxcshap.validation.data import DRY_RUN, give_data
+from onnxcshap.validation.distortions import DISTORTIONS
 from onnxcshap.validation.drift import Comparison
 from onnxcshap.validation.findings import CannotRun, Finding, Status
 from onnxcshap.validation.finite import check_finite, check_zero
@@ -29,15 +24,14 @@ from onnxcshap.validation.forward import check_forward
 from onnxcshap.validation.ignored import check_ignored
 from onnxcshap.validation.model_file import check_format, check_rules
 from onnxcshap.validation.pools import check_pools
-from onnxcshap.validation.recorded import check_recorded, recorded_outputs
+from onnxcshap.validation.recorded import check_recorded
 from onnxcshap.validation.report import Validation
-from onnxcshap.validation.rotation import check_rotation
-from onnxcshap.validation.runners import RuntimeRefusal, Tensors
+from onnxcshap.validation.runners import RuntimeRefusal
+from onnxcshap.validation.stream import check_stream
 from onnxcshap.validation.subject import Reading, Subject
+from onnxcshap.validation.sweeps import Sweeps
 
 Check = Callable[[], Iterator[Finding]]
-
-_DRY_RUN = "Dry run on a seeded random probe, not on real data. Give inputs to validate on yours."
 
 
 def validate(
@@ -53,6 +47,9 @@ def validate(
     output: str | None = None,
     output_layout: str | None = None,
     fixed: str | Sequence[str] = (),
+    stream: bool | Mapping[str, str] = False,
+    sample_rate: float | None = None,
+    hop: int | None = None,
     device: str = "auto",
     threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -67,7 +64,8 @@ def validate(
         against: a trusted export of the same network.
         max_output_drift: from `expected` and from `against`; by default, as suits the precision.
         max_attribution_drift: from `against`; likewise.
-        layout, output, output_layout, fixed, device, threads: as for `Explainer`.
+        layout, output, output_layout, fixed, stream, sample_rate, hop, device, threads:
+            as for `Explainer`.
         progress: called with the counts of checks done and in all.
     """
     start = time.perf_counter()
@@ -78,9 +76,13 @@ def validate(
         raise InputError("the number of threads must be positive")
     open_device(device, threads)
     held = [fixed] if isinstance(fixed, str) else list(fixed)
-    subject = Subject(model, Reading(layout, output, held, device, threads, output_layout))
-    note, recorded = _give_data(subject, inputs, shared_background(background), expected)
+    reading = Reading(
+        layout, output, held, device, threads, output_layout, stream, sample_rate, hop
+    )
+    subject = Subject(model, reading)
+    trial, note, recorded = give_data(subject, inputs, shared_background(background), expected)
     census = cache(partial(take_census, subject))
+    sweeps = cache(partial(Sweeps, trial))
     checks: dict[str, Check] = {
         "format": partial(check_format, subject),
         "rules": partial(check_rules, subject),
@@ -91,9 +93,10 @@ def validate(
         "inputs": lambda: check_ignored(subject, bool(census().complex)),
         "batch": partial(check_batches, subject),
         "axioms": partial(check_axioms, subject),
-        "recorded": partial(check_recorded, subject, recorded, max_output_drift),
+        **({"stream": partial(check_stream, trial)} if trial.frames else {}),
+        "recorded": partial(check_recorded, trial, recorded, max_output_drift),
         "zero": partial(check_zero, subject),
-        "phase": partial(check_rotation, subject),
+        **{name: partial(lambda own: sweeps().check(own), name) for name in DISTORTIONS},
     }
     if against is not None:
         comparison = Comparison(subject, _trusted(subject, against))
@@ -106,7 +109,7 @@ def validate(
         if progress:
             progress(done, len(checks))
     seconds = time.perf_counter() - start
-    return Validation(subject.name, note, note == _DRY_RUN, tuple(findings), seconds)
+    return Validation(subject.name, note, note.startswith(DRY_RUN), tuple(findings), seconds)
 
 
 def _findings(check: Check) -> Iterator[Finding]:
@@ -122,60 +125,14 @@ def _findings(check: Check) -> Iterator[Finding]:
 
 def _trusted(subject: Subject, source: ModelSource) -> Subject:
     """The other export. The user's words about the inputs hold for it where its are the same."""
-    other = Subject(source, dataclasses.replace(subject.reading, layout=None, fixed=()))
+    other = Subject(
+        source, dataclasses.replace(subject.reading, layout=None, fixed=(), stream=False)
+    )
     declared = [[(p.name, (p.dims or ())[1:]) for p in s.model.inputs] for s in (subject, other)]
     layout = subject.reading.layout if declared[0] == declared[1] else None
-    fixed = [name for name in subject.reading.fixed if name in other.input_names]
-    other.read_as(dataclasses.replace(subject.reading, layout=layout, fixed=fixed))
+    fixed = [name for name in subject.data_intake.fixed if name in other.input_names]
+    names = {*other.input_names, *[port.name for port in other.model.declared_outputs]}
+    is_named_alike = names >= {*subject.state, *subject.state.values()}
+    stream = subject.reading.stream if is_named_alike else True
+    other.read_as(dataclasses.replace(subject.reading, layout=layout, fixed=fixed, stream=stream))
     return other
-
-
-def _one_by_one(
-    given: Samples, names: Sequence[str], shared: Sequence[str], role: str
-) -> list[Tensors]:
-    rows = dict(zip(names, given.rows(names, shared, role), strict=True))
-    return [
-        {name: rows[name][i].reshape(given.examples[name].shape) for name in names}
-        for i in range(len(rows[names[0]]))
-    ]
-
-
-def _give_data(
-    subject: Subject, inputs: Any, background: Any, expected: Any
-) -> tuple[str, Tensors]:
-    """Returns a sentence on where the data is from, and the outputs that are recorded for it."""
-    names, origin = subject.input_names, ""
-    references = None if background is None else subject.fitted(background, "background")
-    subject.examples = completed_examples(subject.model, references.examples if references else {})
-    if inputs is None:
-        if expected is not None:
-            raise InputError("expected outputs need the inputs that they were recorded for")
-        is_file = not isinstance(subject.source, onnx.ModelProto)
-        if folders := find_test_sets(Path(subject.name)) if is_file else []:
-            inputs = read_test_sets(folders, names)
-            if subject.reading.output is None:
-                expected = read_recorded_outputs(folders, subject.output_names)
-            origin = f" from {counted(len(folders), 'test_data_set_* folder')} beside the model"
-    given = subject.fitted(
-        subject.intake.probe(subject.examples) if inputs is None else inputs, "input"
-    )
-    subject.examples |= given.examples
-    is_dynamic = declared_examples(subject.model, guess=False) is None
-    subject.sizes_are_guessed = is_dynamic and inputs is None and references is None
-    held = [name for name in names if not subject.varies(name)]
-    subject.samples = _one_by_one(given, names, held, "input")
-    if references:
-        for name, example in references.examples.items():
-            if name not in held and example.shape != subject.examples[name].shape:
-                raise InputError(
-                    f"{name!r} has shape {subject.examples[name].shape} in the input, "
-                    f"but {example.shape} in the background"
-                )
-        own = [n for n in names if n not in held or references.examples.get(n) == given.examples[n]]
-        rows = _one_by_one(references, own or names, held, "background")
-        subject.background = [subject.samples[0] | row for row in rows]
-    count = len(subject.samples)
-    recorded = {} if expected is None else recorded_outputs(subject, expected, count)
-    against = counted(len(subject.background), "reference") if references else "no background"
-    note = f"On {counted(count, 'sample')}{origin}, with {against}."
-    return _DRY_RUN if inputs is None else note, recorded

@@ -21,7 +21,7 @@ import onnx_graphsurgeon as gs
 
 from onnxcshap.frontend.complex_tensor import as_pairs, from_pairs
 from onnxcshap.frontend.model import Model, ModelSource
-from onnxcshap.frontend.tensor import Addressed, Tensor, flat_node
+from onnxcshap.frontend.tensor import Tensor, flat_node
 from onnxcshap.frontend.walker import lower
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.node import Node, ancestors, variable
@@ -61,7 +61,7 @@ class Lowered:
         batch = max(example.batch for example in examples.values())
         for port in model.inputs:
             example = examples[port.name]
-            tensor: Tensor = Addressed.of(self.inputs[port.name], example.onnx_shape, port.dtype)
+            tensor = example.tensor(self.inputs[port.name], port)
             if batch > 1 and example.axis is not None:
                 tensor = tensor.view(partial(np.repeat, repeats=batch, axis=example.axis))
             given[port.name] = from_pairs(tensor) if port.is_complex else tensor

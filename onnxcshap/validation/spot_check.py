@@ -13,11 +13,10 @@ from onnxcshap.errors import MismatchError
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.number_types import computes_in_float64
 from onnxcshap.graph.evaluate import evaluate
-from onnxcshap.graph.node import Node, ancestors
-from onnxcshap.graph.primitives import scan_of
 from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.structure.network import Network
+from onnxcshap.validation.cost import NUMPY, pass_seconds
 from onnxcshap.validation.findings import CannotRun
 from onnxcshap.validation.precision import (
     CONDITIONING,
@@ -30,27 +29,16 @@ from onnxcshap.validation.runners import RuntimeRefusal, Session, Tensors, feed
 
 _SHARE = 0.1  # of the run, that the check may take
 # Seconds, measured on one core: to import ONNX Runtime and open a session, and then for each
-# node, byte of the file, element that a node makes, and multiply-add.
-_START, _NODE, _BYTE, _ELEMENT, _PRODUCT = 0.05, 1e-4, 4e-9, 1e-8, 3e-10
-_PRIMITIVE = 2e-5  # and for each of our own nodes
+# node and byte of the file.
+_START, _NODE, _BYTE = 0.05, 1e-4, 4e-9
 _SHAKES = 8  # since only some change a pool's winner
-
-
-def _pass_seconds(outputs: list[Node]) -> float:
-    seconds = 0.0
-    for node in ancestors(outputs):
-        seconds += _PRIMITIVE + node.size * _ELEMENT
-        if node.op == "linear":
-            seconds += node.layer.products * _PRODUCT
-        elif node.op == "scan":
-            seconds += scan_of(node).length * _pass_seconds(list(scan_of(node).body.outputs))
-    return seconds
 
 
 def expected_seconds(source: ModelSource, model: Model, network: Network) -> float:
     """Roughly what the check takes: our pass in NumPy, and ONNX Runtime's."""
     size = source.ByteSize() if isinstance(source, onnx.ModelProto) else os.path.getsize(source)
-    return _START + len(model.graph.nodes) * _NODE + size * _BYTE + _pass_seconds([network.output])
+    ours = pass_seconds([network.output], NUMPY)
+    return _START + len(model.graph.nodes) * _NODE + size * _BYTE + ours
 
 
 def _flat_output(network: Network, tensors: Tensors, name: str) -> Array:

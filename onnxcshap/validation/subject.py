@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from onnxcshap.frontend.model import ModelSource, load_model
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.shapes import completed_examples
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.network import Network
 from onnxcshap.validation.findings import CannotRun
 from onnxcshap.validation.lenient_intake import LenientIntake
@@ -36,6 +37,9 @@ class Reading:
     device: str = "auto"
     threads: int | None = None
     output_layout: str | None = None
+    stream: bool | Mapping[str, str] = False
+    sample_rate: float | None = None
+    hop: int | None = None
 
 
 def stacked(samples: Sequence[Tensors]) -> Tensors:
@@ -44,6 +48,15 @@ def stacked(samples: Sequence[Tensors]) -> Tensors:
 
 def is_finite(tensors: Tensors) -> bool:
     return all(np.isfinite(array).all() for array in tensors.values())
+
+
+def joined_parts(tensors: Tensors, layout: Layout | None, name: str) -> Array:
+    """The complex tensor that has this layout, or else the real one that has this name."""
+    if not layout:
+        return tensors[name]
+    real, imaginary = layout.parts(tensors)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(real + 1j * imaginary.astype(np.float64))
 
 
 def _disturbed(values: Array, seen: Array, rng: np.random.Generator) -> Array:
@@ -55,14 +68,16 @@ def _disturbed(values: Array, seen: Array, rng: np.random.Generator) -> Array:
 
 
 class Subject:
-    """A sample is a dict of one example's real arrays, by ONNX input name."""
+    """A sample is a dict of one example's real arrays, by ONNX input name.
+
+    Of a stream it is one frame, with the state that the frame meets as fixed inputs.
+    """
 
     def __init__(self, source: ModelSource, reading: Reading) -> None:
         self.source = source
-        self.model = load_model(source, reading.output)
+        self.model = self._as_saved = load_model(source, reading.output)
         self.name = "the model" if isinstance(source, onnx.ModelProto) else os.fspath(source)
         self.input_names = [port.name for port in self.model.inputs]
-        self.output_names = [port.name for port in self.model.outputs]
         if not self.input_names:
             raise InputError(f"{self.name} has no input, so there is nothing to validate")
         self.read_as(reading)
@@ -73,21 +88,34 @@ class Subject:
 
     def read_as(self, reading: Reading) -> None:
         """Before any check, and for the same output."""
-        self.reading = reading
-        self.intake = LenientIntake(
-            self.model, reading.layout, reading.fixed, reading.output_layout
+        options = {
+            n: getattr(reading, n) for n in ("layout", "output_layout", "sample_rate", "hop")
+        }
+        # It reads the user's data. Only for a stream is it another than that of the checks.
+        self.data_intake = self.intake = LenientIntake(
+            self._as_saved, fixed=reading.fixed, stream=reading.stream, **options
         )
+        whole = self.data_intake.model
+        self.state = whole.state or {}
+        self.answers = [port.name for port in whole.outputs]
+        self.reading = replace(reading, fixed=[*reading.fixed, *self.state])
+        if self.state:
+            carried = [port for port in self._as_saved.outputs if port.name not in self.answers]
+            self.model = replace(self._as_saved, outputs=(*whole.outputs, *carried))
+            self.intake = LenientIntake(self.model, fixed=self.reading.fixed, **options)
+        self.output_names = [port.name for port in self.model.outputs]
+        self._computed = list(dict.fromkeys([*self.output_names, *self.state.values()]))
 
     def fitted(self, data: Any, role: str) -> Samples:
         """The user's data in the model's own real arrays."""
-        samples = self.intake.samples(data, role, is_complete=role == "input")
-        self.intake.hints = samples.hints
+        samples = self.data_intake.samples(data, role, is_complete=role == "input")
+        self.data_intake.hints = samples.hints
         return samples
 
     @cached_property
     def _lowered(self) -> Lowered | ModelError:
         try:
-            return Lowered(self.model, self.examples, self.output_names)
+            return Lowered(self.model, self.examples, self._computed)
         except ModelError as error:
             return error
 
@@ -120,7 +148,7 @@ class Subject:
     @cached_property
     def session(self) -> Session:
         inner = self.reading.output is not None
-        return Session(self.source, self.model, self.output_names, inner, self.reading.threads)
+        return Session(self.source, self.model, self._computed, inner, self.reading.threads)
 
     @cached_property
     def inner_session(self) -> Session:
@@ -175,11 +203,7 @@ class Subject:
 
     def explained_output(self, tensors: Tensors) -> Array:
         """The first output, complex if it is."""
-        if not (layout := self.network.output_layout):
-            return tensors[self.output_names[0]]
-        real, imaginary = layout.parts(tensors)
-        with np.errstate(invalid="ignore"):
-            return np.asarray(real + 1j * imaginary.astype(np.float64))
+        return joined_parts(tensors, self.network.output_layout, self.output_names[0])
 
     def varies(self, name: str) -> bool:
         """Whether any real numbers may stand in for this input's."""
