@@ -17,7 +17,8 @@ import onnx_graphsurgeon as gs
 from onnxcshap.errors import ModelError, UnsupportedError
 from onnxcshap.frontend.complex_tensor import as_pairs, from_pairs
 from onnxcshap.frontend.model import Model, Port
-from onnxcshap.frontend.tensor import Addressed, Tensor, flat_node
+from onnxcshap.frontend.switches import guessed_value
+from onnxcshap.frontend.tensor import Addressed, Tensor, flat_node, full
 from onnxcshap.frontend.walker import label, lower, nodes_on_data
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.node import Node, variable
@@ -148,7 +149,9 @@ def _lowered(model: Model, axes: Axes, size: int) -> _Lowered | None:
         try:
             for port in model.inputs:
                 node = variable(port.name, math.prod(shape := shapes[port.name]))
-                tensor = Addressed.of(node, shape, port.dtype)
+                tensor: Tensor = Addressed.of(node, shape, port.dtype)
+                if port.is_switch:
+                    tensor = full(shape, guessed_value(port.name), port.dtype)
                 inputs[port.name] = from_pairs(tensor) if port.is_complex else tensor
                 nodes[node] = shape, axes.get(port.name)
             (output,) = lower(model, inputs, [model.outputs[0].name])

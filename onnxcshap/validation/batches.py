@@ -8,15 +8,17 @@ can be compared element by element, wherever the batch axis has gone.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.batching import batching_of
+from onnxcshap.structure.network import Example
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
 from onnxcshap.validation.precision import FLOAT32, distance
-from onnxcshap.validation.runners import RuntimeRefusal, Session, Tensors
+from onnxcshap.validation.runners import RuntimeRefusal, Session, Tensors, feed
 from onnxcshap.validation.subject import Subject
 
 _SAMPLES = 3
@@ -45,15 +47,33 @@ def _gap_to_own(together: Array, apart: Sequence[Array], size: int) -> float:
     )
 
 
+def _with_open_axes(subject: Subject) -> dict[str, Example]:
+    """An input in which no batch axis was found gets its dynamic axis of length 1, as state has."""
+    examples = dict(subject.examples)
+    for port in subject.model.inputs:
+        sizes = enumerate(zip(port.dims or (), examples[port.name].onnx_shape, strict=False))
+        axes = [axis for axis, (dim, size) in sizes if isinstance(dim, str) and size == 1]
+        if examples[port.name].axis is None and len(axes) == 1:
+            examples[port.name] = replace(examples[port.name], axis=axes[0])
+    return examples
+
+
 class _Runs:
     def __init__(self, subject: Subject, session: Session, size: int) -> None:
-        samples = subject.variants(min(size, _SAMPLES))
-        # An input with no batch axis is the same for the whole batch.
-        common = {n: a for n, a in samples[0].items() if subject.examples[n].axis is None}
-        samples = [sample | common for sample in samples]
+        try:
+            self._run(subject.examples, subject.variants(min(size, _SAMPLES)), session)
+        except RuntimeRefusal:
+            if (examples := _with_open_axes(subject)) == subject.examples:
+                raise
+            self._run(examples, subject.variants(min(size, _SAMPLES)), session)
         self.size = size
-        self.together = session(subject.feed(*samples))
-        self.apart = [session(subject.feed(*[sample] * len(samples))) for sample in samples]
+
+    def _run(self, examples: dict[str, Example], samples: list[Tensors], session: Session) -> None:
+        # An input with no batch axis is the same for the whole batch.
+        common = {n: a for n, a in samples[0].items() if examples[n].axis is None}
+        samples = [sample | common for sample in samples]
+        self.together = session(feed(examples, samples))
+        self.apart = [session(feed(examples, [sample] * len(samples))) for sample in samples]
 
     def gap(self, name: str, by_row: bool) -> float:
         if any(name not in run for run in (self.together, *self.apart)):

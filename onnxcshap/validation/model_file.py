@@ -11,7 +11,7 @@ import onnx
 from onnxcshap.display.labels import counted
 from onnxcshap.frontend.walker import UnsupportedNodes
 from onnxcshap.inspection.origins import Origins
-from onnxcshap.validation.findings import Finding, Status
+from onnxcshap.validation.findings import CannotRun, Finding, Status
 from onnxcshap.validation.subject import Subject
 
 # What exporters and converters do leave, and no runtime minds.
@@ -67,6 +67,9 @@ def check_rules(subject: Subject) -> Iterator[Finding]:
             if "mode" in reason:
                 advice = "call model.eval(), or pass training=False, before the export"
             yield Finding(Status.FAIL, reason, refused, advice)
+    elif subject.sizes_are_guessed:
+        reason = f"the model does not run at a guess of its dynamic sizes: {refusal}"
+        raise CannotRun(reason, "give inputs of a real size")
     else:
         nodes_named = nodes_named_in(subject, str(refusal))
         advice = "check the export's shapes, and that the data has the size that it expects"

@@ -25,12 +25,12 @@ def _finite(value: Any) -> Any:
 
 
 def _sweep_table(figures: Mapping[str, Any]) -> Iterator[str]:
-    """A column for each step. The change beyond the output's following is shown if it is less."""
+    """A column for each step. The change with the step undone is shown where it is far less."""
     changes, rows = figures["changes"], {"step": figures["labels"]}
     pairs = zip(figures.get("changes_beyond", changes), changes, strict=True)
     beyond = [change if own is None else own for own, change in pairs]
     rows["change"] = [f"{change:.2g}" for change in changes]
-    if max(beyond) < max(changes):
+    if any(own < change / 2 for own, change in zip(beyond, changes, strict=True)):
         rows["once undone"] = [f"{change:.2g}" for change in beyond]
     if any(shares := figures.get("decisions_changed", ())):
         rows["decisions"] = [

@@ -23,10 +23,11 @@ from onnxcshap.validation.precision import distances
 from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.trial import Trial, leading_signal
 
-# A sweep's estimated seconds: so many, and this share of those that compiling is likely to take.
-_SECONDS, _SECONDS_PER_NODE = 0.15, 2e-4
+# What one sweep may take, which grows as the time to explain does: some seconds, more for each
+# node that has to be compiled, and this share of a run on all the data.
+_SECONDS, _SECONDS_PER_NODE, _SHARE_OF_DATA = 0.05, 2e-4, 0.25
 _SLOWER_IN_NUMPY = 20
-_USUAL_STEPS = 6
+_USUAL_STEPS = 8
 _FEWEST_FRAMES = 32
 _FOLLOWS = 0.5  # the most that may be left of the change, for an output to follow its input
 
@@ -46,6 +47,7 @@ class Sweeps:
         cost = pass_seconds([frame.output, *frame.carries.values()], RUNTIME)
         cost *= 1 if self.subject.has_runtime else _SLOWER_IN_NUMPY
         passes = int((_SECONDS + _SECONDS_PER_NODE * len(self.subject.wiring.nodes)) / cost)
+        passes += int(_SHARE_OF_DATA * len(trial.samples) * (trial.frames or 1))
         self.frames = trial.loudest_frames(max(_FEWEST_FRAMES, passes // _USUAL_STEPS))
         self.runs = max(1, passes // len(self.frames or [0]))
         self.network = trial.labelled_network(self.frames)

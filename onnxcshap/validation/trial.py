@@ -21,6 +21,7 @@ from onnxcshap.validation.findings import CannotRun
 from onnxcshap.validation.runners import RuntimeRefusal, Tensors
 from onnxcshap.validation.subject import Subject, is_finite, joined_parts, stacked
 
+_SHORTEST_SIGNAL = 32  # fewer complex values are more likely a list of features
 _LOUD_FRAMES = 3  # that the checks of one frame get, beside the first
 _REFERENCES = 2  # of a stream, each of which has to be run in full
 
@@ -58,7 +59,8 @@ class Trial:
         """With the frames joined, and with the axes that a complex input's shape suggests."""
         intake, examples = self.subject.data_intake, self.given.examples
         scope, signal = intake.scopes.of(self.base, examples, self.given), leading_signal(self.base)
-        if signal.layout and not scope.timing:
+        is_long = max(signal.shape, default=0) >= _SHORTEST_SIGNAL
+        if signal.layout and is_long and not (scope.timing or scope.rasters):
             scope = replace(
                 scope, timing=assumed_timing(signal.shape, intake.scopes.hop, False, False)
             )
