@@ -60,7 +60,7 @@ def test_a_sound_stream_passes_with_its_record_and_against_a_renamed_copy():
 
 
 def test_the_first_frame_that_departs_is_named(monkeypatch):
-    """We take Relu for Abs, which shows only once a sum is negative: at frame 13."""
+    """We take Relu for Abs, which shows only once a sum is negative: at frame 22."""
     assert validate(recurrent("Relu(sum)"), stream=True).passed  # which also loads the lowerings
 
     def absolute(node, x):
@@ -68,12 +68,12 @@ def test_the_first_frame_that_departs_is_named(monkeypatch):
 
     monkeypatch.setitem(LOWERINGS, ("", "Relu"), absolute)
     x = np.ones((1, 30, 4))
-    x[0, [5, 15, 25]], x[0, 13] = 3, -1.5
+    x[0, [5, 15, 25]], x[0, 22] = 3, -1.5
     report = validate(recurrent("Relu(sum)"), x, stream=True, sample_rate=400, hop=4)
     assert findings(report, "forward")[0].status == "pass", str(report)
     compared, summed = findings(report, "stream")
-    assert compared.status == "fail" and compared.figures["first_frame"] == 13
-    assert "frame 13 (0.13 s)" in compared.evidence and compared.nodes[0].startswith("Relu")
+    assert compared.status == "fail" and compared.figures["first_frame"] == 22
+    assert "frame 22 (0.22 s)" in compared.evidence and compared.nodes[0].startswith("Relu")
     assert summed.status == "fail"
 
 
