@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from onnxcshap.errors import InputError, LocalAccuracyError, ModelError, UnstableError
-from onnxcshap.inputs.formats.readers import files_read, open_data
+from onnxcshap.inputs.formats.openers import files_read
+from onnxcshap.inputs.formats.readers import open_data
 from onnxcshap.inputs.formats.stored import Rows, Stored, as_key, sample_names
 from onnxcshap.inputs.formats.timing import Recorded
 from onnxcshap.inputs.formats.wanted import Wanted

@@ -21,7 +21,8 @@ from onnxcshap import Explainer
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.gdal import write_geotiff
 from onnxcshap.inputs.formats.georeference import Georeference
-from onnxcshap.inputs.formats.readers import files_read, open_data, open_raster, read_data
+from onnxcshap.inputs.formats.openers import files_read
+from onnxcshap.inputs.formats.readers import open_data, open_raster, read_data
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.plumbing.files import check_not_source
 

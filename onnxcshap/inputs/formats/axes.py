@@ -126,7 +126,9 @@ def _choices(stored: Stored, readings: Sequence[_Reading]) -> Iterator[tuple[str
     for each in readings:
         count = 1 if each.axis is None else stored.shape[each.axis]
         items = ",".join(f"{option}={getattr(each, option)}" for option in differing)
-        yield items, f"{count} of shape {shown(each.shape)}"
+        noun = "coils" if stored.coil_axis else "channels" if stored.kind == "raster" else ""
+        place = f", {noun} {'first' if each.channels == 'move' else 'last'}" * bool(noun)
+        yield items, f"{count} of shape {shown(each.shape)}{place}"
 
 
 def _rows(stored: Stored, reading: _Reading) -> Rows:

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats.faults import listed
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Stored, raster
 from onnxcshap.plumbing.arrays import Array
@@ -20,7 +21,7 @@ Fits = Callable[[Stored], bool]
 _ELEMENT = re.compile(r"([TC])([1-6])([1-6])")
 _POLARISATIONS = ("HH", "HV", "VH", "VV")
 _PAULI = {"HH+VV": (1, 0, 0, 1), "HH-VV": (1, 0, 0, -1), "HV+VH": (0, 1, 1, 0)}
-_NAMES_LISTED = 20
+_MOST_SUGGESTED = 20  # bands
 _PARTS: dict[str, Callable[[Array], Array]] = {
     "whole": np.asarray,
     "conjugate": np.conj,
@@ -85,9 +86,7 @@ def _sets(stored: Stored) -> dict[str, list[_Band]]:
 
 
 def _listed(stored: Stored) -> str:
-    names = stored.channel_names
-    more = ", ..." * (len(names) > _NAMES_LISTED)
-    return f" ({', '.join(names[:_NAMES_LISTED])}{more})" if names else ""
+    return f" ({listed(stored.channel_names)})" if stored.channel_names else ""
 
 
 def _named(stored: Stored, text: str) -> list[_Band]:
@@ -164,7 +163,7 @@ def chosen_bands(stored: Stored, source: Source, fits: Fits | None, wanted: str)
         name if re.fullmatch(r"[\w.-]+", name) else str(number)
         for number, name in enumerate(stored.channel_names or [""] * stored.shape[2], 1)
     ]
-    for count in range(min(len(words), _NAMES_LISTED), 0, -1) if not choices else ():
+    for count in range(min(len(words), _MOST_SUGGESTED), 0, -1) if not choices else ():
         if fits(_made_of(stored, _offered(stored)[:count])):
             choices = {f"bands={'+'.join(words[:count])}": "or others, in the model's order"}
             break

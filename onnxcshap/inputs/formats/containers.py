@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats import fastmri
 from onnxcshap.inputs.formats.faults import library, reading
 from onnxcshap.inputs.formats.model_zoo import read_tensor
 from onnxcshap.inputs.formats.numpy_files import open_numpy
 from onnxcshap.inputs.formats.packing import unpacked
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import (
+    PART_NAMES,
     Contents,
     Key,
     Stored,
@@ -24,7 +26,6 @@ from onnxcshap.inputs.formats.stored import (
 )
 from onnxcshap.plumbing.arrays import Array
 
-_PART_NAMES = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
 _MATLAB_NUMBERS = {"double", "single", "logical"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -43,7 +44,14 @@ def open_tensor(source: Source) -> Contents:
 
 
 def open_hdf5(source: Source) -> Contents:
-    return {name: partial(_dataset, found, source) for name, found in _datasets(source).items()}
+    datasets = _datasets(source)
+    is_fastmri = fastmri.KSPACE in datasets and fastmri.is_fastmri(datasets[fastmri.KSPACE].file)
+
+    def opened(name: str) -> Stored:
+        stored = _dataset(datasets[name], source)
+        return replace(stored, kind="slices") if is_fastmri and name in fastmri.SLICED else stored
+
+    return {name: partial(opened, name) for name in datasets}
 
 
 def open_matlab(source: Source) -> Contents:
@@ -87,7 +95,7 @@ def _part_fields(fields: tuple[str, ...], source: Source) -> list[str]:
             raise InputError(f"fields= takes two of {', '.join(fields)}, joined by +")
         return named
     spelled = {name.lower(): name for name in fields}
-    for pair in _PART_NAMES:
+    for pair in PART_NAMES:
         if set(pair) <= spelled.keys():
             return [spelled[name] for name in pair]
     raise source.needs(

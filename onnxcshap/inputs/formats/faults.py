@@ -5,7 +5,7 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,6 +26,7 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
 )
+_NAMES_LISTED = 20
 
 
 class ReadError(InputError):
@@ -55,3 +56,8 @@ def reading(path: StrPath, *damage: type[Exception]) -> Iterator[None]:
         raise ReadError(f"cannot read {path}: {error}") from error
     except damaged as error:
         raise ReadError(f"cannot read {path}: it is truncated or damaged ({error})") from error
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
+    return ", ".join(name or "a nameless one" for name in names[:_NAMES_LISTED]) + more

@@ -19,6 +19,7 @@ from onnxcshap.plumbing.arrays import Array
 
 Kind = Literal["array", "matlab", "pages", "picture", "raster", "recording", "slices", "volume"]
 Key = slice | Array
+PART_NAMES = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
 
 
 @dataclass(frozen=True)
