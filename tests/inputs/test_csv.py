@@ -65,6 +65,8 @@ def test_every_form_gives_the_samples(form, encoding, end):
         (text_of("{i},{q}") + "(0.5),0.5\n", r"'\(0.5\)', which is no number"),
         ("1.234;-2.048\n12;5\n", "may part thousands"),
         ("1,234;-2,048\n12;5\n", "the mark in '1,234' may part thousands or decimals"),
+        (text_of("{i},", "I,Q\n"), "line 2 has ''"),
+        (text_of("{n},{i},{q}", "I,Q\n"), "which of its 3 columns"),
         ("I,Q\n", "no lines of numbers"),
     ],
 )

@@ -55,9 +55,11 @@ def _delimiter(line: str) -> str | None:
     for delimiter in _DELIMITERS:
         cells = _cells(line, delimiter)
         is_number = [_number(cell) is not None for cell in cells]
-        if sum(is_number) > 1:
-            return delimiter if delimiter != " " or all(is_number) else None
-    return "\t" if _number(line.strip(_BLANKS)) is not None else None
+        if sum(is_number) > 1 and (delimiter != " " or all(is_number)):
+            return delimiter
+    if _number(line.strip(_BLANKS)) is None:
+        return None
+    return next((mark for mark in ",;" if line.rstrip().endswith(mark)), "\t")
 
 
 @dataclass(frozen=True)
@@ -126,8 +128,11 @@ def _table(source: Source) -> _Table:
     texts = [text for _, text in lines[:_LINES_LOOKED_AT]]
     delimiter, width = _layout(texts)
     names: list[str] = []
-    for place, text in enumerate(texts):
-        cells = [cell.strip() for cell in _cells(text.lstrip("#% "), delimiter)] or [""]
+    rows = [[cell.strip() for cell in _cells(text.lstrip("#% "), delimiter)] for text in texts]
+    header = next((place for place, cells in enumerate(rows) if _pair_in(cells)), 0)
+    width = max(width, len(rows[header]) * bool(_pair_in(rows[header])))  # with empty columns
+    for place, text in enumerate(texts[header:], header):
+        cells = rows[place] or [""]
         is_number, is_whole = [_number(cell) is not None for cell in cells], len(cells) == width
         is_dated = is_whole and cells[0][:1].isdigit() and is_number[-1]
         # A first sample with a fault must not pass for a header, though pandas names columns 0, 1.
