@@ -68,7 +68,7 @@ def test_the_first_frame_that_departs_is_named(monkeypatch):
 
     monkeypatch.setitem(LOWERINGS, ("", "Relu"), absolute)
     x = np.ones((1, 30, 4))
-    x[0, [5, 15, 25]], x[0, 22] = 3, -1.5
+    x[0, [5, 15, 25]], x[0, 22] = [[3], [3], [4]], -1.5
     report = validate(recurrent("Relu(sum)"), x, stream=True, sample_rate=400, hop=4)
     assert findings(report, "forward")[0].status == "pass", str(report)
     compared, summed = findings(report, "stream")
