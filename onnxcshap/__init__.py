@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from onnxcshap.dataset.run import explain_dataset
+    from onnxcshap.dataset.scene import explain_scene, scene_maps
     from onnxcshap.dataset.store import Store
     from onnxcshap.dataset.summary import summarize
     from onnxcshap.display.plots.figure import compare
@@ -36,9 +37,11 @@ __all__ = [
     "compare",
     "evaluate",
     "explain_dataset",
+    "explain_scene",
     "export",
     "inspect",
     "interactions",
+    "scene_maps",
     "summarize",
     "validate",
 ]
@@ -53,6 +56,8 @@ _MODULES = {
     "Store": "dataset.store",
     "compare": "display.plots.figure",
     "explain_dataset": "dataset.run",
+    "explain_scene": "dataset.scene",
+    "scene_maps": "dataset.scene",
     "evaluate": "evaluation.run",
     "export": "exporting.exporter",
     "inspect": "inspection.survey",

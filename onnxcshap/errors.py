@@ -7,6 +7,10 @@ class OnnxCShapError(Exception):
     """Base of every error that onnxcshap raises on purpose."""
 
 
+class OnnxCShapWarning(UserWarning):
+    """The work goes on in another way than usual."""
+
+
 class InputError(OnnxCShapError, ValueError):
     """Data, a target, an option or a path is wrong."""
 

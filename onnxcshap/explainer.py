@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,11 +18,11 @@ from onnxcshap.engine.backward import Engine
 from onnxcshap.engine.cost import ONE_DAY, cheaper_options, check_cost, check_time_limit
 from onnxcshap.engine.game import Game
 from onnxcshap.engine.runner import Runner, is_shown
-from onnxcshap.errors import InputError, choice
+from onnxcshap.errors import InputError, OnnxCShapWarning, choice
 from onnxcshap.explanation import Explanation
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.number_types import usual_dtype
-from onnxcshap.inputs.backgrounds import Background, Own
+from onnxcshap.inputs.backgrounds import Own, file_name
 from onnxcshap.inputs.features import needs_units
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
@@ -115,7 +116,15 @@ class Explainer:
         self._options = Options(split, groups, layer, own_rules(rules), **self._settled)
         self._time_limit = check_time_limit(time_limit)
         self._signal = {n: arguments[n] for n in ("stream", "domain", "sample_rate", "hop")}
-        self.intake = intake = Intake(model, layout, output, fixed, output_layout, **self._signal)
+        self.intake = intake = Intake(
+            model,
+            layout,
+            output,
+            fixed,
+            output_layout,
+            may_be_opaque=self._method.rules is None and not layer,
+            **self._signal,
+        )
         self._class_names = None if class_names is None else list(map(str, class_names))
         self._history = None if history is None else History.read(history)
         if self._history and intake.model.state is None:
@@ -124,7 +133,7 @@ class Explainer:
             raise InputError(f"a layer's values do not lie in the input's domain {domain!r}")
         dtype = usual_dtype(intake.model) if dtype is None else dtype
         machine = open_machine(device, dtype, memory_limit, threads, tf32)
-        self.dtype, self.redone_in_float64 = machine.dtype, 0
+        self.dtype, self.redone_in_float64, self._has_warned = machine.dtype, 0, False
         given = self._background = intake.background(background, may_be_own=True)
         if self._options.baseline == "mean":
             self._background = given.averaged()
@@ -217,22 +226,24 @@ class Explainer:
         `paired` has a reference for each sample, in place of the background.
         If an explained input is on a GPU, as the explainer is, so are the result's arrays.
         """
-        background = self._background
-        if paired is not None:
-            background = Own(self.intake.samples(paired, "background"))
         return self._runners.with_fallback(
-            lambda: self._answer(self.question(inputs, targets, background), background, progress)
+            lambda: self._answer(self.question(inputs, targets, paired), progress)
         )
 
-    def question(
-        self, inputs: Any, targets: TargetsLike = None, background: Background | None = None
-    ) -> Question:
-        """Reads and checks what a call is given. Only then is anything compiled for it."""
-        device, background = self._runners.machine.device, background or self._background
+    def question(self, inputs: Any, targets: TargetsLike = None, paired: Any = None) -> Question:
+        """The first half of a call: reads and checks what it is given, before any compiling."""
+        device, background = self._runners.machine.device, self._background
+        if paired is not None:
+            background = Own(self.intake.samples(paired, "background"), file_name(paired))
         with device.active():
             given = self.intake.samples(inputs, "input", device.xp, is_complete=True)
             question = ask(self.intake, given, targets, self._history, self._class_names)
+            question = replace(question, background=background)
             network, samples = question.network, question.samples
+            if network.refused and not self._has_warned:
+                self._has_warned = True
+                note = f"ONNX Runtime runs the model on the CPU: {network.refused} has no rule"
+                warnings.warn(note, OnnxCShapWarning, stacklevel=2)
             background.check_samples(network, len(samples))
             background.count(network)
             fixed = dict(zip(network.fixed, map(on_host, samples.fixed), strict=True))
@@ -267,8 +278,7 @@ class Explainer:
         self, question: Question, progress: Callable[[int, int], None] | None = None
     ) -> Explanation:
         """The second half of a call."""
-        work = partial(self._answer, question, self._background, progress)
-        return self._runners.with_fallback(work)
+        return self._runners.with_fallback(partial(self._answer, question, progress))
 
     def outputs(self, question: Question) -> Array:
         """All that the question's network computes, as (samples, outputs). Nothing is explained."""
@@ -278,11 +288,10 @@ class Explainer:
     def _answer(
         self,
         question: Question,
-        background: Background,
         progress: Callable[[int, int], None] | None,
     ) -> Explanation:
         device, network = self._runners.machine.device, question.network
-        samples, chosen = question.samples, question.targets
+        samples, chosen, background = question.samples, question.targets, question.background
         with device.active():
             whole = self._runners.get(network, background.count(network))
             if focus := self._runners.focus(network, whole, chosen):
@@ -303,9 +312,7 @@ class Explainer:
             self.redone_in_float64 += sum(redone)
             blocks = tuple(map(focus.restored, blocks)) if focus else blocks
             question = replace(question, samples=samples)
-            fields = result_fields(whole, blocks, question) | name_fields(
-                whole, question, background
-            )
+            fields = result_fields(whole, blocks, question) | name_fields(whole, question)
             result = Explanation(method=self.method, **fields)
             return result.with_arrays(device.xp.asarray) if resident else result
 
@@ -325,7 +332,7 @@ class Explainer:
         focus = self._runners.focus(question.network, runner, question.targets)
         all_ = question.targets or Targets(found.targets - question.legend.skipped)
         first = all_.of_columns(slice(columns))
-        asked = question.samples, self._background, focus.targets(first) if focus else first
+        asked = question.samples, question.background, focus.targets(first) if focus else first
         return check_in_time(runner, focus, found, asked, numbers, deadline)
 
     def operations(self, inputs: Any, targets: TargetsLike, columns: int) -> float:

@@ -300,3 +300,17 @@ def test_a_fault_in_a_lowering_is_not_blamed_on_the_model():
     next(node for node in model.graph.node if node.op_type == "Gemm").input[0] = ""
     with pytest.raises(ModelError, match="cannot run: an input or attribute is missing"):
         Explainer(model)
+
+
+def test_a_plug_in_may_be_one_file(package):
+    (package / "acme-1.0.dist-info" / "entry_points.txt").unlink()
+    onnx.save(complex_network(fused_mod_relu), package / "fused.onnx")
+    command = "-m", "onnxcshap", "explain", "fused.onnx", "-o", "s.zarr", "--plugin", "acme_ops.py"
+    assert python(package, *command).returncode == 0
+    (package / "acme_ops.py").write_text(EXAMPLES["acme_ops.py"].replace("+ bias", "- bias"))
+    assert "differs from this one in: plugins" in python(package, *command).stderr
+    (package / "acme_ops.py").write_text("\n1 / 0")
+    (line,) = python(package, *command).stderr.splitlines()
+    assert line.endswith(
+        "acme_ops.py does not load: ZeroDivisionError: division by zero, in line 2"
+    )

@@ -6,8 +6,9 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from onnxcshap.cli import summarize
 from onnxcshap.cli.options import (
@@ -21,6 +22,9 @@ from onnxcshap.cli.options import (
 from onnxcshap.cli.terminal import progress_bar, show
 from onnxcshap.display.labels import counted
 from onnxcshap.errors import InputError
+
+if TYPE_CHECKING:
+    from onnxcshap.dataset.store import Store
 
 _ONLY_FOR_STORES = ("chunk_size", "ray", "workers")
 _NOT_FOR_STORES = ("graph", "compare", "plot_samples", "plot_channels")
@@ -65,7 +69,18 @@ def _bar_on_first_use(bars: ExitStack, quiet: bool, work: str) -> Callable[[int,
     return progress
 
 
-def run(arguments: argparse.Namespace) -> int:
+def _draw_summary(arguments: argparse.Namespace, store: Store) -> list[str]:
+    if arguments.plot or arguments.report:
+        summarize.summary_of(store, arguments)
+    return []
+
+
+def run(
+    arguments: argparse.Namespace,
+    finish: Callable[[Store], list[str]] | None = None,
+    written: Sequence[str] = ("output", "plot", "report"),
+) -> int:
+    """`finish` writes the other files that are `written`, and returns lines for people."""
     from onnxcshap.dataset.run import explain_dataset
     from onnxcshap.inputs.target_text import read_targets
 
@@ -94,13 +109,12 @@ def run(arguments: argparse.Namespace) -> int:
         {"sample": number, "name": name, "cause": failures[number]}
         for number, name in zip(failures, store.names(list(failures)), strict=True)
     ]
-    if arguments.plot or arguments.report:
-        summarize.summary_of(store, arguments)
+    lines = finish(store) if finish else _draw_summary(arguments, store)
 
     if note:
         show([note], sys.stderr if arguments.json or arguments.quiet else sys.stdout)
     method, device = store.attributes["method"], store.devices()
-    paths = {name: getattr(arguments, name) for name in ("output", "plot", "report")}
+    paths = {name: getattr(arguments, name) for name in written}
     if arguments.json:
         document = {"method": method, "device": device, "seconds": seconds, **counts}
         document |= {name: path and str(path) for name, path in paths.items()}
@@ -108,7 +122,10 @@ def run(arguments: argparse.Namespace) -> int:
     elif not arguments.quiet:
         done = f"{counts['done']:,} of {counted(len(store), 'sample')} done"
         wrote = [f"wrote {path}" for path in paths.values() if path]
-        show([f"{method} on {device}: {done}; this run took {seconds:.1f} s", *wrote], sys.stdout)
+        show(
+            [*lines, f"{method} on {device}: {done}; this run took {seconds:.1f} s", *wrote],
+            sys.stdout,
+        )
     if failures:
         causes = [f"  sample {each['name']}: {each['cause']}" for each in listed]
         heading = f"{counted(counts['failed'], 'sample')} failed; the array 'cause' has each reason"

@@ -112,7 +112,7 @@ def run(arguments: argparse.Namespace) -> int:
     with progress_bar(arguments.quiet) as progress:
         explanation = explainer.answer(question, progress)
     seconds = time.perf_counter() - start
-    if not arguments.no_runtime_check:
+    if not (arguments.no_runtime_check or question.network.refused):
         waited = time.perf_counter() - begun
         _compare_with_runtime(arguments, intake.model, explanation, question, waited)
     sample_names = arguments.input and intake.sample_names(arguments.input)

@@ -7,6 +7,7 @@ imports NumPy and the engine only when it runs, so that `--help` is instant.
 import argparse
 import gc
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
@@ -18,6 +19,7 @@ from onnxcshap.cli import (
     inspect,
     interactions,
     methods,
+    scene,
     summarize,
     validate,
 )
@@ -31,7 +33,7 @@ from onnxcshap.errors import (
     UnsupportedError,
 )
 
-COMMANDS = (explain, summarize, inspect, validate, evaluate, export, interactions, methods)
+COMMANDS = (explain, scene, summarize, inspect, validate, evaluate, export, interactions, methods)
 CHECK_FAILED = 1
 BAD_INPUT = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000  # imports and graphs make many objects, and few cycles
@@ -43,7 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         arguments = _parser().parse_args(argv)
-        status: int = arguments.run(arguments)
+        _load_plugins(getattr(arguments, "plugin", ()))
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status: int = arguments.run(arguments)
     except SystemExit as stop:  # --help and --version
         return int(stop.code or 0)
     except (LocalAccuracyError, MismatchError, UnstableError) as error:
@@ -62,6 +67,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         gc.set_threshold(*thresholds)
     return status
+
+
+def _show_warning(message: Warning | str, *source: object, **_: object) -> None:
+    """In one line, without the place in the code."""
+    show([f"onnxcshap: {message}"], sys.stderr)
+
+
+def _load_plugins(paths: Sequence[str]) -> None:
+    for path in paths:
+        from onnxcshap.plumbing.plugins import load_plugin_file  # slow to import
+
+        load_plugin_file(path)
 
 
 def program() -> int:

@@ -103,6 +103,7 @@ _STREAM = "the model takes one frame and its state: run it over all the frames o
 _STATE = "a stream's state input, and the output that feeds it; repeat for all (default: found)"
 _HISTORY = "explain a stream from so long before the target on, such as 1s, or 60 frames as 60"
 _DOMAIN = "explain by the input's coefficients: fft, stft:LENGTH,HOP[,WINDOW], image or kspace"
+_PLUGIN = "run this Python file first, for its custom operators and rules; repeat for several"
 _FIXED = "hold this input at the sample's value; repeat for several"
 _BACKGROUND = (
     "references: zeros (the default), data as for --input, paired:DATA for each sample's own, "
@@ -127,6 +128,7 @@ _SHARED = {  # by several commands
     "domain": _option(_DOMAIN, "D"),
     "sample-rate": _option("in hertz, for data that does not state it", "HZ", type=_hertz),
     "hop": _option("samples between frames, for arrays of them", "N", type=positive_integer),
+    "plugin": _option(_PLUGIN, "FILE.py", action="append", default=[], type=Path),
     "fixed": _option(_FIXED, "NAME", action="append", default=[]),
     "background": _option(_BACKGROUND, "B", type=Path),
     "split": _option(_SPLIT, choices=SPLITS, default=SPLITS[0]),
@@ -163,7 +165,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.epilog = DATA_HELP
     parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
     group = parser.add_argument_group("what is explained")
-    add_options(group, "layout", "output-layout", "output-tensor", "fixed")
+    add_options(group, "layout", "output-layout", "output-tensor", "fixed", "plugin")
 
 
 def add_explainer_options(parser: argparse.ArgumentParser) -> None:

@@ -25,7 +25,9 @@ def add_report_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGro
         help=f"{', '.join(PLOT_KINDS)} (default: from the data)",
     )
     for noun in ("class", "channel"):
-        add(f"--{noun}-names", type=_names, metavar="N", help="a,b,c or a file with a name a line")
+        add(
+            f"--{noun}-names", type=names_in, metavar="N", help="a,b,c or a file with a name a line"
+        )
     return group
 
 
@@ -114,7 +116,7 @@ def _indices(text: str) -> list[int]:
     return [int(item) for item in _items(text)]
 
 
-def _names(text: str) -> list[str]:
+def names_in(text: str) -> list[str]:
     if not os.path.isfile(text):
         return _items(text)
     try:

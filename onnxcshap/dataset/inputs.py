@@ -109,6 +109,7 @@ class Inputs:
         self._states = {path: _state(path) for path in files}
         self.rows = open_rows(self._given, wanted, "input")
         self.count = max(map(len, self.rows.values()))
+        self.grid = next((rows.grid for rows in self.rows.values() if rows.grid), None)
         self.check_counts(shared=lambda name: True)
 
     def check_counts(self, shared: Callable[[str], bool]) -> None:

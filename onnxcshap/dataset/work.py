@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from onnxcshap.dataset.by_channel import by_channel, joined
 from onnxcshap.dataset.inputs import (
     SAMPLE_FAULTS,
     Inputs,
@@ -31,8 +33,11 @@ from onnxcshap.frontend.model import ModelSource
 from onnxcshap.inputs import tables
 from onnxcshap.inputs.backgrounds import Background, Paired, named_background
 from onnxcshap.inputs.intake import Intake
+from onnxcshap.inputs.question import Question
 from onnxcshap.inputs.target_text import of_samples, read_targets
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.plugins import load_plugin_file, plugin_files
+from onnxcshap.plumbing.spans import even_slices
 from onnxcshap.targets import PerSample, TargetsLike, explicit_targets
 
 Report = Callable[[int, int], None] | None
@@ -40,6 +45,7 @@ Report = Callable[[int, int], None] | None
 _SAMPLES_TRIED = 64
 _CHUNK_SAMPLES, _CHUNK_BYTES, _CHUNK_OPERATIONS = 1024, 2**25, 5e11
 _FEWEST_CHUNKS, _SMALL_CHUNK = 8, 16
+_CHUNK_PATCHES, _PIXELS_AT_ONCE = 2**15, 2**17  # of a scene, whose results are small once summed
 _FIRST_SAMPLE = re.compile(r"(?<=at index \()0(?=[,)])|(?<=\bsample )0\b")
 
 
@@ -52,6 +58,7 @@ class Task:
     background: Any
     targets: TargetsLike
     options: Mapping[str, Any]  # of the Explainer
+    plugins: tuple[str, ...] = field(default_factory=lambda: tuple(plugin_files))
 
 
 def _own_targets(targets: TargetsLike, count: int) -> Array | None:
@@ -78,6 +85,8 @@ def _cause(error: Exception, name: str) -> str:
 class Work:
     def __init__(self, task: Task) -> None:
         self.task = task
+        for path in task.plugins:  # which a worker has yet to load
+            load_plugin_file(path)
         given_as = {n: task.options[n] for n in ("output", "fixed", "stream") if n in task.options}
         intake = Intake(task.model, **given_as)
         model, wanted = intake.model, intake.wanted()
@@ -109,13 +118,21 @@ class Work:
 
     def origin(self, digests: Mapping[str, str], progress: Report = None) -> dict[str, Any]:
         """The data is read only if `digests` has no digest for the stamp of its files."""
-        data = digests.get(self.inputs.stamp() or "") or digest_of_rows(self.inputs.rows, progress)
+        rows = {name: each.source or each for name, each in self.inputs.rows.items()}
+        data = digests.get(self.inputs.stamp() or "") or digest_of_rows(rows, progress)
+        grid = self.inputs.grid
         targets = self._targets if self._own_targets is None else self._own_targets
         return {
             "version": version("onnxcshap"),
             "model": digest_of_model(self.task.model),
             "data": data,
             "sample_count": self.inputs.count,
+            **({"scene": json.loads(json.dumps(asdict(grid)))} if grid else {}),
+            **(
+                {"plugins": [plugin_files[p] for p in self.task.plugins]}
+                if self.task.plugins
+                else {}
+            ),
             "background": self._background_origin,
             "targets": described([targets] if isinstance(targets, int | np.integer) else targets),
             **described(self.explainer.settings),
@@ -129,9 +146,16 @@ class Work:
         own: TargetsLike = of_samples(self._targets, numbers, self.inputs.count)
         return own
 
-    def _explain(self, numbers: Array) -> Explanation:
+    def _question(self, numbers: Array) -> Question:
         paired = self._paired and self._paired.read(numbers)
-        return self.explainer(self.inputs.read(numbers), self._targets_of(numbers), paired=paired)
+        return self.explainer.question(self.inputs.read(numbers), self._targets_of(numbers), paired)
+
+    def _explain(self, numbers: Array) -> Explanation:
+        if (grid := self.inputs.grid) is None:
+            return self.explainer.answer(self._question(numbers))
+        spans = even_slices(len(numbers), _PIXELS_AT_ONCE // (grid.height * grid.width))
+        questions = (replace(self._question(numbers[span]), keeps_scores=True) for span in spans)
+        return joined([by_channel(self.explainer.answer(each), grid) for each in questions])
 
     def example(self) -> tuple[Explanation, int]:
         """One sample's explanation, which gives the store its shapes, and a size for its chunks.
@@ -149,7 +173,9 @@ class Work:
             operations = self.explainer.operations(
                 self.inputs.read(number), self._targets_of(number), e.targets.shape[1]
             )
-            return e, _chunk_size(e, operations, count)
+            return e, _chunk_size(
+                e, operations, count, _CHUNK_PATCHES if self.inputs.grid else _CHUNK_SAMPLES
+            )
         tried = counted(len(errors), "sample")
         raise type(errors[0])(f"{errors[0]} (none could be explained, of {tried} tried)")
 
@@ -173,11 +199,11 @@ class Work:
         return Outcome(chunk, results, causes, names)
 
 
-def _chunk_size(example: Explanation, operations: float, count: int) -> int:
+def _chunk_size(example: Explanation, operations: float, count: int, limit: int) -> int:
     """Seconds of work and little memory. Nothing is timed, so that equal runs give equal stores."""
     size = sum(array.nbytes for array in sample_arrays(example).values())
     most = min(
-        _CHUNK_SAMPLES,
+        limit,
         _CHUNK_BYTES / size,
         _CHUNK_OPERATIONS / max(operations, 1),
         max(count / _FEWEST_CHUNKS, _SMALL_CHUNK),

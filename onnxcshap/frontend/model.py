@@ -65,9 +65,14 @@ class Model:
     declared_outputs: tuple[Port, ...] = ()  # the file's own
     state: Mapping[str, str] | None = None  # of a stream: the output that feeds each such input
     sample_rate: float | None = None  # if the file states one
-    name: str = ""  # of the file
+    source: ModelSource = field(default="", repr=False, compare=False)
     analyses: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
     batching: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
+
+    @property
+    def name(self) -> str:
+        """Of its file."""
+        return "" if isinstance(self.source, onnx.ModelProto) else os.path.basename(self.source)
 
 
 def read_model(source: ModelSource) -> onnx.ModelProto:
@@ -199,5 +204,5 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
     rate = next(
         (read_hertz(each.value) for each in proto.metadata_props if is_rate(each.key)), None
     )
-    file = "" if isinstance(source, onnx.ModelProto) else os.path.basename(name)
-    return Model(graph, opsets, inputs, ports, output is not None, declared, None, rate, file)
+    source = source if isinstance(source, onnx.ModelProto) else os.path.abspath(name)
+    return Model(graph, opsets, inputs, ports, output is not None, declared, None, rate, source)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.errors import InputError, choice
+from onnxcshap.errors import InputError, UnsupportedError, choice
 from onnxcshap.frontend.model import Latest, Model, ModelSource, load_model
 from onnxcshap.frontend.state import as_stream
 from onnxcshap.frontend.tensor import is_integer
@@ -40,8 +40,9 @@ from onnxcshap.inputs.wrapping import wrapped
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.regions import Region
 from onnxcshap.structure.batching import batching_of
+from onnxcshap.structure.example import Example
 from onnxcshap.structure.layout import Layout
-from onnxcshap.structure.network import Example, Network, analyse
+from onnxcshap.structure.network import Network, analyse
 
 SHAPES_KEPT = 4  # analyses of a model with dynamic sizes
 
@@ -61,7 +62,9 @@ class Intake:
         domain: str | None = None,
         sample_rate: float | None = None,
         hop: int | None = None,
+        may_be_opaque: bool = False,  # for a method that only runs the model
     ) -> None:
+        self.may_be_opaque = may_be_opaque
         self.fixed = [fixed] if isinstance(fixed, str) else list(fixed)
         self.model = as_stream(load_model(model, output), stream, self.fixed)
         self.layout, self.output_layout = layout, output_layout
@@ -103,8 +106,9 @@ class Intake:
         if self.model.state is not None:
             examples = {name: replace(each, frames=None) for name, each in examples.items()}
         key = tuple(examples.items()), frozenset(self.fixed), layout, hints, word
-        make = partial(analyse, self.model, dict(examples), self.fixed, layout, hints, word)
-        return self.model.analyses.get(key, make, SHAPES_KEPT)
+        given = self.model, dict(examples), self.fixed, layout, hints, word
+        make = partial(analyse, *given, self.may_be_opaque)
+        return self.model.analyses.get((key, self.may_be_opaque), make, SHAPES_KEPT)
 
     def _check_batching(self, arrays: Mapping[str, Array], role: str) -> None:
         """Refuses a model in training mode, and arrays that would be split where it mixes them."""
@@ -124,7 +128,7 @@ class Intake:
         def layouts() -> Sequence[Layout]:
             try:
                 return self.analysed(completed_examples(self.model, {}), None, ()).layouts
-            except InputError:  # the graph leaves the layout open
+            except (InputError, UnsupportedError):  # the graph leaves the layout open
                 return ()
 
         return Declared(self.model, layouts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Integral
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.aiming import Aim, aim, as_measure, needs_outputs
+from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import Samples
@@ -60,6 +61,8 @@ class Question:
     aim_anew: Callable[[Array], Aim] | None  # if it depends on the model's outputs
     whole_output: Axes
     outputs: Array | None = None  # of `unmeasured`, if they were needed
+    background: Background = field(default_factory=Background)
+    keeps_scores: bool = False  # whether the answer has all the classes' outputs
 
     @cached_property
     def targets(self) -> Targets | None:

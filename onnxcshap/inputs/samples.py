@@ -17,8 +17,9 @@ from onnxcshap.inputs.shapes import only_fit
 from onnxcshap.inputs.tables import Columns
 from onnxcshap.legend import Axes
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.example import Example
 from onnxcshap.structure.layout import Layout
-from onnxcshap.structure.network import Example, Network, Wrapping
+from onnxcshap.structure.network import Network, Wrapping
 
 
 def _as_the_model_sees(array: Array, port: Port, role: str) -> Array:

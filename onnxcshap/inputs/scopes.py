@@ -19,7 +19,8 @@ from onnxcshap.inputs.shapes import takes_rate
 from onnxcshap.inputs.wrapping import Scope, main_signal
 from onnxcshap.legend import TIME, named, plain_axes
 from onnxcshap.plumbing.arrays import Array, on_host
-from onnxcshap.structure.network import Example, Network
+from onnxcshap.structure.example import Example
+from onnxcshap.structure.network import Network
 
 
 def _agreed_rate(stated: Mapping[str, float | None]) -> float | None:

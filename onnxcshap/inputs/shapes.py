@@ -10,7 +10,7 @@ from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.switches import guessed_value, is_rate, is_scalar
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
 from onnxcshap.structure.batching import Batching, batching_of, runs_at
-from onnxcshap.structure.network import Example
+from onnxcshap.structure.example import Example
 
 _PROBE_LENGTH = 64  # of a dynamic axis, where there is no data to tell
 _PROBE_FRAMES = 16

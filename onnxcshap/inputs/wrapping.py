@@ -12,8 +12,9 @@ from onnxcshap.inputs.formats.timing import Timing
 from onnxcshap.legend import TIME, Axes, Axis, Legend, named, place_of
 from onnxcshap.regions import Region
 from onnxcshap.structure.domains import Overlap
+from onnxcshap.structure.example import Example
 from onnxcshap.structure.measures import measured
-from onnxcshap.structure.network import Example, Network, Wrapping
+from onnxcshap.structure.network import Network, Wrapping
 from onnxcshap.structure.signals import Signal, in_domain, signals_of
 from onnxcshap.structure.stream import streamed
 

@@ -18,9 +18,10 @@ from onnxcshap.inspection.origins import Origins
 from onnxcshap.inspection.report import Inspection, LayerInfo, TensorInfo
 from onnxcshap.multipliers.passes import stabilised
 from onnxcshap.multipliers.registry import RULES, GivenRules, own_rules
+from onnxcshap.structure.example import Example
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.masks import without_counts
-from onnxcshap.structure.network import Example, Network
+from onnxcshap.structure.network import Network
 
 
 class _Surveyed(Intake):

@@ -12,7 +12,6 @@ import numpy as np
 from onnxcshap.engine.accuracy import residual
 from onnxcshap.engine.batch import Attribution
 from onnxcshap.engine.runner import Runner, is_shown
-from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.complex_data import by_feature
 from onnxcshap.inputs.features import Features
 from onnxcshap.inputs.question import Question
@@ -66,9 +65,11 @@ def _joined(blocks: Sequence[Attribution]) -> Attribution:
 
 
 def _shown_outputs(outputs: Array | None, question: Question) -> Array | None:
-    """Class scores are kept only where they run over time."""
+    """Class scores are kept only where they run over time, or over a scene."""
     legend = question.legend
-    if outputs is None or (legend.has_classes and question.given.starts is None):
+    if outputs is None or (
+        legend.has_classes and question.given.starts is None and not question.keeps_scores
+    ):
         return None
     return outputs.reshape(len(outputs), *shape_of(legend.output))
 
@@ -122,7 +123,7 @@ def _regions(question: Question) -> Array | None:
     )
 
 
-def name_fields(runner: Runner, question: Question, background: Background) -> dict[str, Any]:
+def name_fields(runner: Runner, question: Question) -> dict[str, Any]:
     """What pictures need to name the axes, the features and a difference."""
     network, given, legend = runner.valued.network, question.given, question.legend
     if runner.job.options.layer:
@@ -134,7 +135,7 @@ def name_fields(runner: Runner, question: Question, background: Background) -> d
         targets=question.aim.marks if question.aim else (),
         model=model.name,
         output_name=model.outputs[0].name,
-        background=str(background),
+        background=str(question.background),
     )
     found: dict[str, Any] = {"legend": legend, "regions": _regions(question)}
     columns = [name for each in network.explained for name in given.columns.get(each, ())]

@@ -16,7 +16,7 @@ from onnxcshap.engine.crosscheck import blaming_the_gpu, check_against_cpu
 from onnxcshap.engine.forward import Forward, as_complex
 from onnxcshap.engine.job import Job
 from onnxcshap.engine.runner import Runner
-from onnxcshap.errors import DeviceError
+from onnxcshap.errors import DeviceError, OnnxCShapWarning
 from onnxcshap.frontend.limits import within_memory
 from onnxcshap.frontend.model import Latest, Model
 from onnxcshap.graph.index import Index
@@ -140,7 +140,7 @@ class Runners:
         except DeviceError as error:
             if not self._spare:
                 raise
-            warnings.warn(f"taking the CPU, since {error}", stacklevel=3)
+            warnings.warn(f"taking the CPU, since {error}", OnnxCShapWarning, stacklevel=3)
         self.machine = self._spare()
         return work()
 

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
+import os
 import pkgutil
+import sys
+import traceback
+import types
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 
-from onnxcshap.errors import OnnxCShapError
+from onnxcshap.errors import InputError, OnnxCShapError
+from onnxcshap.plumbing.files import StrPath
 
 ENTRY_POINT_GROUP = "onnxcshap.rules"
+
+plugin_files: dict[str, str] = {}  # the digest of each that has been loaded, by its path
 
 
 @cache
@@ -18,6 +27,26 @@ def load_builtins() -> None:
     for name in ("onnxcshap.frontend.ops", "onnxcshap.rules"):
         for module in pkgutil.iter_modules(importlib.import_module(name).__path__):
             importlib.import_module(f"{name}.{module.name}")
+
+
+def load_plugin_file(path: StrPath) -> None:
+    """Runs a user's Python file, after all the others and only once."""
+    load_plugins()
+    if (full := os.path.abspath(path)) not in plugin_files:
+        try:
+            module = types.ModuleType(f"onnxcshap_plugin_{len(plugin_files)}")
+            module.__file__, source = full, Path(path).read_bytes()
+            sys.modules[module.__name__] = module
+            exec(compile(source, full, "exec"), vars(module))
+        except Exception as error:
+            lines = [
+                f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == full
+            ]
+            cause = f"{type(error).__name__}: {error}" + "".join(
+                f", in line {n}" for n in lines[-1:]
+            )
+            raise InputError(f"the plug-in {path} does not load: {cause}") from error
+        plugin_files[full] = f"sha256:{hashlib.sha256(source).hexdigest()}"
 
 
 @cache

@@ -14,9 +14,10 @@ from onnxcshap.frontend.tensor import flat_node
 from onnxcshap.frontend.tensor_names import tensor_hint
 from onnxcshap.graph.node import ancestors, dependents
 from onnxcshap.graph.primitives import substitute
+from onnxcshap.structure.example import Example
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.measures import measured
-from onnxcshap.structure.network import Entry, Example, Network, analyse, lower_example
+from onnxcshap.structure.network import Entry, Network, analyse, lower_example
 from onnxcshap.structure.selections import find_selections
 from onnxcshap.structure.stream import stacked, streamed
 

@@ -15,8 +15,9 @@ from onnxcshap.errors import InputError, ModelError, UnsupportedError
 from onnxcshap.frontend.complex_tensor import as_pairs, from_pairs, is_complex
 from onnxcshap.frontend.limits import within_memory
 from onnxcshap.frontend.model import Model, Port
-from onnxcshap.frontend.tensor import Addressed, Tensor, concatenate, flat_node, full, is_integer
-from onnxcshap.frontend.walker import lower
+from onnxcshap.frontend.session import CannotRun, RuntimeRefusal
+from onnxcshap.frontend.tensor import Tensor, concatenate, flat_node, full, is_integer
+from onnxcshap.frontend.walker import UnsupportedNodes, last_explainable, lower
 from onnxcshap.graph import primitives
 from onnxcshap.graph.node import Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import StepKind, is_step
@@ -24,32 +25,19 @@ from onnxcshap.graph.routines import Embedding
 from onnxcshap.legend import Axes, Legend
 from onnxcshap.regions import Region
 from onnxcshap.structure.evidence import input_layouts, seeds, shown_output_layout
-from onnxcshap.structure.layout import Layout, Shapes, parse_layouts
+from onnxcshap.structure.example import Example
+from onnxcshap.structure.layout import Layout, Shapes, named_layouts, parse_layouts
 from onnxcshap.structure.mirroring import is_plainly_real, mirrored_layout
+from onnxcshap.structure.opaque import opaque_outputs
 from onnxcshap.structure.regions import Regions, probe_count
 from onnxcshap.structure.selections import find_selections
 from onnxcshap.structure.steps import find_steps
 
-
-@dataclass(frozen=True)
-class Example:
-    """The shape of one example of an input, less its leading batch axis if it has one."""
-
-    shape: tuple[int, ...]
-    batch: int = 0  # the batch size that the model is fixed at; 1 if dynamic; 0 for no such axis
-    # The ONNX axis along which the model takes more samples. Unless it leads, it is 1 in `shape`.
-    axis: int | None = None
-    frames: int | None = None  # of a stream, each of which has the shape
-    value: int | None = None  # of a switch
-
-    def tensor(self, node: Node, port: Port) -> Tensor:
-        if self.value is None:
-            return Addressed.of(node, self.onnx_shape, port.dtype)
-        return full(self.onnx_shape, self.value, port.dtype)
-
-    @property
-    def onnx_shape(self) -> tuple[int, ...]:
-        return (1, *self.shape) if self.batch else self.shape
+_TENSORS_NAMED = 4
+_BLACK_BOX = (
+    "The methods occlusion, shapley, kernel-shap and lime only run the model, and can do so "
+    "through ONNX Runtime: add --method shapley, and --groups if there are many features"
+)
 
 
 @dataclass(frozen=True)
@@ -100,6 +88,7 @@ class Network:
     carries: Mapping[str, Node] = field(default_factory=dict)  # a frame's next state, by input
     legend: Legend | None = None
     wrapping: Wrapping | None = None
+    refused: str = ""  # the node for whose sake ONNX Runtime runs the whole model
 
     @property
     def inputs(self) -> dict[str, Node]:
@@ -229,6 +218,36 @@ def _found_layouts(
     return input_layouts(outputs, inputs, {n: shapes[n] for n in shapes if n not in state}, hints)
 
 
+def _without_lowering(
+    model: Model,
+    examples: Mapping[str, Example],
+    inputs: Mapping[str, Node],
+    error: UnsupportedNodes,
+    may_be_opaque: bool,
+) -> tuple[dict[str, Tensor], list[Node]]:
+    """The outputs from ONNX Runtime, and the last values that can be lowered, which still show the
+    inputs' layouts."""
+    last = last_explainable(model, error.refusals)
+    names = ", ".join(map(repr, last[-_TENSORS_NAMED:]))
+    advice = [f"The last tensors that can be explained (--output-tensor): {names}"] * bool(last)
+    if not may_be_opaque:
+        raise UnsupportedNodes(error.refusals, [*advice, _BLACK_BOX]) from None
+    shapes = dict.fromkeys([model.outputs[0].name, *_possible_partner(model)], ())
+    pairs = [each.names for each in named_layouts(shapes)]
+    wanted = [model.outputs[0].name, *(model.state or {}).values()]
+    try:
+        tensors = opaque_outputs(
+            model, examples, inputs, [*(shapes if pairs else wanted[:1]), *wanted[1:]]
+        )
+    except (CannotRun, RuntimeRefusal) as cause:
+        cure = f": {cause.advice}" if isinstance(cause, CannotRun) and cause.advice else ""
+        reason = f"ONNX Runtime cannot run it either. {cause}{cure}"
+        raise UnsupportedNodes(error.refusals, [*advice, reason]) from None
+    lowered = lower_example(model, examples, inputs, last).values() if last else ()
+    shown = [flat_node(as_pairs(each)) for each in lowered if hasattr(each, "shape") and each.size]
+    return tensors, find_selections(shown)
+
+
 @within_memory("the model")
 def analyse(
     model: Model,
@@ -237,13 +256,22 @@ def analyse(
     layout: str | None,
     hints: Sequence[Layout],
     output_layout: str | None = None,
+    may_be_opaque: bool = False,
 ) -> Network:
-    """The two layouts are the user's word, and `hints` are those that complex-typed data shows."""
+    """The two layouts are the user's word, and `hints` are those that complex-typed data shows.
+
+    If `may_be_opaque`, ONNX Runtime runs a model that cannot be lowered.
+    """
     inputs = {}
     for name, example in examples.items():
         with originating_in(f"input {name!r}"):
             inputs[name] = variable(name, math.prod(example.shape))
-    tensors = lower_example(model, examples, inputs)
+    refused, shown = "", None
+    try:
+        tensors = lower_example(model, examples, inputs)
+    except UnsupportedNodes as error:
+        tensors, shown = _without_lowering(model, examples, inputs, error, may_be_opaque)
+        refused = error.refusals[0].node
     first = next(iter(tensors))
     typed_output = Layout("axis", (first,), -1) if is_complex(tensors[first]) else None
     tensors = {name: as_pairs(tensor) for name, tensor in tensors.items()}
@@ -266,9 +294,11 @@ def analyse(
         layouts = typed + [own for own in named if all(t.names[0] not in own.names for t in typed)]
     else:
         free = [hint for hint in hints if shapes.keys() >= set(hint.names)]
-        layouts = _found_layouts(outputs, explained, shapes, [*typed, *free], state)
+        layouts = _found_layouts(
+            outputs if shown is None else shown, explained, shapes, [*typed, *free], state
+        )
     given = seeds(layouts, explained, shapes, probe_count(ancestors(outputs)))
-    regions = Regions(outputs, explained.values(), given)
+    regions = Regions([] if refused else outputs, explained.values(), given)
     if output_layout:
         pair = _named_output_layout(output_layout, output_shapes)
     else:
@@ -278,7 +308,7 @@ def analyse(
             is_real = is_plainly_real(outputs[0], output_shapes[first], inputs, layouts, shapes)
             pair = None if is_real else mirrored
 
-    stepped = find_steps(regions, outputs)
+    stepped = outputs if refused else find_steps(regions, outputs)
     values = dict(zip(tensors, stepped, strict=False))
     carries = dict(zip(state, stepped[len(tensors) :], strict=True))
     output, shape = primitives.sized(values[first], tensors[first].size), output_shapes[first]
@@ -295,5 +325,15 @@ def analyse(
         output = primitives.sized(output, 2 * parts[0].index.size)
     held = {name: node for name, node in inputs.items() if name not in explained}
     return Network(
-        examples, explained, held, layouts, output, shape, pair, None, output_layout, carries
+        examples,
+        explained,
+        held,
+        layouts,
+        output,
+        shape,
+        pair,
+        None,
+        output_layout,
+        carries,
+        refused=refused,
     )

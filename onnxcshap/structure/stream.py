@@ -14,7 +14,8 @@ from onnxcshap.frontend.loops import in_chunks
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors, variable
 from onnxcshap.graph.primitives import Function, Scan, concatenate, sized, split, take
-from onnxcshap.structure.network import Example, Network
+from onnxcshap.structure.example import Example
+from onnxcshap.structure.network import Network
 
 
 def _loop(

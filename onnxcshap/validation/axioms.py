@@ -9,11 +9,11 @@ import numpy as np
 from onnxcshap.display.labels import counted
 from onnxcshap.errors import LocalAccuracyError, UnstableError
 from onnxcshap.explanation import Explanation
+from onnxcshap.frontend.session import Tensors
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
 from onnxcshap.validation.precision import Limits, distances
-from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject, stacked
 
 _SHARE_MISSING = 0.25

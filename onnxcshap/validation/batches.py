@@ -12,13 +12,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnxcshap.frontend.session import RuntimeRefusal, Session, Tensors
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.batching import batching_of
-from onnxcshap.structure.network import Example
+from onnxcshap.structure.example import Example, feed
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
 from onnxcshap.validation.precision import FLOAT32, distance
-from onnxcshap.validation.runners import RuntimeRefusal, Session, Tensors, feed
 from onnxcshap.validation.subject import Subject
 
 _SAMPLES = 3

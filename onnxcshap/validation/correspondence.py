@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxcshap.frontend.session import Tensors
 from onnxcshap.graph.index import positions
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.layout import Layout, Shapes, possible_layouts
-from onnxcshap.validation.runners import Tensors
 
 _MOST_CHOICES = 48
 

@@ -11,11 +11,11 @@ import onnx
 
 from onnxcshap.display.labels import counted
 from onnxcshap.errors import InputError
+from onnxcshap.frontend.session import Tensors
 from onnxcshap.inputs.formats.model_zoo import find_test_sets, read_recorded_outputs, read_test_sets
 from onnxcshap.inputs.samples import Samples, explained_frames
 from onnxcshap.inputs.shapes import completed_examples, declared_examples
 from onnxcshap.validation.recorded import recorded_outputs
-from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject
 from onnxcshap.validation.trial import Trial
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explanation import Explanation
+from onnxcshap.frontend.session import CannotRun, Tensors
 from onnxcshap.inputs.shapes import declared_examples, fit
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.example import Example
 from onnxcshap.structure.layout import Layout, Shapes, possible_layouts
-from onnxcshap.structure.network import Example
 from onnxcshap.targets import PerSample
 from onnxcshap.validation.correspondence import Correspondence, correspondences, flat, numbered
-from onnxcshap.validation.findings import CannotRun, Finding, Status
+from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.parting import first_to_part
 from onnxcshap.validation.precision import Limits, distance, distances
-from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject, stacked
 
 _GROUPS = 4

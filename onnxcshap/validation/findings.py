@@ -25,11 +25,3 @@ class Finding:
     advice: str = ""
     figures: Mapping[str, Any] = field(default_factory=dict)
     check: str = ""
-
-
-class CannotRun(Exception):
-    """Something that a check needs is not there."""
-
-    def __init__(self, reason: str, advice: str = "") -> None:
-        super().__init__(reason)
-        self.advice = advice

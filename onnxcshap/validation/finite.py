@@ -8,9 +8,9 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from onnxcshap.display.labels import counted
+from onnxcshap.frontend.session import Tensors
 from onnxcshap.frontend.walker import label
 from onnxcshap.validation.findings import Finding, Status
-from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject, is_finite
 
 

@@ -8,10 +8,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxcshap.display.labels import counted
-from onnxcshap.validation.findings import CannotRun, Finding, Status
+from onnxcshap.frontend.session import (
+    CPU,
+    CUDA,
+    CannotRun,
+    RuntimeRefusal,
+    Session,
+    Tensors,
+    onnx_runtime,
+)
+from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.model_file import nodes_named_in
 from onnxcshap.validation.precision import CONDITIONING, Limits, distance, distances, typical_norm
-from onnxcshap.validation.runners import CPU, CUDA, RuntimeRefusal, Session, Tensors, onnx_runtime
 from onnxcshap.validation.subject import Subject
 
 

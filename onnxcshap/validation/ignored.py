@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from onnxcshap.frontend.session import Tensors
 from onnxcshap.frontend.walker import label
 from onnxcshap.graph.node import ancestors
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.layout import Layout, possible_layouts
 from onnxcshap.validation.findings import Finding, Status
-from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject, is_finite
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")

@@ -10,8 +10,9 @@ from onnxcshap.frontend.model import Model
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.batching import batching_of
+from onnxcshap.structure.example import Example
 from onnxcshap.structure.layout import Layout
-from onnxcshap.structure.network import Example, Network
+from onnxcshap.structure.network import Network
 
 
 class LenientIntake(Intake):

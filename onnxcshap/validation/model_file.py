@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import onnx
 
 from onnxcshap.display.labels import counted
+from onnxcshap.frontend.session import CannotRun
 from onnxcshap.frontend.walker import UnsupportedNodes
 from onnxcshap.inspection.origins import Origins
-from onnxcshap.validation.findings import CannotRun, Finding, Status
+from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.subject import Subject
 
 # What exporters and converters do leave, and no runtime minds.

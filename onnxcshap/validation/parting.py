@@ -14,8 +14,8 @@ from functools import cache
 
 import numpy as np
 
+from onnxcshap.frontend.session import Tensors
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject
 
 _INPUTS = 16

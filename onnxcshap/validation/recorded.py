@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.errors import InputError
+from onnxcshap.frontend.session import Tensors
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.precision import Limits, distances
-from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.subject import Subject
 from onnxcshap.validation.trial import Trial
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from onnxcshap.errors import InputError, LocalAccuracyError, ModelError
 from onnxcshap.frontend.model import ModelSource
+from onnxcshap.frontend.session import CannotRun, RuntimeRefusal
 from onnxcshap.inputs.backgrounds import shared_background
 from onnxcshap.runtime.machine import open_device
 from onnxcshap.validation.axioms import check_axioms
@@ -18,7 +19,7 @@ from onnxcshap.validation.complex_layers import check_complex_layers, take_censu
 from onnxcshap.validation.data import DRY_RUN, give_data
 from onnxcshap.validation.distortions import DISTORTIONS
 from onnxcshap.validation.drift import Comparison
-from onnxcshap.validation.findings import CannotRun, Finding, Status
+from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.finite import check_finite, check_zero
 from onnxcshap.validation.forward import check_forward
 from onnxcshap.validation.ignored import check_ignored
@@ -26,7 +27,6 @@ from onnxcshap.validation.model_file import check_format, check_rules
 from onnxcshap.validation.pools import check_pools
 from onnxcshap.validation.recorded import check_recorded
 from onnxcshap.validation.report import Validation
-from onnxcshap.validation.runners import RuntimeRefusal
 from onnxcshap.validation.stream import check_stream
 from onnxcshap.validation.subject import Reading, Subject
 from onnxcshap.validation.sweeps import Sweeps

@@ -12,12 +12,13 @@ import onnx
 from onnxcshap.errors import MismatchError
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.number_types import computes_in_float64
+from onnxcshap.frontend.session import CannotRun, RuntimeRefusal, Session, Tensors
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.inputs.points import Points
 from onnxcshap.plumbing.arrays import Array, on_host
+from onnxcshap.structure.example import feed
 from onnxcshap.structure.network import Network
 from onnxcshap.validation.cost import NUMPY, pass_seconds
-from onnxcshap.validation.findings import CannotRun
 from onnxcshap.validation.precision import (
     CONDITIONING,
     Limits,
@@ -25,7 +26,6 @@ from onnxcshap.validation.precision import (
     distance,
     precision_of,
 )
-from onnxcshap.validation.runners import RuntimeRefusal, Session, Tensors, feed
 
 _SHARE = 0.1  # of the run, that the check may take
 # Seconds, measured on one core: to import ONNX Runtime and open a session, and then for each

@@ -11,6 +11,7 @@ import numpy as np
 from onnxcshap.display.labels import counted
 from onnxcshap.errors import LocalAccuracyError, UnstableError
 from onnxcshap.explainer import Explainer
+from onnxcshap.frontend.session import CPU, Tensors
 from onnxcshap.inputs.backgrounds import Given
 from onnxcshap.inputs.question import Question, ask
 from onnxcshap.inputs.samples import Samples
@@ -20,7 +21,6 @@ from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.forward import first_difference, try_one_sample
 from onnxcshap.validation.model_file import nodes_named_in
 from onnxcshap.validation.precision import CONDITIONING, Limits, distances, typical_norm
-from onnxcshap.validation.runners import CPU, Tensors
 from onnxcshap.validation.subject import stacked
 from onnxcshap.validation.trial import Trial
 

@@ -15,15 +15,16 @@ import onnx
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explainer import Explainer
 from onnxcshap.frontend.model import ModelSource, load_model
+from onnxcshap.frontend.session import CannotRun, RuntimeRefusal, Session, Tensors
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.shapes import completed_examples
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.structure.example import feed
 from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.network import Network
-from onnxcshap.validation.findings import CannotRun
 from onnxcshap.validation.lenient_intake import LenientIntake
 from onnxcshap.validation.precision import Precision, precision_of
-from onnxcshap.validation.runners import Lowered, RuntimeRefusal, Session, Tensors, feed
+from onnxcshap.validation.runners import Lowered
 from onnxcshap.validation.wiring import Wiring
 
 

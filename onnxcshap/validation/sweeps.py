@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.display.labels import counted
+from onnxcshap.frontend.session import Tensors
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.inspection.origins import Origins
 from onnxcshap.legend import CHANNEL, Axes, plain_axes, shape_of
@@ -20,7 +21,6 @@ from onnxcshap.validation.cost import RUNTIME, pass_seconds
 from onnxcshap.validation.distortions import DISTORTIONS, Distortion, Setting
 from onnxcshap.validation.findings import Finding, Status
 from onnxcshap.validation.precision import distances
-from onnxcshap.validation.runners import Tensors
 from onnxcshap.validation.trial import Trial, leading_signal
 
 # What one sweep may take, which grows as the time to explain does: some seconds, more for each

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from onnxcshap.errors import ModelError
+from onnxcshap.frontend.session import CannotRun, RuntimeRefusal, Tensors
 from onnxcshap.inputs.labelling import assumed_timing
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.scopes import frame_count
@@ -17,8 +18,6 @@ from onnxcshap.inputs.wrapping import wrapped
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.network import Network
 from onnxcshap.structure.signals import Signal, signals_of
-from onnxcshap.validation.findings import CannotRun
-from onnxcshap.validation.runners import RuntimeRefusal, Tensors
 from onnxcshap.validation.subject import Subject, is_finite, joined_parts, stacked
 
 _SHORTEST_SIGNAL = 32  # fewer complex values are more likely a list of features

@@ -19,7 +19,7 @@ from onnxcshap.graph.primitives import constant, pack, take
 from onnxcshap.inputs import intake
 from onnxcshap.inputs.intake import SHAPES_KEPT, Intake
 from onnxcshap.structure import slopes
-from onnxcshap.structure.network import Example
+from onnxcshap.structure.example import Example
 from onnxcshap.structure.phase import Skeleton
 
 

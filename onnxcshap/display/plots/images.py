@@ -28,7 +28,7 @@ from onnxcshap.display.plots.sheet import (
     row,
 )
 from onnxcshap.display.plots.subject import Scene
-from onnxcshap.display.plots.view import FEW_CHANNELS
+from onnxcshap.display.plots.view import FEW_CHANNELS, Names
 from onnxcshap.plumbing.arrays import Array
 
 _SMALL = 64  # pixels a side. Larger images get more room, profiles and patches.
@@ -37,7 +37,7 @@ _WORTH_ZOOMING = 0.4  # of the longer side
 _BARS = 12
 
 
-def _sized(title: str, box: Box, side: float) -> Panel:
+def sized_panel(title: str, box: Box, side: float) -> Panel:
     """With square pixels, unless the picture would be a sliver."""
     height, width = (high - low for low, high in box)
     shape = float(np.clip(height / width, 1 / 3, 3)) ** 0.5
@@ -48,7 +48,7 @@ def _sized(title: str, box: Box, side: float) -> Panel:
 def picture_panel(title: str, level: Level, box: Box, side: float) -> Panel:
     key = panels.level_key(level, False)
     draw = partial(panels.picture, level, key, box, False)
-    return replace(_sized(title, box, side), draw=draw, scale=key)
+    return replace(sized_panel(title, box, side), draw=draw, scale=key)
 
 
 def output_panel(scene: Scene, output: Output, side: float) -> Panel:
@@ -59,7 +59,7 @@ def output_panel(scene: Scene, output: Output, side: float) -> Panel:
         panel = picture_panel("the target's place in the output", blank, box, side)
     elif classes := output.class_map(names, scene.planes):
         title = "output, top " + ("class" if names.classes else "channel")
-        panel = _class_panel(_sized(title, box, side), classes, scene)
+        panel = class_panel(sized_panel(title, box, side), classes, names)
     else:
         level = level_of(view, output.planes)
         panel = picture_panel(", ".join(filter(None, ["output", level.about])), level, box, side)
@@ -71,16 +71,16 @@ def _mark_all(output: Output, axes: Axes) -> None:
         panels.mark(axes, place, output.view.rows, output.view.columns)
 
 
-def _class_panel(panel: Panel, classes: Grid, scene: Scene) -> Panel:
+def class_panel(panel: Panel, classes: Grid, names: Names) -> Panel:
     """The commonest classes get a colour each."""
-    counts = np.bincount(classes.values.ravel())
+    counts = np.bincount(classes.values[~np.isnan(classes.values)].astype(int))
     present = np.flatnonzero(counts)
     kept = np.sort(present[charts.strongest(counts[present], len(panels.PALETTE))])
     colours = np.full(len(counts), panels.OTHER)
     # A class keeps its colour from sample to sample, where there are colours for all.
     own = kept if len(counts) <= len(panels.PALETTE) else np.arange(len(kept))
     colours[kept] = np.array(panels.PALETTE)[own]
-    named = {scene.subject.names.of_class(int(each)): colours[each] for each in kept}
+    named = {names.of_class(int(each)): colours[each] for each in kept}
     named |= {"others": panels.OTHER} if len(kept) < len(present) else {}
 
     def draw(axes: Axes) -> None:
@@ -186,7 +186,7 @@ class Image:
             panels.paint(axes, angles, self.whole, key, "first")
             panels.frame(axes, angles, self.whole, False)
 
-        panel = _sized(self.scene.input_title(label, "phase"), self.whole, self.side)
+        panel = sized_panel(self.scene.input_title(label, "phase"), self.whole, self.side)
         return replace(panel, draw=draw, scale=key)
 
     def _maps(
@@ -201,7 +201,7 @@ class Image:
                 is_plain = are_channels and len(self.scene.quantities) == 1
                 title = own if is_plain else f"{each.label if are_channels else title}\n{own}"
             scale = maps.scale_of(cells, everything)
-            panel = _sized(title, self.box, 2.1 if are_channels else self.side)
+            panel = sized_panel(title, self.box, 2.1 if are_channels else self.side)
             is_last = after is None or after.quantity.method != each.method
             draw = partial(self._draw_map, cells, scale)
             panel = replace(panel, draw=draw, scale=scale if is_last else None, overhang=0.45)

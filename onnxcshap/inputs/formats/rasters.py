@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,12 +12,14 @@ import numpy as np
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.axes import arranged
 from onnxcshap.inputs.formats.bands import chosen_bands
+from onnxcshap.inputs.formats.grid import Grid
+from onnxcshap.inputs.formats.patches import patches
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Rows, Stored, raster
 from onnxcshap.inputs.formats.wanted import Dims, Wanted, shown
 from onnxcshap.plumbing.arrays import Array
 
-RASTER_OPTIONS = ("bands", "band_axis", "row", "column", "at")
+RASTER_OPTIONS = ("bands", "band_axis", "row", "column", "at", "spacing", "patch")
 
 Plane = tuple[int | None, int | None]
 
@@ -119,6 +122,52 @@ def _planes(stored: Stored, source: Source, wanted: Wanted, name: str | None) ->
     return planes(True) if not stored.is_complex and wanted.takes_complex(name) else []
 
 
+def _patch_size(
+    stored: Stored, source: Source, planes: list[Plane], option: str
+) -> tuple[int, int]:
+    if len(planes) > 1:
+        choices = {"channels=move": "if they come first", "channels=keep": "if they come last"}
+        raise source.needs("the model's shape does not show where it takes channels", choices)
+    height, width = planes[0] if planes else (None, None)
+    if (stated := source.number("patch")) and height in (None, stated) and width in (None, stated):
+        height = width = stated
+    elif stated:
+        raise InputError(f"patch={stated} is not the model's size, {shown((height, width))}")
+    if height is None or width is None:
+        problem = f"{option}= needs the patch's size, and the model takes any"
+        raise source.needs(problem, {"patch=N": "", "row=A-B,column=C-D": "to crop instead"})
+    if height > stored.shape[0] or width > stored.shape[1]:
+        raise InputError(f"{_size_text(stored)}, and the model takes {height}×{width}")
+    return height, width
+
+
+def _slid(
+    stored: Stored, source: Source, planes: list[Plane], wanted: Wanted | None, name: str | None
+) -> Rows:
+    """Every whole patch, `spacing=` apart."""
+    if "at" in source.options:
+        raise InputError("give at= for one patch, or spacing= for all, and not both")
+    height, width = _patch_size(stored, source, planes, "spacing")
+    spacing, (rows, columns, channels) = source.number("spacing") or 1, stored.shape
+    first = _window(stored, 0, 0, height, width)
+    # A patch of its channels' numbers shows where the model takes them.
+    numbers = np.broadcast_to(np.arange(channels), first.shape)
+    order = arranged(replace(first, read=numbers.__getitem__), source, wanted, name)[0].ravel()
+    top, left = (
+        source.span(o, sys.maxsize).start if o in source.options else 0 for o in ("row", "column")
+    )
+    corner = (side // 2 + (1 - spacing) / 2 for side in (height, width))
+    grid = Grid(
+        *((rows - height) // spacing + 1, (columns - width) // spacing + 1),
+        *(height, width, spacing, top, left),
+        channels_first=not order[: height * width].any(),
+        channel_names=stored.channel_names,
+        georeference=stored.georeference
+        and stored.georeference.coarser(next(corner), next(corner), spacing),
+    )
+    return patches(stored, grid, arranged(first, source, wanted, name))
+
+
 def _patch(stored: Stored, source: Source, planes: list[Plane]) -> Stored:
     """Its centre is the pixel at half its size, rounded down."""
     text = source.options["at"]
@@ -126,16 +175,9 @@ def _patch(stored: Stored, source: Source, planes: list[Plane]) -> Stored:
         raise InputError("give at=, or row= and column=, and not both")
     if not (centre := re.fullmatch(r"(\d{1,18})[x×](\d{1,18})", text)):
         raise InputError(f"at= takes a row and a column, such as 120x45, not {text!r}")
-    if len(planes) > 1:
-        choices = {"channels=move": "if they come first", "channels=keep": "if they come last"}
-        raise source.needs("the model's shape does not show where it takes channels", choices)
-    height, width = planes[0] if planes else (None, None)
-    if height is None or width is None:
-        raise InputError("at= needs a model of one size; crop with row=A-B,column=C-D")
+    height, width = _patch_size(stored, source, planes, "at")
     top, left = int(centre[1]) - height // 2, int(centre[2]) - width // 2
     below, beside = stored.shape[0] - height, stored.shape[1] - width
-    if below < 0 or beside < 0:
-        raise InputError(f"{_size_text(stored)}, and the model takes {height}×{width}")
     if not (0 <= top <= below and 0 <= left <= beside):
         raise InputError(
             f"a patch of {height}×{width} at {text} would leave the scene; at= takes rows "
@@ -164,7 +206,7 @@ def _check_size(stored: Stored, source: Source, planes: list[Plane]) -> None:
 
 
 def fitted(stored: Stored, source: Source, wanted: Wanted | None, name: str | None) -> Rows:
-    """One sample."""
+    """One sample, or with `spacing=` its patches."""
     stored = cropped(as_raster(stored, source), source)
     if wanted is None:
         stored, planes = chosen_bands(stored, source, None, ""), []
@@ -173,6 +215,8 @@ def fitted(stored: Stored, source: Source, wanted: Wanted | None, name: str | No
             stored, source, lambda each: bool(_planes(each, source, wanted, name)), str(wanted)
         )
         planes = _planes(stored, source, wanted, name)
+    if "spacing" in source.options:
+        return _slid(stored, source, planes, wanted, name)
     if "at" in source.options:
         stored = _patch(stored, source, planes)
     elif wanted:

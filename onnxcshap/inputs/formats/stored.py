@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.georeference import Georeference
+from onnxcshap.inputs.formats.grid import Grid
 from onnxcshap.inputs.formats.numpy_files import native
 from onnxcshap.inputs.formats.timing import Clock, Recorded, Timing
 from onnxcshap.legend import Axes
@@ -61,6 +62,8 @@ class Rows:
     timing: Timing | None = None
     starts: Callable[[Array], Array] | None = None  # as `Recorded` has them, from indices
     axes: Axes = ()  # as `Recorded` has them
+    grid: Grid | None = None  # if they are all the patches of a scene
+    source: Rows | None = None  # its rows of pixels, which are far less to read
 
     def __len__(self) -> int:
         return self.count
@@ -96,6 +99,8 @@ class Rows:
             fetch=lambda chosen: self[indices[chosen]],
             name=lambda n: self.name(int(indices[n])),
             starts=starts and (lambda chosen: starts(indices[chosen])),
+            grid=None,
+            source=None,
         )
 
 

@@ -1,0 +1,44 @@
+"""The patches that a classifier is slid over, row by row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from onnxcshap.inputs.formats.georeference import Georeference
+from onnxcshap.plumbing.arrays import Array
+
+
+@dataclass(frozen=True)
+class Grid:
+    rows: int
+    columns: int
+    height: int  # of a patch
+    width: int
+    spacing: int
+    top: int  # the first patch's corner, in the whole scene
+    left: int
+    channels_first: bool
+    channel_names: tuple[str, ...]
+    georeference: Georeference | None  # of a map with a pixel for each patch
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Grid:
+        place = stored["georeference"] and Georeference(**stored["georeference"])
+        return replace(
+            cls(**stored), channel_names=tuple(stored["channel_names"]), georeference=place
+        )
+
+    def centres(self) -> tuple[Array, Array]:
+        """The scene's row for each row of patches, and its column for each column."""
+        return (
+            self.top + self.height // 2 + self.spacing * np.arange(self.rows),
+            self.left + self.width // 2 + self.spacing * np.arange(self.columns),
+        )
+
+    def name(self, number: int) -> str:
+        """As `at=` takes it."""
+        row, column = (self.spacing * each for each in divmod(number, self.columns))
+        return f"{self.top + self.height // 2 + row}x{self.left + self.width // 2 + column}"

@@ -1,0 +1,37 @@
+"""A scene as the patches of a grid, which are cut when they are read."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from onnxcshap.inputs.formats.grid import Grid
+from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
+from onnxcshap.plumbing.arrays import Array
+
+
+def patches(scene: Stored, grid: Grid, first: Rows) -> Rows:
+    """`first` is the first patch alone, as the model takes it."""
+    like, spacing = first[0], grid.spacing
+
+    def of_row(row: int, columns: Array) -> Array:
+        left, right = int(columns[0]) * spacing, int(columns[-1]) * spacing + grid.width
+        strip = scene.read((slice(row * spacing, row * spacing + grid.height), slice(left, right)))
+        windows = sliding_window_view(strip, grid.width, 1)[:, ::spacing]
+        ordered = windows.transpose((1, 2, 0, 3) if grid.channels_first else (1, 0, 3, 2))
+        return np.asarray(ordered[as_key(columns - columns[0])])
+
+    def fetch(indices: Array) -> Array:
+        rows, columns = np.divmod(indices, grid.columns)
+        numbers, cuts = np.unique(rows, return_index=True)
+        runs = list(map(of_row, numbers.tolist(), np.split(columns, cuts[1:])))
+        found = np.empty((len(indices), *runs[0].shape[1:]), like.dtype)
+        return np.concatenate(runs, out=found).reshape(-1, *like.shape)
+
+    def lines(indices: Array) -> Array:
+        return scene.read((as_key(indices),))
+
+    count, source = grid.rows * grid.columns, Rows(scene.shape[0], lines)
+    return replace(first, count=count, fetch=fetch, name=grid.name, grid=grid, source=source)
