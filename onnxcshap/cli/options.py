@@ -92,8 +92,8 @@ _ZOO = "(default: the test_data_set_* folders beside the model, else a dry run)"
 _TARGET = (
     "3, or 3,8, or all, or 8-3 for a difference, or a .npy file of one integer for each sample "
     "or of float weights over the output; or at:3,20, or 1.3s, or [energy:|gain:]2.4-2.6s,0-4kHz, "
-    "or class=2,row=10-20,column=30-40, or class=2,mask=FILE|predicted, or predicted-LABELS.npy "
-    "(default: each sample's top output)"
+    "or class=2,row=10-20,column=30-40, or class=2,mask=FILE|predicted, or predicted-LABELS.npy; "
+    "repeat for several regions (default: each sample's top output)"
 )
 _LAYOUT = (
     "where the input keeps real and imaginary parts: real, inputs, inputs:RE,IM, axis:K, "
@@ -118,7 +118,7 @@ _MEMORY = "working memory, such as 512M or 4G (default: 2G; on a GPU, up to half
 _TIME = "refuse a job that would take longer (default: 24)"
 _SHARED = {  # by several commands
     "input": _option(f"{_INPUT} {_ZOO}", "X", type=Path),
-    "target": _option(_TARGET, "T"),
+    "target": _option(_TARGET, "T", action="append"),
     "layout": _option(_LAYOUT, "LAYOUT"),
     "output-layout": _option("the same, of the output", "LAYOUT"),
     "output-tensor": _option("the tensor to explain (default: the first output)", "NAME"),

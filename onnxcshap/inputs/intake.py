@@ -223,8 +223,10 @@ class Intake:
         """Refuses a file of samples that lacks an input, from its first sample alone."""
         from onnxcshap.inputs.formats.readers import open_data  # slow to import
 
-        # If it does not fit, its arrays as they are stored still show what it lacks.
-        for wanted in (self.wanted(), None) if len(self._needed) > 1 else ():
+        # If it does not fit, its arrays as they are stored still show what it lacks. Those of a
+        # folder do not: without the model, its files would count as samples.
+        attempts = [self.wanted()] if os.path.isdir(path) else [self.wanted(), None]
+        for wanted in attempts if len(self._needed) > 1 else ():
             with contextlib.suppress(ReadError):  # reading it in full says why
                 opened = open_data(path, wanted, keep_unreadable=True)
                 files = opened if isinstance(opened, dict) else {"": opened}

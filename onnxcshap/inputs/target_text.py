@@ -125,7 +125,12 @@ def read_targets(targets: Any, names: Sequence[str] | None = None) -> Any:
         return Difference(*terms) if is_plain else Region(classes=terms)
     if isinstance(targets, list | tuple) and any(isinstance(t, str | Mask) for t in targets):
         read = [read_targets(each, names) for each in targets]
-        return [item for each in read for item in (each if isinstance(each, list) else [each])]
+        if len(read) == 1:
+            return read[0]
+        items = [item for each in read for item in (each if isinstance(each, list) else [each])]
+        if not all(isinstance(item, int | np.integer | Region) for item in items):
+            raise InputError("several targets must be classes or regions; give any other alone")
+        return items
     return targets
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.source import Source
-from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
+from onnxcshap.inputs.formats.stored import Key, Rows, Stored, as_key
 from onnxcshap.inputs.formats.wanted import Dims, Wanted, aligned, shown
 from onnxcshap.legend import CHANNEL, COLUMN, ROW, Axes, Axis
 from onnxcshap.plumbing.arrays import Array
@@ -69,6 +69,10 @@ def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
         # A picture has no imaginary part, and MATLAB drops one that is zero.
         fitting = _fitting(stored, tried, wanted.forms(name, True), True)
         fitting = fitting if fitting and wanted.takes_complex(name) else []
+    if not fitting and stored.is_complex and stored.kind == "volume":
+        # BART has only complex numbers, even for a sampling pattern.
+        fitting = _fitting(stored, tried, wanted.forms(name, False), False)
+        stored = _real_part(stored) if fitting else stored
     if len(fitting) == 1:
         return _rows(stored, fitting[0])
     what = f"its {'complex ' * stored.is_complex}array of shape {shown(stored.shape)}"
@@ -78,6 +82,16 @@ def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
         )
     advice = _ADVICE.get(stored.kind, "")
     raise InputError(f"{what} does not fit the model, which takes {wanted}{advice}")
+
+
+def _real_part(stored: Stored) -> Stored:
+    def read(key: tuple[Key, ...]) -> Array:
+        values = stored.read(key)
+        if values.imag.any():
+            raise InputError("it has imaginary parts, and the model takes real numbers there")
+        return values.real
+
+    return replace(stored, read=read, is_complex=False)
 
 
 def _long_axes(stored: Stored) -> list[int]:
