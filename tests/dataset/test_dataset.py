@@ -318,3 +318,14 @@ def test_zarr_and_ray_are_imported_only_when_used(output, imported, tmp_path):
         subprocess.check_output([sys.executable, "-c", code, *arguments]).decode()
         == f"{imported}\n"
     )
+
+
+def test_a_version_3_store_still_opens():
+    """Never rewrite this fixture either. Its model is 2·x, on frames of 2 from a WAV at 4 Hz."""
+    found = Store(shutil.copytree(FIXTURE.with_name("store_v3.zarr"), "kept.zarr")).read()
+    assert found.values[..., 0].tolist() == [[0, 0.5], [0, 1.5]]
+    assert found.model_outputs.tolist() == [[0, 0.5], [1, 1.5]] and found.starts.tolist() == [
+        0,
+        0.5,
+    ]
+    assert found.legend.features[""][0].coordinates().tolist() == [0, 0.25]

@@ -182,7 +182,7 @@ def test_a_model_that_is_singular_at_zero_needs_no_background(shared, name):
 def test_a_runtime_that_crashes_on_the_file_fails_the_forward_check(tmp_path, monkeypatch):
     onnx.save(cnn("halves"), tmp_path / "model.onnx")
     crash = "import signal; signal.raise_signal(signal.SIGKILL)"
-    monkeypatch.setattr("onnxcshap.validation.runners._LOAD", crash)
+    monkeypatch.setattr("onnxcshap.frontend.session._LOAD", crash)
     report = validate(tmp_path / "model.onnx", *cnn_data("halves"))
     (finding,) = report.failures
     assert finding.check == "forward" and "crashes on loading it" in finding.evidence
