@@ -237,6 +237,12 @@ class Explainer:
             background = Own(self.intake.samples(paired, "background"), file_name(paired))
         with device.active():
             given = self.intake.samples(inputs, "input", device.xp, is_complete=True)
+            groups = self._options.groups
+            if given.starts is not None and isinstance(groups, str) and groups == "annotations":
+                raise InputError(
+                    "the groups 'annotations' would differ from frame to frame of this recording; "
+                    "take one frame, with FILE:start=TIME,stop=TIME"
+                )
             question = ask(self.intake, given, targets, self._history, self._class_names)
             question = replace(question, background=background)
             network, samples = question.network, question.samples

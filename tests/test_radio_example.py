@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from onnxcshap import Explainer
+from onnxcshap.errors import InputError
 
 onnxruntime = pytest.importorskip("onnxruntime")
 sigmf = pytest.importorskip("sigmf")
@@ -38,3 +39,11 @@ def test_the_tone_is_found_at_its_frequency():
     e = explainer(f"{FOLDER / 'capture.sigmf-meta'}:annotation=interferer", "4-3")
     values = e.to_xarray()["values"].squeeze()
     assert values.idxmax("frequency").to_numpy() == pytest.approx([868e6 + OFFSET] * 3, abs=1)
+
+
+def test_an_annotation_within_another_keeps_its_group_and_needs_one_frame():
+    explainer = Explainer(FOLDER / "model.onnx", domain="stft:128,64", groups="annotations")
+    e = explainer(f"{FOLDER / 'capture.sigmf-meta'}:start=9.216ms,stop=9.728ms")
+    assert e.group_values.shape[1] == 3  # the tone, the burst around it, and the rest
+    with pytest.raises(InputError, match="from frame to frame"):
+        explainer(FOLDER / "capture.sigmf-meta")

@@ -97,11 +97,16 @@ def _cells(axes: Axes, item: str) -> Array:
 
 
 def _annotated(axes: Axes, legend: Legend | None) -> Array:
-    """0 outside all annotations, and else the first that holds the feature, from 1."""
+    """0 outside all annotations, and else the last that holds the feature, from 1.
+
+    One that lies within another starts later, and so keeps its own group.
+    """
     if not legend or not legend.annotations or not named(axes, TIME):
-        raise InputError("the groups 'annotations' need one SigMF recording that has some")
+        raise InputError(
+            "the groups 'annotations' need a SigMF recording with some, and a domain with time"
+        )
     labels = np.zeros(shape_of(axes), int)
-    for number, mark in reversed(list(enumerate(legend.annotations, 1))):
+    for number, mark in enumerate(legend.annotations, 1):
         inside = [
             axis.within(*mark.spans[axis.name]) if axis.name in mark.spans and axis.unit else True
             for axis in axes
