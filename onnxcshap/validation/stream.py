@@ -41,11 +41,10 @@ def _as_samples(trial: Trial, samples: list[Tensors], frames: int) -> Samples:
     return replace(trial.given, arrays=arrays, examples=examples)
 
 
-def _explainer(trial: Trial, references: list[Tensors]) -> Explainer:
+def _explainer(trial: Trial) -> Explainer:
     subject, reading = trial.subject, trial.subject.reading
     return Explainer(
         subject.data_intake.model,
-        Given(_as_samples(trial, references, trial.frames)) if references else None,
         device=reading.device,
         layout=subject.data_intake.checked_layout,
         output_layout=reading.output_layout,
@@ -107,14 +106,26 @@ def _compared(trial: Trial, explainer: Explainer) -> Finding:
     return Finding(Status.PASS, f"{evidence} on {counted(frames, 'frame')}", figures=figures)
 
 
-def _summed(trial: Trial, explainer: Explainer, at_references: list[Tensors]) -> Finding:
+def _references(trial: Trial) -> tuple[list[Tensors], list[Tensors]]:
+    """With their outputs. With no background: zeros, or half the sample if those are singular."""
+    if trial.background:
+        return trial.background, trial.background_outputs
+    subject = trial.subject
+    is_singular = any(subject.references[0][name].any() for name in subject.network.explained)
+    reference = subject.scaled(trial.samples[0], 0.5 * is_singular)
+    return [reference], [trial.run(reference)]
+
+
+def _summed(trial: Trial, explainer: Explainer) -> Finding:
     """For the output that the input moves most, late enough to depend on many states."""
     subject, frames = trial.subject, min(trial.frames, _FRAMES_EXPLAINED)
+    references, at_references = _references(trial)
     outputs = _by_frame(trial, trial.outputs[0])[:frames]
     base = np.mean([_by_frame(trial, each)[:frames] for each in at_references], 0)
     moved, start = (outputs - base).ravel(), frames // 2 * outputs.shape[1]
     target = start + int(abs(moved[start:]).argmax())
     question = ask(explainer.intake, _as_samples(trial, trial.samples[:1], frames), target, None)
+    question = replace(question, background=Given(_as_samples(trial, references, frames)))
     parts = explainer.answer(question).parts.values()
     total = sum(on_host(each).sum(dtype=np.result_type(each, float)) for each in parts)
     frame = target // outputs.shape[1]
@@ -140,15 +151,10 @@ def _summed(trial: Trial, explainer: Explainer, at_references: list[Tensors]) ->
 def check_stream(trial: Trial) -> Iterator[Finding]:
     subject = trial.subject
     try_one_sample(subject)
-    references, at_references = trial.background, trial.background_outputs
-    if not references:  # zeros; or, for a model that is singular there, the sample at half its size
-        is_plain = not any(subject.references[0][n].any() for n in subject.network.explained)
-        references = [subject.scaled(trial.samples[0], 0 if is_plain else 0.5)]
-        at_references = [trial.run(references[0])]
-    explainer = _explainer(trial, references)
+    explainer = _explainer(trial)
     yield _compared(trial, explainer)
     try:
-        yield _summed(trial, explainer, at_references)
+        yield _summed(trial, explainer)
     except (LocalAccuracyError, UnstableError) as error:
         advice = "explain this stream with a background like its input, or with a shorter history"
         yield Finding(Status.FAIL, str(error), nodes_named_in(subject, str(error)), advice)

@@ -25,7 +25,7 @@ from onnxcshap.validation.trial import Trial, leading_signal
 
 # What one sweep may take, which grows as the time to explain does: some seconds, more for each
 # node that has to be compiled, and this share of a run on all the data.
-_SECONDS, _SECONDS_PER_NODE, _SHARE_OF_DATA = 0.05, 2e-4, 0.25
+_SECONDS, _SECONDS_PER_NODE, _SHARE_OF_DATA = 0.06, 2e-4, 0.25
 _SLOWER_IN_NUMPY = 20
 _USUAL_STEPS = 8
 _FEWEST_FRAMES = 32

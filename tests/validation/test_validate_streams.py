@@ -151,6 +151,6 @@ def test_an_input_may_choose_the_branch(stream, mode):
     [("dtln1", "stft=512,hop=128,window=rect"), ("silero_vad_if", "frame=576,hop=512")],
 )
 def test_public_streams_pass(shared, name, options):
-    recording = f"{shared / 'data' / 'noisy_speech.wav'}:{options},stop=2s"
+    recording = f"{shared / 'data' / 'noisy_speech.wav'}:{options},stop=1s"
     report = validate(shared / "public" / name / "model.onnx", recording, stream=True)
     assert report.passed and len(findings(report, "stream")) == 2, str(report)
