@@ -203,9 +203,8 @@ class Intake:
             samples.rows(self.names, self.names, role)
         named = tables.named({name or next(iter(arrays)): own for name, own in columns.items()})
         starts = next((each.starts for each in described.values() if each.timing), None)
-        samples = replace(
-            samples, axes={n: each.axes for n, each in described.items() if each.axes}
-        )
+        axes = {n: each.axes for n, each in described.items() if each.axes}
+        samples = replace(samples, axes=self.scopes.agreed_axes(axes, role))
         hints = [*self.hints, *hints]
         return replace(samples, hints=tuple(hints), columns=named, timing=timing, starts=starts)
 

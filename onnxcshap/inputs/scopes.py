@@ -12,12 +12,13 @@ import numpy as np
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model
 from onnxcshap.inputs.domain import Domain, is_centred, plane_of
+from onnxcshap.inputs.formats.channel_names import check_same_channels
 from onnxcshap.inputs.formats.timing import Clock, Timing
 from onnxcshap.inputs.labelling import assumed_timing
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.shapes import takes_rate
 from onnxcshap.inputs.wrapping import Scope, main_signal
-from onnxcshap.legend import TIME, named, plain_axes
+from onnxcshap.legend import TIME, Axes, named, plain_axes
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.structure.example import Example
 from onnxcshap.structure.network import Network
@@ -59,6 +60,7 @@ class Scopes:
         self._rates = {"the model": model.sample_rate, "the option": sample_rate}
         self._rate = _agreed_rate(self._rates)
         self._background: Timing | None = None
+        self._background_axes: Mapping[str, Axes] = {}
 
     def agreed_timing(self, timings: Sequence[Timing], role: str) -> Timing | None:
         """Of some recordings that go together, if they agree with all that is known."""
@@ -78,6 +80,15 @@ class Scopes:
         if role == "background":
             self._background = timing
         return replace(timing, clock=replace(timing.clock, rate=rate))
+
+    def agreed_axes(self, axes: Mapping[str, Axes], role: str) -> Mapping[str, Axes]:
+        """Of rasters by input name, if their channels are the background's."""
+        if role == "background":
+            self._background_axes = axes
+        for name in axes.keys() & self._background_axes.keys() if role == "input" else ():
+            known = self._background_axes[name]
+            check_same_channels({"the background": known, "the input": axes[name]})
+        return axes
 
     def rate_inputs(
         self, given: Mapping[str | None, Array], timing: Timing | None

@@ -61,6 +61,17 @@ def test_bart_folders_and_faults():
         read_data("set/k1.cfl")
 
 
+def test_bart_has_real_arrays_as_complex():
+    os.mkdir("scan")
+    bart("scan/x", KSPACE[0, 0].real.astype("c8"))
+    bart("scan/mask", MASK[None].astype("c8"))
+    model = model_of([helper.make_node("Mul", ["x", "mask"], ["y"])], x=("h", "w"), mask=(1, "w"))
+    found = read("scan", model)
+    assert found["mask"].dtype == found["x"].dtype == np.float32
+    np.testing.assert_array_equal(found["mask"], [[MASK]])
+    np.testing.assert_array_equal(found["x"], KSPACE[:1, 0].real)
+
+
 @pytest.mark.parametrize("name", ["v.nii", "v.nii.gz", "v.img", "v.hdr"])
 @pytest.mark.parametrize("order", "<>")
 def test_nifti(name, order):

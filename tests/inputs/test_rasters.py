@@ -276,7 +276,7 @@ def test_crops_and_patches():
         (":at=1x20", first, "takes rows 2-17 and columns 3-34"),
         (":row=0-5,column=0-6", first, "as cropped, it has 6×7 pixels"),
         (":row=0-20", first, "within 0-19"),
-        (":at=9x9", magnitudes(4, "h", "w", 2, axis=-1), "crop with row="),
+        (":at=9x9", magnitudes(4, "h", "w", 2, axis=-1), "row=A-B,column=C-D"),
         (":at=9x9", magnitudes(4, 4, 4, 2, axis=-1), "add channels=keep .* or channels=move"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -321,6 +321,25 @@ def test_channel_names_reach_the_legend():
         ("column", ()),
     ]
     assert not any(axis.labels for axis in Intake(model).network().legend.features[""])
+
+
+def test_a_background_has_the_same_channels():
+    polsarpro("T3", "T")
+    polsarpro("C3", "C")
+    explainer = Explainer(magnitudes(6, 5, 3, 2, axis=-1), "T3:at=9x9")
+    assert explainer("T3:at=5x5").values.any()
+    for path in ("C3:at=5x5", "T3:at=5x5,bands=T11+T22+T33+T12+T13+T23"):
+        with pytest.raises(InputError, match="the background has the channels T11, T12, T13"):
+            explainer(path)
+
+
+def test_other_headers():
+    with rasterio.open("x.bil", "w", "EHdr", 37, 20, 4, dtype="i2") as file:
+        file.write(PLANES.real.astype("i2"))
+    check_scene("x.bil", SCENE.real)
+    SCENE.tofile("capture.dat")
+    Path("capture.dat.hdr").write_bytes(b"\x09\x07\x02\x00\x04strt")  # as GNU Radio's starts
+    np.testing.assert_array_equal(read_data("capture.dat:type=cf32_le"), SCENE.reshape(1, -1))
 
 
 def test_a_window_of_a_large_scene():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.source import Source
-from onnxcshap.inputs.formats.stored import Key, Rows, Stored, as_key
+from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
 from onnxcshap.inputs.formats.wanted import Dims, Wanted, aligned, shown
 from onnxcshap.legend import CHANNEL, COLUMN, ROW, Axes, Axis
 from onnxcshap.plumbing.arrays import Array
@@ -17,6 +18,7 @@ from onnxcshap.plumbing.arrays import Array
 _SAMPLE_AXES = ("none", "first", "last")
 _CHANNEL_MOVES = ("keep", "move")
 _FEW_CHANNELS = 4
+_VALUES_AT_ONCE = 2**22
 _USUAL_SAMPLE_AXES = {
     **dict.fromkeys(["array", "pages"], ("none", "first")),
     **dict.fromkeys(["picture", "raster"], ("none",)),
@@ -64,15 +66,19 @@ def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
     ]
     if not (channels or stored.kind == "raster" or stored.coil_axis):
         tried = [each for each in tried if each.channels == "keep" or _has_channels(each)]
+    advice = _ADVICE.get(stored.kind, "")
+    # BART has only complex numbers, even for a sampling pattern. That comes before a complex fit,
+    # which any real input with a dynamic axis offers.
+    may_be_real = stored.kind == "volume" and stored.is_complex
+    may_be_real = may_be_real and bool(_fitting(stored, tried, wanted.forms(name, False), False))
+    if may_be_real and not wanted.takes_complex(name):
+        stored = _real_if_so(stored)
+        advice = "; it has imaginary parts, and the model takes real numbers there"
     fitting = _fitting(stored, tried, wanted.forms(name, stored.is_complex), False)
     if not fitting and not stored.is_complex and not is_plain:
         # A picture has no imaginary part, and MATLAB drops one that is zero.
         fitting = _fitting(stored, tried, wanted.forms(name, True), True)
         fitting = fitting if fitting and wanted.takes_complex(name) else []
-    if not fitting and stored.is_complex and stored.kind == "volume":
-        # BART has only complex numbers, even for a sampling pattern.
-        fitting = _fitting(stored, tried, wanted.forms(name, False), False)
-        stored = _real_part(stored) if fitting else stored
     if len(fitting) == 1:
         return _rows(stored, fitting[0])
     what = f"its {'complex ' * stored.is_complex}array of shape {shown(stored.shape)}"
@@ -80,18 +86,17 @@ def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
         raise source.needs(
             f"{what} fits the model in several ways", dict(_choices(stored, fitting))
         )
-    advice = _ADVICE.get(stored.kind, "")
     raise InputError(f"{what} does not fit the model, which takes {wanted}{advice}")
 
 
-def _real_part(stored: Stored) -> Stored:
-    def read(key: tuple[Key, ...]) -> Array:
-        values = stored.read(key)
-        if values.imag.any():
-            raise InputError("it has imaginary parts, and the model takes real numbers there")
-        return values.real
-
-    return replace(stored, read=read, is_complex=False)
+def _real_if_so(stored: Stored) -> Stored:
+    """Looks at one part of the last axis at a time, which a column-major file holds together."""
+    *others, length = stored.shape
+    step = max(1, _VALUES_AT_ONCE // math.prod(others))
+    keys = ((*[slice(None)] * len(others), slice(n, n + step)) for n in range(0, length, step))
+    if any(stored.read(key).imag.any() for key in keys):
+        return stored
+    return replace(stored, is_complex=False, read=lambda key: stored.read(key).real)
 
 
 def _long_axes(stored: Stored) -> list[int]:

@@ -18,7 +18,7 @@ from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import PART_NAMES, Contents, Stored, joined
 from onnxcshap.plumbing.arrays import Array
 
-_MOST_BYTES = 2**28
+_MOST_BYTES = 2**26
 _DELIMITERS = ("\t", ";", ",", "|", " ")  # a comma may be a decimal mark beside those before it
 _LINES_LOOKED_AT = 200
 _COLUMNS_LISTED = 8
@@ -81,6 +81,17 @@ class _Table:
             for column, place in zip(columns, places, strict=True):
                 column.append(cells[place])
         return columns
+
+    def plain_numbers(self) -> Array | None:
+        """All columns, if each cell is a real number with a decimal point. It is far quicker."""
+        if self.delimiter == ";":  # where a point may part thousands
+            return None
+        texts, delimiter = (text for _, text in self.lines), self.delimiter.strip(" ") or None
+        try:
+            values = np.loadtxt(texts, delimiter=delimiter, comments=None, ndmin=2)
+        except ValueError:
+            return None
+        return values if values.shape[1] == self.width else None
 
     def numbers(self, cells: Sequence[str]) -> Array:
         """Complex if any is written so."""
@@ -212,9 +223,13 @@ def _check_marks(columns: Sequence[Sequence[str]], delimiter: str) -> None:
 def open_csv(source: Source) -> Contents:
     with reading(source.path, csv.Error):
         table = _table(source)
-        columns = table.column_cells(_places(table, source))
-    _check_marks(columns, table.delimiter)
-    parts = list(map(table.numbers, columns))
+        places = _places(table, source)
+        if (plain := table.plain_numbers()) is not None:
+            parts = [plain[:, place] for place in places]
+        else:
+            columns = table.column_cells(places)
+            _check_marks(columns, table.delimiter)
+            parts = list(map(table.numbers, columns))
     if len(parts) == 2 and any(map(np.iscomplexobj, parts)):
         raise InputError("its columns of I and Q hold complex numbers; add fields= with one column")
     values = joined(parts[0], parts[1]) if len(parts) == 2 else parts[0]

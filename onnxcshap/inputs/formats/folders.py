@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from onnxcshap.errors import InputError
-from onnxcshap.inputs.formats.faults import ReadError, listed
+from onnxcshap.inputs.formats.channel_names import channel_names, check_same_channels
+from onnxcshap.inputs.formats.faults import ReadError
 from onnxcshap.inputs.formats.stored import Rows
 from onnxcshap.inputs.formats.timing import Timing
 from onnxcshap.inputs.formats.wanted import shown
-from onnxcshap.legend import CHANNEL, Axes, named
+from onnxcshap.legend import Axes
 from onnxcshap.plumbing.arrays import Array
 
 
@@ -76,20 +77,11 @@ def chained(
 
 
 def _common_axes(by_file: Mapping[Path, Axes]) -> Axes:
-    """Of a folder's rasters. Some name each band after its file or its date, which is no fault."""
-
-    def labels(axes: Axes) -> tuple[str, ...]:
-        return channels.labels if (channels := named(axes, CHANNEL)) else ()
-
+    """Of a folder's rasters."""
     (path, first), *others = by_file.items()
     for other, axes in others:
-        is_reordered = sorted(labels(axes)) == sorted(labels(first))
-        if labels(axes) != labels(first) and (is_reordered or (path.is_dir() and other.is_dir())):
-            raise InputError(
-                f"{path} has the channels {listed(labels(first))}, and {other} "
-                f"{listed(labels(axes))}; give one of them, or add bands= with their names"
-            )
-    forms = {(*(axis.name for axis in axes), labels(axes)) for axes in by_file.values()}
+        check_same_channels({str(path): first, str(other): axes})
+    forms = {(*(axis.name for axis in axes), channel_names(axes)) for axes in by_file.values()}
     return first if len(forms) == 1 else ()
 
 

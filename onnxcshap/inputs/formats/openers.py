@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from onnxcshap.errors import InputError
@@ -87,13 +87,13 @@ def _opened(source: Source) -> Contents:
         ) from error
 
 
-def files_in(source: Source) -> list[Path]:
+def files_in(root: Path) -> list[Path]:
     """The readable files at any depth that are not hidden, with 2.png before 10.png.
 
     A PolSARpro folder counts as one file. Text beside other formats is taken for their labels.
     """
     found = []
-    for folder, folders, names in os.walk(source.path):
+    for folder, folders, names in os.walk(root):
         folders[:] = [each for each in folders if not each.startswith(".")]
         if polsarpro.elements_in(Path(folder), names):
             found.append(Path(folder))
@@ -108,12 +108,18 @@ def files_in(source: Source) -> list[Path]:
     return sorted(found, key=lambda p: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(p)))
 
 
+def named_as(files: Sequence[Path], inputs: Sequence[str]) -> dict[str, Path]:
+    """The file of each input, if the files have just those names."""
+    stems = [path.name[: -len(suffix_of(path)) or None] for path in files]
+    return dict(zip(stems, files, strict=True)) if sorted(stems) == sorted(inputs) else {}
+
+
 def files_read(text: StrPath) -> list[Path]:
     """All that `open_data` may read, with headers and other companions."""
     source = Source.parse(text)
     files = [
         each
-        for path in (files_in(source) if source.path.is_dir() else [source.path])
+        for path in (files_in(source.path) if source.path.is_dir() else [source.path])
         for each in (polsarpro.elements_in(path) if path.is_dir() else [path])
     ]
     return list(dict.fromkeys(each for path in files for each in with_companions(path)))

@@ -27,8 +27,8 @@ from onnxcshap.inputs.formats.openers import (
     contents_of,
     files_in,
     is_folder,
+    named_as,
     opener_of,
-    suffix_of,
 )
 from onnxcshap.inputs.formats.rasters import RASTER_OPTIONS
 from onnxcshap.inputs.formats.source import Source
@@ -237,13 +237,11 @@ def _open_folder(
     if wanted and not name and (sets := zoo_sets_in(source.path)):
         arrays = read_test_sets(sets, wanted.names)
         return {key: Rows(len(array), array.__getitem__) for key, array in arrays.items()}
-    files = files_in(source)
+    files = files_in(source.path)
     if not files:
         raise InputError(f"the directory holds no file that ends in {' '.join(OPENERS)}")
-    stems = [path.name[: -len(suffix_of(path)) or None] for path in files]
-    if wanted and not name and sorted(stems) == sorted(wanted.names):
-        members = zip(stems, map(source.member, files), strict=True)
-        return {stem: _open_file(member, wanted, stem)[""] for stem, member in members}
+    if wanted and not name and (named := named_as(files, wanted.names)):
+        return {key: _open_file(source.member(p), wanted, key)[""] for key, p in named.items()}
     return chained(
         source.path,
         files,
@@ -256,7 +254,9 @@ def cut_like(text: StrPath, other: StrPath) -> str:
     """A recording that has no options for its frames, with those of another."""
     source, model = Source.parse(text), Source.parse(other)
     openers = recordings.open_sigmf, recordings.open_raw, recordings.open_wav, csv_files.open_csv
-    is_recording = all(opener_of(path) in openers for path in files_in(source) or [source.path])
+    is_recording = all(
+        opener_of(path) in openers for path in files_in(source.path) or [source.path]
+    )
     if not is_recording or source.options.keys() & set(CUTTING_OPTIONS):
         return os.fspath(text)
     shared = {key: value for key, value in model.options.items() if key in CUTTING_OPTIONS}
