@@ -94,7 +94,8 @@ def test_envi(interleave, order):
 def test_envi_from_windows_with_an_offset(data, header):
     envi("t.hdr", SCENE, byteorder=1, metadata={"band names": ["HH", "HV", "VH", "VV"]})
     text = Path("t.hdr").read_text().replace("offset = 0", "offset = 7").replace("HV ,", "HV,\n")
-    Path(header).write_bytes(text.replace("\n", "\r\n").encode())
+    text += "description = {Münster}\nwavelength = {5.6, 5.6, 5.6, 5.6}\n"
+    Path(header).write_bytes(text.replace("\n", "\r\n").encode("cp1252"))
     Path(data).write_bytes(b"skipped" + Path("t.bin").read_bytes())
     for path in (data, header, f"{data}:type=cf32_be"):
         assert check_scene(path, SCENE).channel_names == ("HH", "HV", "VH", "VV")
@@ -111,6 +112,7 @@ def test_envi_from_windows_with_an_offset(data, header):
     [
         ("byte order = 0", "", "'byte order = 0' or 'byte order = 1'"),
         ("interleave = bip", "", "'interleave = bsq' or"),
+        ("interleave = bip", "\tinterleave = bip", "must start a line, with no tabs"),
         ("data type = 6", "", "data type = 4"),
         ("lines = 20", "lines = 21", "has 23,680 bytes, and x.hdr describes 24,864"),
     ],
@@ -334,7 +336,7 @@ def test_a_background_has_the_same_channels():
 
 
 def test_other_headers():
-    with rasterio.open("x.bil", "w", "EHdr", 37, 20, 4, dtype="i2") as file:
+    with rasterio.open("x.bil", "w", "EHdr", 37, 20, 4, dtype="int16") as file:
         file.write(PLANES.real.astype("i2"))
     check_scene("x.bil", SCENE.real)
     SCENE.tofile("capture.dat")

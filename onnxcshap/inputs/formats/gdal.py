@@ -60,7 +60,9 @@ def _georeference(dataset: Any) -> Georeference | None:
     return Georeference(crs.to_wkt() if crs else "", points=places) if points else None
 
 
-def described(dataset: Any, path: StrPath, page: int | None = None) -> Stored:
+def described(
+    dataset: Any, path: StrPath, names: Sequence[str | None], page: int | None = None
+) -> Stored:
     """The file is opened again for each read, which any thread or process may then do."""
     driver, dtype = dataset.driver, sample_type(dataset)
 
@@ -70,7 +72,8 @@ def described(dataset: Any, path: StrPath, page: int | None = None) -> Stored:
             planes: Array = again.read([1 + each for each in channels], window=window)
         return np.moveaxis(planes, 0, -1)
 
-    names = tuple(name or "" for name in dataset.descriptions)
+    own = tuple(name or "" for name in names)
+    is_named = len(own) == dataset.count and not all(map(_UNNAMED.fullmatch, own))
     full_scale = 2**15 if dataset.dtypes[0] == "complex_int16" else None
     if dtype.kind in "iu":
         full_scale = int(np.iinfo(dtype).max) + (dtype.kind == "i")
@@ -79,7 +82,7 @@ def described(dataset: Any, path: StrPath, page: int | None = None) -> Stored:
         dtype.kind == "c",
         read,
         full_scale=full_scale,
-        channel_names=() if all(map(_UNNAMED.fullmatch, names)) else names,
+        channel_names=own if is_named else (),
         georeference=_georeference(dataset),
     )
 

@@ -23,6 +23,7 @@ _BART_SIZES = re.compile(rb"^# Dimensions[ \t\r]*\n((?:[ \t]*\d{1,18}\b)+)[ \t\r
 _BART_COILS = 3
 _ESRI = re.compile(rb"^\s*NROWS\s+\d", re.MULTILINE | re.IGNORECASE)
 _NIFTI_STARTS = [size.to_bytes(4, order) for size in (348, 540) for order in ("little", "big")]
+_ENVI_FIELDS = ("byte order", "data type", "file compression", "header offset", "interleave")
 _INTERLEAVES = ("bsq", "bil", "bip")
 
 
@@ -76,9 +77,11 @@ def check_size(path: Path, size: int, header: Path | None, may_be_longer: bool =
         raise InputError(f"{path.name} has {found:,} bytes, and {header} describes {size:,}")
 
 
-def _raw_raster(source: Source, dataset: Any, is_big_endian: bool, offset: int | None) -> Contents:
+def _raw_raster(
+    source: Source, dataset: Any, names: list[str], is_big_endian: bool, offset: int | None
+) -> Contents:
     """GDAL would read zeros past the end of the file. `offset` is None if it is compressed."""
-    stored, dtype = gdal.described(dataset, source.path), gdal.sample_type(dataset)
+    stored, dtype = gdal.described(dataset, source.path, names), gdal.sample_type(dataset)
     header = header_of(source.path)
     check_type(source, dtype.newbyteorder(">" if is_big_endian else "<"), header)
     if offset is not None:
@@ -86,37 +89,48 @@ def _raw_raster(source: Source, dataset: Any, is_big_endian: bool, offset: int |
     return {"": lambda: stored}
 
 
-def _field(header: bytes, name: str, default: str) -> str:
-    found = re.search(rf"(?im)^[ \t]*{name}[ \t=]+(\S+)", header.decode("latin-1"))
-    return found[1].lower() if found else default
+def _text(source: Source) -> tuple[Path, str]:
+    header = header_of(source.path)
+    assert header
+    return header, header.read_text("utf-8", "replace")
+
+
+def _field(text: str, name: str) -> str | None:
+    found: list[str] = re.findall(rf"(?im)^[ \t]*{name}[ \t=]+(\S+)", text)
+    return found[-1].lower() if found else None
 
 
 def open_envi(source: Source) -> Contents:
-    header = header_of(source.path)
-    assert header
-    text = header.read_bytes()
-    if text.startswith(codecs.BOM_UTF8):
+    header, text = _text(source)
+    if text.startswith("\ufeff"):
         raise InputError(f"{header} starts with a byte order mark; save it without one")
-    # GDAL has a default for each of these, where a wrong guess would go unnoticed.
-    allowed = {"interleave": _INTERLEAVES, "byte order": ("0", "1")}
+    # GDAL would pass over such a line, and not say so.
+    if indented := re.search(rf"(?im)^ *\t[ \t]*({'|'.join(_ENVI_FIELDS)})\s*=", text):
+        raise InputError(f"in {header}, '{indented[1]}' must start a line, with no tabs")
+    fields = {name: _field(text, name) for name in _ENVI_FIELDS}
+    # GDAL's own names have the wavelengths added.
+    listed = re.search(r"(?im)^\s*band names\s*=\s*\{([^}]*)\}", text)
+    names = [name.strip() for name in listed[1].split(",")] if listed else []
     with gdal.opened(source.path, "ENVI") as dataset:
+        # GDAL has a default for each of these, where a wrong guess would go unnoticed.
+        allowed = {"interleave": _INTERLEAVES, "byte order": ("0", "1")}
         matters = dataset.count > 1, gdal.sample_type(dataset).itemsize > 1
         for (name, values), is_needed in zip(allowed.items(), matters, strict=True):
-            if is_needed and _field(text, name, "") not in values:
+            if is_needed and fields[name] not in values:
                 lines = " or ".join(f"'{name} = {value}'" for value in values)
                 raise InputError(f"{header} needs a line {lines}")
-        if _field(text, "data type", "") == "":
+        if not fields["data type"]:
             raise InputError(f"{header} needs a line such as 'data type = 4', which is float32")
-        is_packed = _field(text, "file compression", "0") != "0"
-        offset = None if is_packed else int(_field(text, "header offset", "0"))
-        return _raw_raster(source, dataset, _field(text, "byte order", "") == "1", offset)
+        is_packed = fields["file compression"] not in (None, "0")
+        offset = None if is_packed else int(fields["header offset"] or 0)
+        return _raw_raster(source, dataset, names, fields["byte order"] == "1", offset)
 
 
 def _open_esri(source: Source) -> Contents:
-    text = _start(header_of(source.path) or source.path)
-    is_big_endian = _field(text, "byteorder", "m")[0] not in "il"
+    text = _text(source)[1]
+    is_big_endian = (_field(text, "byteorder") or "m")[0] not in "il"
     with gdal.opened(source.path, "EHdr") as dataset:
-        return _raw_raster(source, dataset, is_big_endian, int(_field(text, "skipbytes", "0")))
+        return _raw_raster(source, dataset, [], is_big_endian, int(_field(text, "skipbytes") or 0))
 
 
 def open_bart(source: Source) -> Contents:
