@@ -17,8 +17,8 @@ NOISE = 0.01  # the RMS magnitude of a k-space sample's noise
 MASK = (((COLUMNS[0] - MIDDLE) % 3 == 0) | (abs(COLUMNS[0] - MIDDLE) <= 4)).astype(np.float32)
 COIL_PLACES = ((-2, -2), (-2, 66), (66, -2), (66, 66))  # row and column: one at each corner
 
-# The rows and columns of what is planted.
-TRUE_SPOT, LEARNT_SPOT, STRIPES = (20, 21), (20, 43), (44, 32)
+# The rows and columns of what is planted. Their rows differ, so that none aliases onto another.
+TRUE_SPOT, LEARNT_SPOT, STRIPES = (20, 21), (28, 47), (44, 32)
 SPOT_BRIGHTNESS = 0.5
 STRIPE_CYCLES = 15  # across the image, so they lie that many lines from the middle of k-space
 
