@@ -44,13 +44,14 @@ def summary_of(store: Store, arguments: argparse.Namespace, top: int = _TOP) -> 
             store,
             top=top,
             kind=arguments.plot_kind,
+            class_names=arguments.class_names,
             channel_names=arguments.channel_names,
             progress=progress,
         )
     if arguments.plot:
-        summary.plot(arguments.plot, class_names=arguments.class_names)
+        summary.plot(arguments.plot)
     if arguments.report:
-        summary.report(arguments.report, class_names=arguments.class_names)
+        summary.report(arguments.report)
     return summary
 
 
@@ -63,5 +64,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         show([json.dumps(as_document(summary), allow_nan=False)], sys.stdout)
     elif not arguments.quiet:
-        show(as_lines(summary, arguments.class_names), sys.stdout)
+        show(as_lines(summary), sys.stdout)
     return 0

@@ -7,45 +7,63 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 from html import escape
-from importlib.resources import files
 
+from onnxcshap.dataset.picture import summary_figure
 from onnxcshap.dataset.summary import DatasetSummary
 from onnxcshap.dataset.tables import Table, headline, notes, tables
 from onnxcshap.display.labels import printable
-from onnxcshap.display.report.page import check_report_name, page_head
+from onnxcshap.display.report.page import asset, check_report_name, page_head
 from onnxcshap.plumbing.files import StrPath, atomic_write
 
-_STYLE = """img { max-width: 100%; } th { padding-right: 16px; color: #57606a; text-align: left; }
-td:last-child { text-align: left; } th { font-weight: 400; }"""
+_SHADES = 8  # of red and of blue. They are classes, as the page's policy forbids inline styles.
+_STYLE = """.wide { max-width: 100%; overflow-x: auto; } .wide p { max-width: 42em; }
+img { width: 100%; min-width: 900px; max-width: 1600px; } table { width: auto; table-layout: auto; }
+td, th { padding: 2px 8px; white-space: normal; } th { color: #57606a; font-weight: 400; }
+.words { text-align: left; } .number { width: auto; text-align: right; white-space: nowrap; }
+""" + "".join(
+    f".shade{n} {{background: rgb({'214 96 77' if n > 0 else '67 147 195'} / {abs(n) / _SHADES})}}"
+    for n in range(-_SHADES, _SHADES + 1)
+)
 
 
 def _table(table: Table) -> Iterator[str]:
-    yield f"<table><caption>{escape(table.title)}</caption>"
-    for number, row in enumerate(table.rows):
-        tag = "td" if number else "th"
-        yield f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in row)}</tr>"
-    yield "</table>"
+    yield f'<div class="wide" tabindex="0"><table><caption>{escape(table.title)}</caption>'
+    for row, texts in enumerate(table.rows):
+        tag, cells = "td" if row else "th", []
+        for column, text in enumerate(texts):
+            style = "words" if column < table.words else "number"
+            if table.shades is not None and row and column >= table.words:
+                style += f" shade{round(_SHADES * table.shades[row - 1, column - table.words])}"
+            cells.append(f'<{tag} class="{style}">{escape(text)}</{tag}>')
+        yield f"<tr>{''.join(cells)}</tr>"
+    note = table.note if table.shades is None else "Each row's colours have their own scale."
+    yield f'</table><p class="aside">{escape(note)}</p></div>'
 
 
 def write_page(summary: DatasetSummary, path: StrPath, class_names: Sequence[str] | None) -> None:
     check_report_name(path)
     picture = io.BytesIO()
-    summary.plot(class_names=class_names).savefig(picture, format="png", dpi=110)
+    summary_figure(summary, None, class_names, with_tables=False).savefig(
+        picture, format="png", dpi=110
+    )
     origin = [
         [printable(name), printable(value if isinstance(value, str) else json.dumps(value))]
         for name, value in summary.store.attributes["origin"].items()
         if value not in (None, [])
     ]
-    shown = [*tables(summary, class_names), Table("What it came from", [["", "value"], *origin])]
-    style = files("onnxcshap.display.report").joinpath("page.css").read_text("utf-8") + _STYLE
+    first, *rest = tables(summary, class_names)
+    rest.append(Table("What it came from", [["", "value"], *origin], words=2))
+    style = asset("page.css") + _STYLE
     lines = [
         *page_head(style),
         f"<body>\n<h1>{escape(headline(summary))}</h1>",
-        *(f'<p class="note">{escape(note)}</p>' for note in notes(summary)),
+        *(f'<p class="aside">{escape(note)}</p>' for note in notes(summary)),
+        *_table(first),
+        '<div class="wide"><img alt="The mean contributions, and the most unusual samples" '
+        f'src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"></div>',
         '<div class="tables">',
-        *(line for table in shown for line in _table(table)),
-        '</div>\n<img alt="The mean contributions of each class, and the most unusual samples" '
-        f'src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">',
+        *(line for table in rest for line in _table(table)),
+        "</div>",
         "</body>\n</html>\n",
     ]
     with atomic_write(path) as file:

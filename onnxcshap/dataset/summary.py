@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from onnxcshap.dataset.moments import Moments, Oddness
+from onnxcshap.dataset.rows import Row, Rows
 from onnxcshap.dataset.schema import DONE
 from onnxcshap.dataset.store import Store, status_counts
 from onnxcshap.dataset.work import Report
-from onnxcshap.display.plots.view import View, views_of
+from onnxcshap.display.plots.view import ALONG, View, axes_of, signed_parts, views_of
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
+from onnxcshap.legend import CHANNEL, Legend, plain_axes
 from onnxcshap.plumbing.arrays import Array, Arrays
 from onnxcshap.plumbing.files import StrPath
 
@@ -21,7 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_MEANS = 2**24  # numbers, over all classes
-_ROUNDING = 1e-6  # a class whose spread is below this share of its mean has no unusual sample
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Standing:
     column: int
     target: int
     score: float
+    row: Row  # its class, in full
     name: str = ""  # where the input has the sample: its row, or its file in a folder
 
 
@@ -39,26 +42,29 @@ class Standing:
 class DatasetSummary:
     """An explanation's class is the output that it explains: by default, the prediction.
 
+    Where the output has no classes, each of the targets stands in for one.
+
     Attributes:
-        classes: (classes,), in order. The first column of weights is -1, the next -2, and so on.
+        classes: (classes,), in order. The first target that is no one output is -1, the next -2.
         counts: (classes,), the explanations of each.
         classes_left_out: the rarest, if the means of all would not fit in memory.
         mean, mean_absolute: (classes, *features). Dicts by name where `values` is one.
-        by_channel, absolute_by_channel: (classes, channels), summed over the positions.
+        signed_mean: like `mean`, but real: a complex target is taken along its own direction.
+        by_channel, absolute_by_channel: (classes, channels), summed over the positions. Features
+            that are drawn as bars are a channel each.
         by_position: (classes, rows, columns), the mean summed over the channels.
         magnitude, phase: (classes,), the mean sum of each's absolute values; None without `polar`.
         worst_residuals: the largest first, each scored by its absolute value.
-        unusual: scored by the distance from its class's mean, over the RMS of those distances.
+        unusual: scored by the distance from the others of its class, over the usual distance.
     """
 
     store: Store
     samples: dict[str, int]
     views: list[View]
-    has_complex_features: bool
-    classes: Array
+    rows: Rows
     counts: Array
-    classes_left_out: int
     mean: Arrays
+    signed_mean: Arrays
     mean_absolute: Arrays
     by_channel: Arrays
     absolute_by_channel: Arrays
@@ -68,8 +74,20 @@ class DatasetSummary:
     worst_residuals: list[Standing]
     unusual: list[Standing]
 
+    @property
+    def classes(self) -> Array:
+        return self.rows.numbers
+
+    @property
+    def classes_left_out(self) -> int:
+        return self.rows.left_out
+
+    def names(self, class_names: Sequence[str] | None = None) -> list[str]:
+        """Of the classes: by default, as the store has them."""
+        return [self.rows.name(row, class_names) for row in self.rows.kept]
+
     def __repr__(self) -> str:
-        return f"DatasetSummary({self.samples}, classes={len(self.classes)})"
+        return f"DatasetSummary({self.samples}, {self.rows.plural}={len(self.classes)})"
 
     def plot(
         self,
@@ -89,30 +107,25 @@ class DatasetSummary:
         write_page(self, path, class_names)
 
 
-def _classes_of(targets: Array) -> Array:
-    return np.where(targets < 0, -1 - np.arange(targets.shape[1]), targets)
-
-
 def _flat(arrays: Arrays) -> Array:
     """(samples, targets, the features of all inputs)."""
     each = [a.reshape(len(a), -1, a.shape[-1]).mT for a in by_input(arrays).values()]
     return np.concatenate(each, -1, dtype=np.result_type(each[0], np.float64))
 
 
-def _by_class(e: Explanation, classes: Array) -> Iterator[tuple[int, Array]]:
-    """The place of each class that occurs, and a mask of its explanations."""
-    own = _classes_of(e.targets)
-    for place in np.flatnonzero(np.isin(classes, own)):
-        yield int(place), own == classes[place]
+def _signed(values: Array, e: Explanation) -> Array:
+    """Complex values of many samples would cancel by their outputs' phases alone."""
+    return signed_parts(values, e.outputs).get(ALONG, values)
 
 
 def _best(
-    kept: list[Standing], numbers: Array, e: Explanation, scores: Array, top: int
+    kept: list[Standing], numbers: Array, rows: Rows, e: Explanation, scores: Array, top: int
 ) -> list[Standing]:
-    classes, order = _classes_of(e.targets), np.argsort(-scores, None, kind="stable")[:top]
+    (found, which), order = rows.rows_of(e), np.argsort(-scores, None, kind="stable")[:top]
     new = [
-        Standing(int(numbers[at[0]]), int(at[1]), int(classes[at]), float(scores[at]))
+        Standing(int(numbers[at[0]]), int(at[1]), rows.number(row), float(scores[at]), row)
         for at in zip(*np.unravel_index(order, scores.shape), strict=True)
+        for row in [found[which[at]]]
     ]
     return sorted([*kept, *new], key=lambda each: -each.score)[:top]
 
@@ -122,61 +135,57 @@ def _named(store: Store, ranked: Sequence[Standing]) -> list[Standing]:
     return [replace(each, name=name) for each, name in zip(ranked, names, strict=True)]
 
 
-class _Moments:
-    """Each class's means, and its squared distances by Chan's update, which does not cancel."""
-
-    def __init__(self, classes: Array, example: Explanation) -> None:
-        like = _flat(example.values)
-        self.classes, shape = classes, (len(classes), like.shape[-1])
-        self.counts, self.squares = np.zeros(len(classes), int), np.zeros(len(classes))
-        self.mean, self.absolute = np.zeros(shape, like.dtype), np.zeros(shape)
-        self.polar = None if example.magnitude is None else np.zeros((2, len(classes)))
+class _Sums:
+    def __init__(self, rows: Rows) -> None:
+        like = _flat(rows.example.values)
+        self.rows, shape = rows, (len(rows.kept), like.shape[-1])
+        self.moments = Moments(*shape)
+        self.values, self.absolute = np.zeros(shape, like.dtype), np.zeros(shape)
+        self.polar = None if rows.example.magnitude is None else np.zeros((2, len(rows.kept)))
 
     def add(self, e: Explanation) -> None:
         values = _flat(e.values)
+        signed = _signed(values, e)
         shares = [abs(_flat(each)).sum(-1) for each in (e.magnitude, e.phase) if each is not None]
-        for place, chosen in _by_class(e, self.classes):
-            rows, before = values[chosen], self.counts[place]
-            self.counts[place] += len(rows)
-            mean, weight = rows.mean(0), len(rows) / self.counts[place]
-            shift = mean - self.mean[place]
-            self.squares[place] += (abs(rows - mean) ** 2).sum()
-            self.squares[place] += (abs(shift) ** 2).sum() * before * weight
-            self.mean[place] += shift * weight
-            self.absolute[place] += (abs(rows).mean(0) - self.absolute[place]) * weight
+        for place, chosen in self.rows.members(e):
+            self.moments.add(place, signed[chosen])
+            self.values[place] += values[chosen].sum(0)
+            self.absolute[place] += abs(values[chosen]).sum(0)
             if self.polar is not None:
-                means = np.array([each[chosen].mean() for each in shares])
-                self.polar[:, place] += (means - self.polar[:, place]) * weight
-
-    def oddness(self, e: Explanation) -> Array:
-        values, scores = _flat(e.values), np.zeros(e.targets.shape)
-        for place, chosen in _by_class(e, self.classes):
-            spread = np.sqrt(self.squares[place] / self.counts[place])
-            if spread > _ROUNDING * np.linalg.norm(self.mean[place]):
-                scores[chosen] = np.linalg.norm(values[chosen] - self.mean[place], axis=1) / spread
-        return scores
+                self.polar[:, place] += [each[chosen].sum() for each in shares]
 
 
-def _commonest_classes(store: Store, done: Array, most: int) -> tuple[Array, int]:
-    counts: dict[int, int] = {}
-    for numbers in store.by_chunk(done):
-        found = np.unique_counts(_classes_of(store.array("targets", numbers)))
-        for each, count in zip(found.values.tolist(), found.counts.tolist(), strict=True):
-            counts[each] = counts.get(each, 0) + count
-    kept = sorted(counts, key=lambda each: (-counts[each], each))[:most]
-    return np.array(sorted(kept, key=lambda each: (each < 0, abs(each)))), len(counts) - len(kept)
+def _oddness(oddness: Oddness, rows: Rows, e: Explanation) -> Array:
+    signed, scores = _signed(_flat(e.values), e), np.zeros(e.targets.shape)
+    for place, chosen in rows.members(e):
+        scores[chosen] = oddness.scores(place, signed[chosen])
+    return scores
 
 
-def _per_input(flat: Array, views: Sequence[View], summed: Any = None) -> Arrays:
-    """Each input's features, or its planes summed over some of (channels, rows, columns)."""
+def channel_sums(view: View, features: Array) -> Array:
+    """Bars, such as the channels of a scene's pixel, have no positions to sum over."""
+    return np.asarray(view.planes(features).sum((-3 if view.kind == "bars" else -1, -2)))
+
+
+def _position_sums(view: View, features: Array) -> Array:
+    return np.asarray(view.planes(features).sum(-3))
+
+
+def _per_input(
+    flat: Array, views: Sequence[View], summed: Callable[[View, Array], Array] | None = None
+) -> Arrays:
     ends = np.cumsum([np.prod(view.shape, dtype=int) for view in views])
     found = {}
     for view, own in zip(views, np.split(flat, ends[:-1], 1), strict=True):
         own = own.reshape(len(flat), *view.shape)
-        if summed is not None:
-            own = np.stack([view.planes(each).sum(summed) for each in own])
-        found[view.name] = own
+        found[view.name] = summed(view, own) if summed else own
     return found.get("", found)
+
+
+def _views(e: Explanation, kind: str | None, channel_names: Sequence[str] | None) -> list[View]:
+    """However many channels a scene has, they are no series."""
+    names = {axis.name for name in by_input(e.data) for axis in axes_of(e, name) if axis.length > 1}
+    return views_of(e, kind or ("bars" if names == {CHANNEL} else None), channel_names)
 
 
 def summarize(
@@ -184,6 +193,7 @@ def summarize(
     *,
     top: int = 10,
     kind: str | None = None,
+    class_names: Sequence[str] | None = None,
     channel_names: Sequence[str] | None = None,
     progress: Report = None,
 ) -> DatasetSummary:
@@ -191,7 +201,8 @@ def summarize(
 
     Args:
         top: how many of the worst residuals and of the most unusual samples to keep.
-        kind, channel_names: as for `Explanation.plot`. The kind decides which axes are channels.
+        kind, class_names, channel_names: as for `Explanation.plot`. The kind decides which axes
+            are channels.
     """
     store = store if isinstance(store, Store) else Store(store)
     if not isinstance(top, int | np.integer) or top < 1:
@@ -200,9 +211,13 @@ def summarize(
     if not (done := np.flatnonzero(status == DONE)).size:
         raise InputError(f"{store.path} has no finished sample to sum up")
     example = store.read(done[:1])
-    views = views_of(example, kind, channel_names)
+    if class_names is not None:
+        features = {name: axes_of(example, name) for name in by_input(example.data)}
+        legend = example.legend or Legend(features, plain_axes([len(class_names)]))
+        example.legend = legend.with_class_names(class_names)
+    views = _views(example, kind, channel_names)
     most = max(1, _MOST_MEANS // _flat(example.values).shape[-1])
-    classes, left_out = _commonest_classes(store, done, most)
+    rows = Rows.of(store, done, example, most)
 
     def stream(before: int) -> Iterator[tuple[Array, Explanation]]:
         for numbers in store.by_chunk(done):
@@ -211,27 +226,28 @@ def summarize(
             if progress:
                 progress(before // 2, len(done))
 
-    moments, worst, unusual = _Moments(classes, example), list[Standing](), list[Standing]()
+    sums, worst, unusual = _Sums(rows), list[Standing](), list[Standing]()
     for numbers, e in stream(0):
-        moments.add(e)
-        worst = _best(worst, numbers, e, abs(e.residual), top)
+        sums.add(e)
+        worst = _best(worst, numbers, rows, e, abs(e.residual), top)
+    oddness, counts = Oddness(sums.moments), sums.moments.counts
     for numbers, e in stream(len(done)):
-        unusual = _best(unusual, numbers, e, moments.oddness(e), top)
+        unusual = _best(unusual, numbers, rows, e, _oddness(oddness, rows, e), top)
+    mean, absolute = sums.values / counts[:, None], sums.absolute / counts[:, None]
     return DatasetSummary(
         store=store,
         samples=status_counts(status),
         views=views,
-        has_complex_features=any(map(np.iscomplexobj, by_input(example.data).values())),
-        classes=classes,
-        counts=moments.counts,
-        classes_left_out=left_out,
-        mean=_per_input(moments.mean, views),
-        mean_absolute=_per_input(moments.absolute, views),
-        by_channel=_per_input(moments.mean, views, (1, 2)),
-        absolute_by_channel=_per_input(moments.absolute, views, (1, 2)),
-        by_position=_per_input(moments.mean, views, 0),
-        magnitude=None if moments.polar is None else moments.polar[0],
-        phase=None if moments.polar is None else moments.polar[1],
+        rows=rows,
+        counts=counts,
+        mean=_per_input(mean, views),
+        signed_mean=_per_input(sums.moments.mean, views),
+        mean_absolute=_per_input(absolute, views),
+        by_channel=_per_input(mean, views, channel_sums),
+        absolute_by_channel=_per_input(absolute, views, channel_sums),
+        by_position=_per_input(mean, views, _position_sums),
+        magnitude=None if sums.polar is None else sums.polar[0] / counts,
+        phase=None if sums.polar is None else sums.polar[1] / counts,
         worst_residuals=_named(store, worst),
         unusual=_named(store, [each for each in unusual if each.score > 0]),
     )

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graphs import Graph
+from matplotlib.text import Text
 from small_models import model_of, normal
 from stores import classifier, complex_samples, write_job
 
-from onnxcshap import Difference, Weights, explain_dataset, summarize
+from onnxcshap import Difference, PerSample, Weights, explain_dataset, summarize
 from onnxcshap.cli.main import main
 from onnxcshap.dataset import summary as summing
-from onnxcshap.dataset.tables import as_document, as_lines
+from onnxcshap.dataset.tables import as_document, as_lines, crossings
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +27,27 @@ def stored(model, samples, background=None, **options):
     return explain_dataset(model, samples, "s.zarr", background, **options)
 
 
+def left_out_scores(values, classes):
+    """The documented score, by deleting each explanation in turn."""
+    values = values.astype(float)
+    sets = [values[classes == each] for each in np.unique(classes)]
+    share = np.mean([v.var(0, ddof=1).sum() / (v**2).sum(1).mean() for v in sets if len(v) > 1])
+    scores = []
+    for at, own in enumerate(values):
+        others = np.delete(values, at, 0)[np.delete(classes, at) == classes[at]]
+        count, size = len(others), (others**2).sum(1).mean()
+        usual = (count * others.var(0).sum() + 2 * share * size) / (count + 1) * (1 + 1 / count)
+        scores.append(np.linalg.norm(own - others.mean(0)) / np.sqrt(usual))
+    return np.array(scores)
+
+
+def total(count, shape):
+    """Its one output is the sum of its features, so its values are its input."""
+    return model_of(
+        lambda x: x.op("Flatten").op("MatMul", np.ones((np.prod(shape), count), "f")), shape
+    )
+
+
 @pytest.mark.parametrize("targets", [None, [2, 0]])
 def test_the_stream_equals_the_sums_in_memory(targets):
     samples = complex_samples(30)
@@ -35,7 +57,6 @@ def test_the_stream_equals_the_sums_in_memory(targets):
     e, s = store.read(done), summarize(store, top=4, kind="series")
     assert s.samples == {"done": 29, "failed": 1, "pending": 0}
     np.testing.assert_array_equal(s.classes, np.unique(e.targets))
-    scores = np.zeros(e.targets.shape)
     for place, target in enumerate(s.classes):
         chosen = e.targets == target
         values, magnitude, phase = (
@@ -49,8 +70,8 @@ def test_the_stream_equals_the_sums_in_memory(targets):
         np.testing.assert_allclose(s.by_position[place, 0], values.sum(1).mean(0))
         np.testing.assert_allclose(s.magnitude[place], abs(magnitude).sum((1, 2)).mean())
         np.testing.assert_allclose(s.phase[place], abs(phase).sum((1, 2)).mean())
-        distances = np.linalg.norm(values - values.mean(0), axis=(1, 2))
-        scores[chosen] = distances / (np.sqrt((distances**2).mean()) or 1)
+    scores = left_out_scores(np.moveaxis(e.values, -1, 1).reshape(-1, 10), e.targets.ravel())
+    scores = scores.reshape(e.targets.shape)
     for ranked, table in ((s.unusual, scores), (s.worst_residuals, abs(e.residual))):
         np.testing.assert_allclose([each.score for each in ranked], -np.sort(-table, None)[:4])
         for each in ranked:
@@ -60,15 +81,17 @@ def test_the_stream_equals_the_sums_in_memory(targets):
 def test_a_planted_sample_is_the_most_unusual_and_equal_ones_are_not():
     samples = np.float32([[5, 1, 1]] * 20 + [[1, 5, 1]] * 10)
     samples[13] = 9, 1, 1
-    s = summarize(stored(model_of(lambda x: x.op("Relu"), [3]), samples))
+    s = summarize(stored(model_of(lambda x: x.op("Relu"), [3]), samples), class_names="abc")
     assert (s.unusual[0].sample, s.unusual[0].target) == (13, 0)
-    assert s.unusual[0].score == pytest.approx(np.sqrt(19))
+    assert s.unusual[0].score > 10 > 1 > s.unusual[1].score
     assert {each.target for each in s.unusual} == {0}
 
 
 def test_the_rarest_of_too_many_classes_are_left_out(monkeypatch):
     monkeypatch.setattr(summing, "_MOST_MEANS", 6)
-    s = summarize(stored(model_of(lambda x: x.op("Relu"), [3]), np.eye(3)[[0, 0, 1, 2, 2]]))
+    s = summarize(
+        stored(model_of(lambda x: x.op("Relu"), [3]), np.eye(3)[[0, 0, 1, 2, 2]]), class_names="abc"
+    )
     assert (
         s.classes.tolist() == [0, 2] and "rarest classes, 1 of them" in list(as_lines(s, None))[1]
     )
@@ -94,7 +117,72 @@ def test_a_complex_output_of_several_inputs():
         assert np.iscomplexobj(values)
         np.testing.assert_allclose(s.mean[name][0], values[..., 0].mean(0), atol=1e-6)
     assert set(json.loads(json.dumps(as_document(s)))["classes"][0]["mean_sum"]) == {"real", "imag"}
-    assert "class 3: mean of 6\nx, imaginary part" in [axes.get_title() for axes in s.plot().axes]
+    e = store.read()
+    along = (e.values["x"][..., 0] * abs(e.outputs) / e.outputs).real.mean(0)
+    np.testing.assert_allclose(s.signed_mean["x"][0], along, atol=1e-6)
+    assert "class 3: mean of 6" in [axes.get_title() for axes in s.plot().axes]
+
+
+def test_small_classes_are_neither_always_nor_never_unusual():
+    """The classes differ a hundredfold in size of values; the lone samples are like the median."""
+    random = np.random.default_rng(0)
+    counts = [60, 60, *[1, 2, 3, 5] * 6]
+    labels = np.repeat(range(len(counts)), counts)
+    gains = np.where(np.array(counts) == 1, 1, np.resize([10, 0.1, 1], len(counts)))
+    centres = random.normal(size=(len(counts), 200))
+    samples = gains[labels, None] * (centres[labels] + 0.5 * random.normal(size=(len(labels), 200)))
+    planted = [np.flatnonzero(labels == each)[0] for each in (2, 3, 4, 5)]
+    model, options = total(len(counts), [200]), {"targets": PerSample(labels), "chunk_size": 100}
+    ordinary = summarize(stored(model, samples.astype("f"), **options), top=len(labels)).unusual
+    assert len(ordinary) == len(labels) and all(0.7 < each.score < 1.4 for each in ordinary)
+    samples[planted] += 8 * gains[labels[planted], None] * random.normal(size=(4, 200))
+    found = summarize(explain_dataset(model, samples.astype("f"), "t.zarr", **options))
+    assert {each.sample for each in found.unusual[:4]} == set(planted)
+    assert "alone in its class" in "\n".join(as_lines(found))
+
+
+def test_the_first_table_is_classes_by_channels_and_stays_aligned():
+    names, channels = ["水田", "dry\u00a0field"], ["e\u0301", "散乱", "HV"]
+    samples = np.float32([[4000, -1000, 20], [2000, -1000, 40], [0.003, 0, -0.001]])
+    store = stored(total(2, [3]), samples, targets=PerSample([0, 0, 1]), class_names=names)
+    s = summarize(store, channel_names=channels)
+    lines = list(as_lines(s))
+    assert lines[lines.index("") + 1 :][:4] == [
+        "Mean contribution by class and channel",
+        "  class             e\u0301      散乱        HV",
+        "  水田          +3000     -1000       +30",
+        "  dry\u00a0field  +0.00300  +0.00000  -0.00100",
+    ]
+    shades = s.plot().axes[0].images[0].get_array()
+    np.testing.assert_allclose(shades, [[1, -1 / 3, 0.01], [1, 0, -1 / 3]], rtol=1e-5)
+
+
+def test_an_output_without_classes_is_never_called_one():
+    store = stored(model_of(lambda x: x.op("Relu"), [40]), normal(9, 40), sample_rate=8000)
+    s = summarize(store)
+    assert len(set(store.read().targets.ravel())) > 1 and s.counts.tolist() == [9]
+    figure = s.plot()
+    text = "\n".join([*as_lines(s), *(each.get_text() for each in figure.findobj(Text))])
+    assert "each sample's own output" in text and "time (ms)" in text
+    assert "class" not in text and "prediction" not in text
+
+
+def test_a_map_target_counts_under_its_class():
+    samples = abs(normal(5, 3, 8, 8))
+    samples[range(5), [2, 0, 2, 2, 0]] += 9
+    model, names = model_of(lambda x: x.op("Relu"), [3, 8, 8]), ["sea", "town", "wood"]
+    s = summarize(stored(model, samples, targets="row=2-4,column=1-3", class_names=names))
+    assert (s.names(), s.counts.tolist()) == (["sea", "wood"], [2, 3])
+    assert s.by_channel[0, 0] == pytest.approx(samples[[1, 4], 0, 2:5, 1:4].mean())
+
+
+def test_each_sample_may_have_its_own_difference_and_groups_get_a_table():
+    targets, groups = Difference([0, 0, 2], [1, 2, 1]), np.arange(10).reshape(2, 5) % 3
+    store = stored(classifier(), complex_samples(3), targets=targets, groups=groups)
+    s = summarize(store, class_names="abc")
+    assert s.names() == ["a minus b", "a minus c", "c minus b"]
+    *_, by_group = crossings(s, np.arange(3))
+    np.testing.assert_allclose(by_group.values, store.read().group_values[..., 0], rtol=1e-4)
 
 
 class Page(HTMLParser):

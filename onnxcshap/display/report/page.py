@@ -72,10 +72,7 @@ def page(e: Explanation, names: Names, kind: str | None, note: str | None, most:
         "groups": group_labels(e, names.channels),
         "samples": [names.of_sample(e, sample) for sample in range(samples)],
     }
-    script, style = (
-        files("onnxcshap.display.report").joinpath(name).read_text("utf-8")
-        for name in ("page.js", "page.css")
-    )
+    script, style = asset("page.js"), asset("page.css")
     return "\n".join(
         [
             *page_head(style, script),
@@ -85,6 +82,10 @@ def page(e: Explanation, names: Names, kind: str | None, note: str | None, most:
             f"<script>{script}</script>\n</body>\n</html>\n",
         ]
     )
+
+
+def asset(name: str) -> str:
+    return files("onnxcshap.display.report").joinpath(name).read_text("utf-8")
 
 
 def page_head(style: str, script: str = "") -> list[str]:
