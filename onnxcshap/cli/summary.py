@@ -29,8 +29,8 @@ class Feature:
 
     @property
     def place(self) -> str:
-        """In units where there are any. Indices are shorter than their axes' names."""
-        if not any(axis.unit for axis in self.axes):
+        """In units or with names, where there are any. Plain indices are shorter."""
+        if not any(axis.unit or axis.labels for axis in self.axes):
             return f"{self.input}{index_label(self.index)}"
         return f"{self.input}[{position_text(self.axes, self.index)}]"
 

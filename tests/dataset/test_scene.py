@@ -34,6 +34,7 @@ def patches(spacing, scene=SCENE):
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(work, "_PIXELS_AT_ONCE", 100)
+    monkeypatch.setattr("onnxcshap.inputs.formats.patches._BAND_BYTES", 1000)
     np.save("scene.npy", SCENE)
 
 
@@ -57,7 +58,9 @@ def test_the_maps_are_those_of_each_patch(spacing, channels_last):
 
 def write_geotiff(scene):
     place = {"crs": "EPSG:32632", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)}
-    with rasterio.open("scene.tif", "w", "GTiff", 17, 13, 2, dtype="float32", **place) as file:
+    with rasterio.open(
+        "scene.tif", "w", "GTiff", 17, 13, 2, dtype="float32", nodata=-9999, **place
+    ) as file:
         file.write(scene)
         file.descriptions = "VV", "VH"
     onnx.save(classifier(), "m.onnx")
@@ -79,7 +82,7 @@ def test_a_georeferenced_scene_gives_a_geotiff_whose_pixels_lie_on_the_centres(c
 
 def test_patches_with_no_data_are_blank_and_another_scene_does_not_resume(capsys):
     holed = SCENE.copy()
-    holed[0, 0, 0] = np.nan
+    holed[0, 0, 0] = -9999
     write_geotiff(holed)
     line = ["scene", "m.onnx", "--input", "scene.tif", "-o", "s.zarr", "--maps", "m.npz", "--json"]
     assert main(line) == 1 and json.loads(capsys.readouterr().out)["failures"][0]["name"] == "1x2"

@@ -19,10 +19,14 @@ from test_formats import hdf5, magnitudes, read, real
 
 from onnxcshap import Explainer
 from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats import rasters
+from onnxcshap.inputs.formats.bands import chosen_bands
+from onnxcshap.inputs.formats.faults import reading
 from onnxcshap.inputs.formats.gdal import write_geotiff
 from onnxcshap.inputs.formats.georeference import Georeference
-from onnxcshap.inputs.formats.openers import files_read
-from onnxcshap.inputs.formats.readers import open_data, open_raster, read_data
+from onnxcshap.inputs.formats.openers import contents_of, files_read
+from onnxcshap.inputs.formats.readers import open_data, read_data
+from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.plumbing.files import check_not_source
 
@@ -70,8 +74,17 @@ def polsarpro(folder, letter, save=lambda name, plane: plane.tofile(f"{name}.bin
         Path(folder, "config.txt").write_bytes(config.encode())
 
 
-def check_scene(path, expected, *wanted):
-    scene = open_raster(path, *wanted)
+def open_raster(path):
+    """The scene that patches are cut from."""
+    source = Source.parse(path)
+    with reading(source.path):
+        contents = contents_of(source)
+        scene = rasters.as_raster(contents[source.name or next(iter(contents))](), source)
+        return chosen_bands(rasters.cropped(scene, source), source, None, "")
+
+
+def check_scene(path, expected):
+    scene = open_raster(path)
     assert (scene.kind, scene.shape) == ("raster", expected.shape)
     assert scene.is_complex == np.iscomplexobj(expected)
     for key in [(), (slice(3, 19), slice(15, 34)), (slice(1, None, 3), slice(-2, 99))]:
@@ -292,11 +305,11 @@ def test_any_file_of_one_scene():
     scipy.io.savemat("x.mat", {"scene": SCENE})
     Image.fromarray(pixels := (SCENE.real[..., :3] % 256).astype("u1")).save("x.png")
     for path in ("first.npy", "x.h5:scene", "x.mat"):
-        check_scene(path, SCENE, 4, True)
-    check_scene("x.h5:labels", SCENE.real[..., :1].astype("c8"), 1, True)
-    check_scene("x.png:scale=unit,bands=3+1", pixels[..., [2, 0]] / 255)
+        check_scene(path, SCENE)
+    check_scene("x.h5:labels", SCENE.real[..., :1])
+    check_scene("x.png:bands=3+1", pixels[..., [2, 0]])
     with pytest.raises(InputError, match="add band_axis=first"):
-        open_raster("cube.npy", 4, True)
+        open_raster("cube.npy")
     np.testing.assert_array_equal(open_raster("cube.npy:band_axis=last").read(()), SCENE[:4, :9])
 
 

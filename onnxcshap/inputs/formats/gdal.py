@@ -84,6 +84,7 @@ def described(
         full_scale=full_scale,
         channel_names=own if is_named else (),
         georeference=_georeference(dataset),
+        no_data=dataset.nodata,
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,14 +12,25 @@ from onnxcshap.inputs.formats.grid import Grid
 from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
 from onnxcshap.plumbing.arrays import Array
 
+_BAND_BYTES = 2**24
+
 
 def patches(scene: Stored, grid: Grid, first: Rows) -> Rows:
     """`first` is the first patch alone, as the model takes it."""
     like, spacing = first[0], grid.spacing
 
+    line = scene.shape[1] * scene.shape[2] * like.itemsize  # bytes
+    together = max(1, (_BAND_BYTES // line - grid.height) // spacing)
+
+    @lru_cache(1)
+    def band(number: int) -> Array:
+        """For several rows of patches, since each read of a file takes milliseconds."""
+        top = number * together * spacing
+        return scene.read((slice(top, top + (together - 1) * spacing + grid.height),))
+
     def of_row(row: int, columns: Array) -> Array:
         left, right = int(columns[0]) * spacing, int(columns[-1]) * spacing + grid.width
-        strip = scene.read((slice(row * spacing, row * spacing + grid.height), slice(left, right)))
+        strip = band(row // together)[row % together * spacing :][: grid.height, left:right]
         windows = sliding_window_view(strip, grid.width, 1)[:, ::spacing]
         ordered = windows.transpose((1, 2, 0, 3) if grid.channels_first else (1, 0, 3, 2))
         return np.asarray(ordered[as_key(columns - columns[0])])

@@ -28,8 +28,8 @@ def _with(stored: Stored, made: Stored) -> Stored:
     return replace(stored, shape=made.shape, read=made.read, kind="raster")
 
 
-def as_raster(stored: Stored, source: Source, channels: int | None = None) -> Stored:
-    """An array of one scene. Its channels are at the end that has so many, or else the shorter."""
+def as_raster(stored: Stored, source: Source) -> Stored:
+    """An array of one scene. Its channels are at the shorter end."""
     stated = source.choice("band_axis", ["first", "last"])
     if stored.kind in ("raster", "picture"):
         return replace(stored, kind="raster")
@@ -43,9 +43,8 @@ def as_raster(stored: Stored, source: Source, channels: int | None = None) -> St
     if len(long) == 3:
         ends = {"first": long[0], "last": long[2]}
         lengths = sorted(shape[axis] for axis in long)
-        fitting = [end for end, axis in ends.items() if shape[axis] == channels]
         shortest = [end for end, axis in ends.items() if shape[axis] < lengths[1]]
-        found = [stated] if stated else fitting or shortest
+        found = [stated] if stated else shortest
         if len(found) != 1:
             choices = {f"band_axis={end}": f"{shape[axis]} channels" for end, axis in ends.items()}
             raise source.needs(f"its shape {shown(shape)} does not show the channels", choices)
@@ -222,25 +221,3 @@ def fitted(stored: Stored, source: Source, wanted: Wanted | None, name: str | No
     elif wanted:
         _check_size(stored, source, planes)
     return arranged(stored, source, wanted, name)
-
-
-def as_scene(
-    stored: Stored, source: Source, channels: int | None, is_complex: bool | None
-) -> Stored:
-    """For a model that takes so many channels, of any size."""
-
-    def fits(each: Stored) -> bool:
-        return channels in (None, each.shape[2]) and not (is_complex is False and each.is_complex)
-
-    stored = cropped(as_raster(stored, source, channels), source)
-    kind = {True: " complex", False: " real", None: ""}[is_complex]
-    wanted = f"{channels or 'only'}{kind} channel{'s' * (channels != 1)}"
-    chosen = chosen_bands(stored, source, fits, wanted)
-    if chosen.is_complex or not is_complex:
-        return chosen
-
-    def read(key: tuple[slice | Array, ...]) -> Array:
-        values = chosen.read(key)
-        return values.astype(np.result_type(values, np.complex64))
-
-    return replace(chosen, is_complex=True, read=read)

@@ -21,7 +21,6 @@ from onnxcshap.inputs.formats.faults import listed, reading
 from onnxcshap.inputs.formats.folders import chained
 from onnxcshap.inputs.formats.frames import framed
 from onnxcshap.inputs.formats.model_zoo import read_test_sets, zoo_sets_in
-from onnxcshap.inputs.formats.numpy_files import native
 from onnxcshap.inputs.formats.openers import (
     OPENERS,
     contents_of,
@@ -87,37 +86,6 @@ def open_data(
     return found.get("") or found
 
 
-def open_raster(
-    path: StrPath, channels: int | None = None, is_complex: bool | None = None
-) -> Stored:
-    """Open the one scene of `FILE[:NAME][,OPTION=VALUE...]`, as (rows, columns, channels).
-
-    `read((rows, columns))` takes two slices, and reads only those where the format allows it.
-
-    Args:
-        channels: how many the model takes, if that is known.
-        is_complex: whether it takes complex ones. Real ones then get an imaginary part of zero.
-    """
-    source = Source.parse(path)
-    with reading(source.path):
-        if is_folder(source.path):
-            raise InputError("it is not one scene: a file, or a PolSARpro folder of S2, T3 or C3")
-        contents = contents_of(source)
-        if len(contents) > 1 and not source.name:
-            problem = f"it holds several arrays: {listed(list(contents))}"
-            raise source.needs(problem, {next(iter(contents)): "or another of these"})
-        stored = _array(contents, source.name or next(iter(contents)))
-        unused = ("at", "samples", "channels")
-        source.check_options([each for each in _OPTIONS[stored.kind] if each not in unused])
-        scene = rasters.as_scene(_scaled(stored, source, False), source, channels, is_complex)
-
-    def read(key: tuple[Key, ...]) -> Array:
-        with reading(source.path):
-            return native(scene.read(key))
-
-    return replace(scene, read=read)
-
-
 def _open_file(source: Source, wanted: Wanted | None, name: str | None) -> dict[str, Rows]:
     """The file's samples by input name. An array that is for no input in particular is ""."""
     with reading(source.path):
@@ -175,7 +143,7 @@ def _chosen(
 def _samples(stored: Stored, source: Source, wanted: Wanted | None, name: str | None) -> Rows:
     # Without a model, a raster's whole numbers are a mask's or a map's.
     as_stored = wanted.takes_integers(name) if wanted else stored.kind in ("raster", "pages")
-    stored = _scaled(stored, source, as_stored)
+    stored = _scaled(_with_gaps(stored) if wanted else stored, source, as_stored)
     if stored.kind == "raster" or source.options.keys() & set(RASTER_OPTIONS):
         rows = rasters.fitted(stored, source, wanted, name)
     else:
@@ -186,6 +154,16 @@ def _samples(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
             return rows.fetch(indices)
 
     return replace(rows, fetch=fetch)
+
+
+def _with_gaps(stored: Stored) -> Stored:
+    """Missing pixels become NaN, which no sample may have. A zero is as often a real value."""
+
+    def read(key: tuple[Key, ...]) -> Array:
+        values = stored.read(key)
+        return np.where(values == stored.no_data, np.float32("nan"), values)
+
+    return replace(stored, read=read) if stored.no_data else stored
 
 
 def _scaled(stored: Stored, source: Source, for_integers: bool) -> Stored:

@@ -40,6 +40,7 @@ class Stored:
     clock: Clock = field(default_factory=Clock)  # of a recording
     channel_names: tuple[str, ...] = ()  # of a raster, if its file has them
     georeference: Georeference | None = None
+    no_data: float | None = None  # the value that a raster has for missing pixels
     coil_axis: int | None = None  # of a volume. It may lie past the last axis, for one coil.
 
     @classmethod
