@@ -116,7 +116,8 @@ def extent_text(axes: Axes, places: Sequence[Any]) -> str:
     for axis, own in zip(axes, places, strict=True):
         found = axis.coordinates()[own]
         if len(np.unique(found)) < axis.length:
-            words.append(axis.text(found.min(), found.max()))
+            is_named = axis.labels and found.min() == found.max()
+            words.append(axis.labels[own[0]] if is_named else axis.text(found.min(), found.max()))
     return ", ".join(words)
 
 

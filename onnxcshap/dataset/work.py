@@ -38,6 +38,7 @@ from onnxcshap.inputs.target_text import of_samples, read_targets
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.plugins import load_plugin_file, plugin_files
 from onnxcshap.plumbing.spans import even_slices
+from onnxcshap.regions import Region
 from onnxcshap.targets import PerSample, TargetsLike, explicit_targets
 
 Report = Callable[[int, int], None] | None
@@ -111,9 +112,13 @@ class Work:
         if self._paired and self._paired.count != self.inputs.count:
             counts = self.inputs.count, self._paired.count
             raise InputError("there are {} samples, but paired references for {}".format(*counts))
-        self._targets = explicit_targets(
-            read_targets(task.targets, task.options.get("class_names")), self.inputs.count
-        )
+        targets = read_targets(task.targets, task.options.get("class_names"))
+        if (grid := self.inputs.grid) and isinstance(targets, Region):
+            classes = (
+                grid.labels_of(np.asarray(c)) if np.ndim(c) == 2 else c for c in targets.classes
+            )
+            targets = replace(targets, classes=tuple(classes))
+        self._targets = explicit_targets(targets, self.inputs.count)
         self._own_targets = _own_targets(self._targets, self.inputs.count)
 
     def origin(self, digests: Mapping[str, str], progress: Report = None) -> dict[str, Any]:

@@ -102,3 +102,18 @@ def test_patches_with_no_data_are_blank_and_another_scene_does_not_resume(capsys
 def test_what_is_no_scene_for_the_model_is_refused(scene, message):
     with pytest.raises(InputError, match=message):
         explain_scene(classifier(), scene, "s.zarr")
+
+
+def test_a_map_of_labels_gives_each_patch_of_a_crop_its_true_class():
+    labels = np.random.default_rng(0).integers(4, size=(13, 17), dtype=np.uint8)
+    np.save("labels.npy", labels)
+    asked = {"targets": "predicted-labels.npy", "spacing": 2, "device": "cpu"}
+    maps = explain_scene(classifier(), "scene.npy:row=1-12,column=4-16", "s.zarr", **asked)
+    x = patches(2, SCENE[:, 1:, 4:]).reshape(-1, 2, 3, 5)
+    scores = run_one_at_a_time(classifier(), {"x": x})[0].reshape(-1, 4)
+    true = labels[2:12:2, 6:15:2].ravel()
+    expected = scores.max(1) - scores[np.arange(len(x)), true]
+    np.testing.assert_allclose(maps.outputs.ravel(), expected, atol=1e-5)
+    np.save("labels.npy", labels.T)
+    with pytest.raises(InputError, match=r"\(17, 13\), and the whole scene \(13, 17\)"):
+        explain_scene(classifier(), "scene.npy", "t.zarr", **asked)

@@ -191,7 +191,8 @@ def group_extent(e: Explanation, group: int) -> str:
         if (places := np.nonzero(mask == group))[0].size:
             axes, ends = axes_of(e, name), [(own.min(), own.max()) for own in places]
             text = ",".join(f"{low}:{high + 1}" if high > low else str(low) for low, high in ends)
-            in_units = extent_text(axes, places) if any(axis.unit for axis in axes) else ""
+            has_words = any(axis.unit or axis.labels for axis in axes)
+            in_units = extent_text(axes, places) if has_words else ""
             boxes.append(f"{name}[{in_units or text}]")
     return " and ".join(boxes)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.georeference import Georeference
 from onnxcshap.plumbing.arrays import Array
 
@@ -23,6 +25,7 @@ class Grid:
     channels_first: bool
     channel_names: tuple[str, ...]
     georeference: Georeference | None  # of a map with a pixel for each patch
+    scene_shape: Sequence[int] = ()  # the rows and columns of the whole scene, before any crop
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Grid:
@@ -37,6 +40,12 @@ class Grid:
             self.top + self.height // 2 + self.spacing * np.arange(self.rows),
             self.left + self.width // 2 + self.spacing * np.arange(self.columns),
         )
+
+    def labels_of(self, labels: Array) -> Array:
+        """Each patch's own, from a map of the whole scene."""
+        if labels.shape != (shape := tuple(self.scene_shape)):
+            raise InputError(f"the labels have shape {labels.shape}, and the whole scene {shape}")
+        return np.ravel(labels[np.ix_(*self.centres())])
 
     def name(self, number: int) -> str:
         """As `at=` takes it."""

@@ -206,7 +206,8 @@ def _check_size(stored: Stored, source: Source, planes: list[Plane]) -> None:
 
 def fitted(stored: Stored, source: Source, wanted: Wanted | None, name: str | None) -> Rows:
     """One sample, or with `spacing=` its patches."""
-    stored = cropped(as_raster(stored, source), source)
+    whole = as_raster(stored, source)
+    stored = cropped(whole, source)
     if wanted is None:
         stored, planes = chosen_bands(stored, source, None, ""), []
     else:
@@ -215,7 +216,9 @@ def fitted(stored: Stored, source: Source, wanted: Wanted | None, name: str | No
         )
         planes = _planes(stored, source, wanted, name)
     if "spacing" in source.options:
-        return _slid(stored, source, planes, wanted, name)
+        rows = _slid(stored, source, planes, wanted, name)
+        assert rows.grid
+        return replace(rows, grid=replace(rows.grid, scene_shape=whole.shape[:2]))
     if "at" in source.options:
         stored = _patch(stored, source, planes)
     elif wanted:
