@@ -26,7 +26,8 @@ def setting(e: Explanation) -> str:
 
 
 def number(value: float, sign: str = "") -> str:
-    return f"{value:{sign}.{4 if abs(value) >= 10 else 3}g}".replace("-", "−")
+    sign *= bool(value)
+    return f"{value + 0:{sign}.{4 if abs(value) >= 10 else 3}g}".replace("-", "−")
 
 
 def target_unit(e: Explanation, column: int) -> str:

@@ -48,6 +48,10 @@ class Capture:
         return self.hop < (self.frame[1] - self.frame[0]) * (1 - 1e-6)
 
     @property
+    def has_gaps(self) -> bool:
+        return bool((np.diff(np.sort(self.starts)) > (self.frame[1] - self.frame[0]) * 1.001).any())
+
+    @property
     def slot(self) -> Axis:
         """The part of a frame that its output stands for: its middle, where frames overlap."""
         low, high = self.frame

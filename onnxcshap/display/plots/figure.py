@@ -8,9 +8,10 @@ from typing import TypedDict, Unpack
 import numpy as np
 from matplotlib.figure import Figure
 
-from onnxcshap.display.labels import counted, printable
+from onnxcshap.display.labels import printable
 from onnxcshap.display.plots import captions, charts
 from onnxcshap.display.plots.images import Image
+from onnxcshap.display.plots.outputs import output_of
 from onnxcshap.display.plots.sheet import Item, column, row, save, sheet, size_of
 from onnxcshap.display.plots.signals import Signal
 from onnxcshap.display.plots.subject import Scene, Subject
@@ -24,6 +25,7 @@ MAX_SHOWN = 4  # of samples, of targets and of inputs, unless they are chosen
 _MAX_MAPS = 6  # of one input of one sample
 _PAGE_WIDTH, _PAGE_HEIGHT = 17, 14  # inches
 _WIDE_TRACK, _NARROW_TRACK = 7.5, 5.5
+_CHARTS = "groups", "magnitude-phase"
 
 
 class PlotOptions(TypedDict, total=False):
@@ -110,19 +112,24 @@ class _Picture:
             view = max(self.views, key=lambda view: view.is_signal)
             timeline = Timeline(self.subject, view, np.array(samples), self._channels(view))
             body, shown, inputs = timeline.block(), len(samples), 1
-            notes.append(f"{counted(shown, 'frame')}, each explained on its own.")
-            notes.append("Where they overlap, contributions add up." * timeline.capture.overlaps)
+            details = [timeline.note()]
         else:
             (body, shown), inputs = self._blocks(samples, chosen is None), MAX_SHOWN
+            details = []
+            if (
+                output := output_of(e, self.subject.names, 0, range(1))
+            ) and self.kind not in _CHARTS:
+                notes.append("Green marks the target." * bool(output.places[0].spans))
         counts = {
             "samples": (shown, count),
             "targets": (len(self.subject.targets), e.outputs.shape[1]),
             "inputs": (inputs, len(self.views)),
         }
         cuts = ", ".join(f"{n:,} of {of:,} {noun}" for noun, (n, of) in counts.items() if n < of)
-        notes.append(cuts and f"Showing {cuts}.")
+        details.append(cuts and f"Showing {cuts}.")
+        lines = [" ".join(filter(None, each)) for each in (notes, details)]
         title = captions.headline(e, e.method * (len(self.subject.titled) == 1))
-        return sheet(title, [" ".join(filter(None, notes)), self.options.get("note")], body)
+        return sheet(title, [*lines, self.options.get("note")], body)
 
     def _blocks(self, samples: Sequence[int], may_cut: bool) -> tuple[Item, int]:
         """As many samples as fit on a page, in two columns if they are narrow and tall."""
@@ -141,13 +148,13 @@ class _Picture:
     def _block(self, sample: int, track_width: float) -> Item:
         scenes = [
             Scene(self.subject, sample, view, self._channels(view), view is self.views[0])
-            for view in self.views[: 1 if self.kind == "groups" else MAX_SHOWN]
+            for view in self.views[: 1 if self.kind == "groups" else None]
         ]
+        totals = row(charts.input_totals(scenes)) if len(scenes) > 1 else None
+        inputs = [self._input(scene, track_width) for scene in scenes[:MAX_SHOWN]]
         caption = self.subject.names.of_sample(self.e, sample)
         is_bare = len(self.e.outputs) == 1 and caption == "sample 0"
-        return column(
-            [self._input(scene, track_width) for scene in scenes], caption * (not is_bare)
-        )
+        return column([totals, *inputs], caption * (not is_bare))
 
     def _input(self, scene: Scene, track_width: float) -> Item:
         if self.kind == "groups":
@@ -166,7 +173,7 @@ class _Picture:
                 raise InputError(f"channels must be a list of indices or 'sum', not {chosen!r}")
             return []
         if chosen is None or view.channels == 1:
-            return None
+            return None if view is self.views[0] or view.labels else []
         return _indices(chosen, view.channels, "channel")
 
 

@@ -16,7 +16,6 @@ Span = tuple[float, float]
 Box = tuple[Span, Span]  # along the rows, and along the columns
 Pooling = Literal["sum", "mean", "max", "first"]
 
-_CORE = 0.99
 _FEWEST_ZOOMED, _WORTH_ZOOMING = 48, 0.6
 _OUTLIERS = 8
 _CLIPPED_CELLS = 0.01  # at most this share of the cells lies beyond a robust scale
@@ -108,14 +107,14 @@ def run_length(axis: Axis, most: int) -> int:
     return max(size, round(span / axis.step))
 
 
-def core(sizes: Grid) -> Box:
-    """The box that holds 99% of the sizes along each axis, with equal tails left out."""
+def core(sizes: Grid, share: float = 0.99) -> Box:
+    """The box that holds this share of the sizes along each axis, with equal tails left out."""
 
     def span(profile: Grid) -> Span:
         sums, axis = np.nancumsum(profile.values[0]), profile.columns
         if not 0 < sums[-1] < np.inf:
             return ends(axis)
-        tail = sums[-1] * (1 - _CORE) / 2
+        tail = sums[-1] * (1 - share) / 2
         first, last = np.searchsorted(sums, tail, "right"), np.searchsorted(sums, sums[-1] - tail)
         return axis.start + (first - 0.5) * axis.step, axis.start + (last + 0.5) * axis.step
 

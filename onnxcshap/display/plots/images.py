@@ -18,13 +18,12 @@ from onnxcshap.display.plots.levels import Level, level_of, shows_phase
 from onnxcshap.display.plots.maps import Cells
 from onnxcshap.display.plots.outputs import Output
 from onnxcshap.display.plots.sheet import (
-    SMALL_PRINT,
     Item,
     Key,
     Panel,
     Scale,
     column,
-    inches_of,
+    flowed,
     row,
 )
 from onnxcshap.display.plots.subject import Scene
@@ -34,7 +33,10 @@ from onnxcshap.plumbing.arrays import Array
 _SMALL = 64  # pixels a side. Larger images get more room, profiles and patches.
 _MOST_PIXELS, _MOST_PATCHES = 128, 48  # a side
 _WORTH_ZOOMING = 0.4  # of the longer side
+_CORE = 0.9
+_ZOOM = "#ffcc00"
 _BARS = 12
+_WIDEST = 15.5  # inches
 
 
 def sized_panel(title: str, box: Box, side: float) -> Panel:
@@ -89,8 +91,7 @@ def class_panel(panel: Panel, classes: Grid, names: Names) -> Panel:
         panels.frame(axes, classes, classes.box, False)
         panels.legend(axes, named)
 
-    room = 0.4 + max(inches_of(name[:18], SMALL_PRINT) for name in named)
-    return replace(panel, draw=draw, right=room)
+    return replace(panel, draw=draw, right=panels.legend_room(named))
 
 
 class Image:
@@ -109,7 +110,9 @@ class Image:
         if not (self.scene.subject.zooms and self.is_large):
             return self.whole
         marked = [place.box(self.view.rows, self.view.columns) for place in self.places or ()]
-        rows, columns = (joined(spans) for spans in zip(*self.scene.core(), *marked, strict=True))
+        rows, columns = (
+            joined(spans) for spans in zip(*self.scene.core(_CORE), *marked, strict=True)
+        )
         length = max(np.ptp(rows), np.ptp(columns), 24)
         if length > _WORTH_ZOOMING * max(map(np.ptp, self.whole)):
             return self.whole
@@ -129,14 +132,17 @@ class Image:
                 for channel, own in cells.items()
             )
         sums = self._cells(None)
-        is_photograph = self.view.channels == 3 and not (self.level.unit or self.level.about)
+        is_photograph = self.level.is_photograph
         has_totals = not is_photograph or sums[0].quantity.group_values is not None
-        quantities = self.scene.quantities if has_totals else []
-        totals = [charts.totals(self.scene, each, _BARS) for each in quantities]
         inputs, drawn = [*self._inputs(None, True)], [*self._maps(sums, sums)]
-        rows: list[Item] = [row([*inputs, *drawn, *totals])]
-        if len(drawn) > 1 and any(totals):
-            rows = [row([*inputs, *drawn]), row(totals)]
+        totals = [
+            charts.totals(self.scene, each, _BARS, is_titled=False) if has_totals else None
+            for each in self.scene.quantities
+        ]
+        if len(drawn) == 1:
+            rows = flowed([inputs, drawn, [*filter(None, totals)]], _WIDEST)
+        else:
+            rows = flowed([inputs, [*map(column, zip(drawn, totals, strict=True))]], _WIDEST)
         if chosen is None and 1 < self.view.channels <= FEW_CHANNELS and not is_photograph:
             rows += self._channel_rows()
         return column(rows)
@@ -173,8 +179,8 @@ class Image:
     def _outline_zoom(self, axes: Axes) -> None:
         if self.box != self.whole:
             (bottom, top), (left, right) = self.box
-            box = Rectangle((left, bottom), right - left, top - bottom, fill=False, linewidth=0.9)
-            axes.add_artist(box).set(linestyle=(0, (3, 2)), path_effects=panels.HALO)
+            box = Rectangle((left, bottom), right - left, top - bottom, fill=False, linewidth=1.2)
+            axes.add_artist(box).set(linestyle=(0, (3, 1.5)), edgecolor=_ZOOM)
 
     def _phase(self, plane: Array, label: str) -> Panel:
         """Phases are thinned, because a mean across ±π would invent new ones. Zero has none."""
@@ -195,6 +201,10 @@ class Image:
         for cells, after in itertools.zip_longest(shown, shown[1:]):
             each, channel = cells.quantity, cells.channel
             title = each.title
+            if self.box != self.whole and not are_channels:
+                title += (
+                    f"\nthe dashed box, with {each.share_within(self.box)}% of Σ|contributions|"
+                )
             if channel is not None:
                 total = captions.number(each.planes[channel].sum(), "+")
                 own = f"{self.view.label(channel)}: sum {total}"

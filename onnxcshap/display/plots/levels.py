@@ -17,6 +17,7 @@ from onnxcshap.regions import spectrum_axis
 DECIBELS_SHOWN = 80
 _SMOOTH_PHASE = 0.7  # the coherence of neighbours; speckle and noise have less
 _CONSTANT_PHASE = 0.995
+_PAULI_TOP, _LARGEST_PATCH = 2.5, 64
 _SPECTRA = 700  # about as many as a picture is wide
 _SCATTERING = {"S11": "HH", "S12": "HV", "S21": "VH", "S22": "VV"}  # as PolSARpro names them
 
@@ -33,6 +34,10 @@ class Level:
     @property
     def in_decibels(self) -> bool:
         return self.unit == "dB"
+
+    @property
+    def is_photograph(self) -> bool:
+        return not (self.unit or self.about)
 
     def brightness(self) -> Grid:
         """Between 0 and 1."""
@@ -61,6 +66,8 @@ def in_decibels(magnitude: Grid) -> Level:
     peak = float(sizes.max(where=np.isfinite(sizes), initial=0)) or 1.0
     floor = peak * 10 ** (-DECIBELS_SHOWN / 20)
     noise = np.percentile(heard, 5) if (heard := sizes[sizes > 0]).size else floor
+    if (sizes == 0).mean() > 0.1:  # what was measured should stand out from what was not
+        noise /= 4
     low, high = 20 * np.log10([np.clip(noise, floor, peak / 10), peak])
     levels = 20 * np.log10(np.maximum(sizes, floor, dtype=float))
     return Level(magnitude.with_values(levels), (low, high), "dB")
@@ -83,9 +90,11 @@ def colours_of(view: View, planes: Array) -> tuple[Array, str] | None:
         return None
     names = [re.sub(r"[\W_]", "", label).upper() for label in view.labels or ()]
     if (pauli := pauli_amplitudes(names, planes)) is not None:
-        # One scale for all three, so that the hue tells the kind of scattering.
-        top = float(np.nanpercentile(pauli.max(-1), 95)) or 1.0
-        return np.clip(pauli / top, 0, 1) ** 0.8, "Pauli colours"
+        # A scene has each colour stretched on its own, as is usual. That would turn a patch of
+        # one kind grey, so there the three share a scale.
+        is_scene = max(planes.shape[1:]) > _LARGEST_PATCH
+        usual = np.nanmean(pauli, (0, 1)) if is_scene else np.nanmedian(pauli.max(-1))
+        return np.clip(pauli / np.where(usual > 0, _PAULI_TOP * usual, 1), 0, 1), "Pauli colours"
     if len(planes) != 3 or has_phase(planes):
         return None
     initials = "".join(name[:1] for name in names or "RGB")

@@ -115,12 +115,11 @@ def _place(e: Explanation, view: View, sample: int, column: int, start: float) -
     return Place(spans, None if is_box else mask, channel)
 
 
-def annotations_of(e: Explanation, time: Axis, span: Span) -> list[Mark]:
-    """Those that reach into this span of a recording's time."""
-    if not e.legend or time.name != TIME or not time.unit:
-        return []
+def annotations_of(e: Explanation, span: Span) -> list[Mark]:
+    """Those that reach into this span of a recording's time, and do more than touch it."""
+    slack = 1 / ((e.legend and e.legend.sample_rate) or 1)
     return [
         mark
-        for mark in e.legend.annotations
-        if mark.spans[TIME][1] >= span[0] and mark.spans[TIME][0] <= span[1]
+        for mark in (e.legend.annotations if e.legend else ())
+        if mark.spans[TIME][1] > span[0] + slack and mark.spans[TIME][0] < span[1] - slack
     ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,15 @@ from onnxcshap.display.plots.captions import Ruler
 from onnxcshap.display.plots.grid import Box, Grid, Pooling, Span
 from onnxcshap.display.plots.levels import Level
 from onnxcshap.display.plots.outputs import Place
-from onnxcshap.display.plots.sheet import COLOURS, DOTS_PER_INCH, SMALL_PRINT, Key, Scale, shortened
+from onnxcshap.display.plots.sheet import (
+    COLOURS,
+    DOTS_PER_INCH,
+    SMALL_PRINT,
+    Key,
+    Scale,
+    inches_of,
+    shortened,
+)
 from onnxcshap.legend import Axis
 from onnxcshap.plumbing.arrays import Array
 
@@ -34,6 +42,7 @@ OTHER = "#bbbbbb"
 PHASE_TICKS = {-np.pi: "−π", 0: "0", np.pi: "π"}
 _SMALLEST_BOX = 0.09  # inches
 _MAX_RINGS = 8
+_LEGEND_LETTERS = 28
 HALO: list[AbstractPathEffect] = [withStroke(linewidth=2.4, foreground="white")]
 
 
@@ -105,7 +114,7 @@ def overlay(
     """Contributions over a pale copy of the input: a negative, like ink, if it is mostly dark."""
     if under:
         light = under.brightness().within(box)
-        is_dark = bool(under.unit) and (is_upright or (light.values < 0.5).mean() > 0.5)
+        is_dark = not under.is_photograph and (is_upright or (light.values < 0.5).mean() > 0.5)
         shades = LinearSegmentedColormap.from_list("", ["1", "0.7"] if is_dark else ["0.72", "1"])
         paint(axes, light, box, Key((0, 1), shades, ""), "mean")
     axes.set_facecolor(GAP if under else "white")
@@ -168,10 +177,11 @@ def outline(regions: Grid) -> tuple[Array, Array]:
 def mark_span(axes: Axes, span: Span) -> None:
     """Along a signal: a line for a moment, and a band for longer."""
     low, high = span
+    layer = 5 if axes.images else 0.5  # behind bars, which it would hide
     if (high - low) / np.ptp(axes.get_xlim()) * inches(axes)[1] < 2 * _SMALLEST_BOX:
-        axes.axvline((low + high) / 2, color=MARK, linewidth=1.2, zorder=5)
+        axes.axvline((low + high) / 2, color=MARK, linewidth=1.2, zorder=layer)
     else:
-        axes.axvspan(low, high, facecolor=(MARK, 0.12), edgecolor=MARK, linewidth=1.2, zorder=5)
+        axes.axvspan(low, high, facecolor=(MARK, 0.12), edgecolor=MARK, linewidth=1.2, zorder=layer)
 
 
 def line(axes: Axes, signal: Grid, colour: str = INK, label: str = "") -> None:
@@ -220,13 +230,18 @@ def shade_gaps(axes: Axes, signal: Grid) -> None:
         axes.set_ylim(limits)
 
 
+def legend_room(labels: Iterable[str]) -> float:
+    """The inches that a legend takes on a panel's right."""
+    return 0.4 + max(inches_of(shortened(label, _LEGEND_LETTERS), SMALL_PRINT) for label in labels)
+
+
 def legend(axes: Axes, colours: dict[str, str], is_above: bool = False) -> None:
     """On its right, or in one line level with its title."""
     if not colours:
         return
     found = axes.legend(
         [Patch(color=colour, linewidth=0) for colour in colours.values()],
-        [" " + shortened(label, 18) for label in colours],  # a leading _ would hide it
+        [" " + shortened(label, _LEGEND_LETTERS) for label in colours],  # a leading _ would hide it
         loc="lower right" if is_above else "upper left",
         bbox_to_anchor=(1, 1),
         ncols=len(colours) if is_above else 1,

@@ -107,6 +107,23 @@ def column(items: Iterable[Item | None], caption: str = "") -> Stack:
     return Stack([item for item in items if item], False, caption)
 
 
+def flowed(groups: Sequence[Sequence[Item]], widest: float) -> list[Item]:
+    """One row if all fit. Otherwise the first group has its own, and the rest fill further ones."""
+    everything = row(item for group in groups for item in group)
+    if size_of(everything)[0] <= widest:
+        return [everything]
+    rows: list[list[Item]] = [[]]
+    for number, group in enumerate(groups):
+        is_full = size_of(row([*rows[-1], *group]))[0] > widest
+        if rows[-1] and (is_full or (number == 1 and len(rows[-1]) > 1)):
+            rows.append([])
+        for item in group:
+            if rows[-1] and size_of(row([*rows[-1], item]))[0] > widest:
+                rows.append([])
+            rows[-1].append(item)
+    return [row(each) for each in rows if each]
+
+
 def size_of(item: Item) -> tuple[float, float, float]:
     """Its width, and its heights above and below the top of its first axes."""
     if isinstance(item, Panel):
@@ -210,9 +227,10 @@ def letters_in(inches: float, points: float) -> int:
 
 
 def inches_of(text: str, points: float) -> float:
-    """Roughly. CJK characters are twice as wide as the rest."""
-    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
-    return (len(text) + wide) * 0.58 * points / 72
+    """Roughly. Capitals are wider than the rest, and CJK characters wider still."""
+    is_wide = [unicodedata.east_asian_width(c) in "WF" for c in text]
+    ems = 0.58 * len(text) + 0.16 * sum(map(str.isupper, text)) + 0.45 * sum(is_wide)
+    return ems * points / 72
 
 
 def wrapped(text: str, inches: float, points: float) -> list[str]:

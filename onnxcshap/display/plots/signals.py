@@ -20,14 +20,15 @@ from onnxcshap.display.plots.sheet import Item, Panel, column, row
 from onnxcshap.display.plots.subject import Scene
 from onnxcshap.display.plots.tracks import Track, Tracks
 from onnxcshap.display.plots.view import FEW_CHANNELS, MAX_BARS, View, has_phase
-from onnxcshap.legend import FREQUENCY, TIME, Axis
+from onnxcshap.legend import FREQUENCY, HERTZ, TIME, Axis, Mark
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.regions import is_waveform
 
 MOST_SPANS, MOST_BANDS = 260, 130
 _LONG = 2048  # samples. A longer signal gets its spectrogram too.
 _NEAR_DECIBELS = 20
-_IQ = {"I": "#332288", "Q": "#ee7733"}
+_IQ = {"I": panels.INK, "Q": "#e0a000"}
+_CORE = 0.95
 
 
 class Signal:
@@ -41,15 +42,22 @@ class Signal:
         self.shares_axis &= bool(own and (own.unit or own.length == self.axis.length))
         self.places = output.places if output and self.shares_axis else []
         self.tracks = Tracks(self.axis, self._span(), width)
-        self.marks = annotations_of(scene.subject.e, self.axis, self.tracks.span)
+        self.marks = self._annotations()
         self._decibels: Span | None = None
+
+    def _annotations(self) -> list[Mark]:
+        scene, axis = self.scene, self.axis
+        if axis.name == FREQUENCY and axis.unit == HERTZ:  # those of the frame's own time
+            return annotations_of(scene.subject.e, (scene.start, scene.start + 1 / axis.step))
+        is_timed = axis.name == TIME and axis.unit
+        return annotations_of(scene.subject.e, self.tracks.span) if is_timed else []
 
     def _span(self) -> Span:
         """Around the contributions and their targets, if those fill a small part of the time."""
         if not self.scene.subject.zooms or self.axis.name != TIME or self.axis.length <= MOST_SPANS:
             return ends(self.axis)
         marked = [place.spans[TIME] for place in self.places if TIME in place.spans]
-        return zoomed(self.axis, [*(box[1] for box in self.scene.core()), *marked], 1.5)
+        return zoomed(self.axis, [*(box[1] for box in self.scene.core(_CORE)), *marked], 1.5)
 
     @cached_property
     def band(self) -> Span:
@@ -105,7 +113,10 @@ class Signal:
             axes.set_yticks([])
 
         what = "input (grey) and output (black)" if len(lines) > 1 else "input"
-        title = f"the whole {what}; the dashed part is shown below"
+        held = min(
+            each.share_within((ends(self.view.rows), shown)) for each in self.scene.quantities
+        )
+        title = f"the whole {what}; below is the dashed part, with {held}% of Σ|contributions|"
         return replace(Tracks(self.axis, whole, self.width).track(title, draw, 0.4), below=0.42)
 
     def _inputs(self, channel: int | None) -> Iterator[Panel]:

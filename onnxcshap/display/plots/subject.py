@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,9 +49,19 @@ class Quantity:
     def unit(self) -> str:
         return captions.target_unit(self.e, self.column)
 
+    @property
+    def by_channel(self) -> Array:
+        return np.asarray(self.planes.sum((1, 2), dtype=float))
+
     def grid(self, channel: int | None = None) -> Grid:
         """Of one channel, or summed over all."""
         return self.view.grid(self.planes.sum(0) if channel is None else self.planes[channel])
+
+    def share_within(self, box: Box) -> int:
+        """The percentage of Σ|values| that lies there, rounded down."""
+        sizes = self.view.grid(np.nan_to_num(abs(self.planes)).sum(0, dtype=float))
+        total = sizes.values.sum()
+        return math.floor(100 * sizes.within(box).values.sum() / total + 1e-6) if total else 100
 
     def group_grid(self, channel: int | None = None) -> Grid | None:
         """The group of each place, unless that differs between channels or is the same all over."""
@@ -160,10 +171,14 @@ class Scene:
             return None
         return np.asarray(errors if e.group_values is not None else self.view.planes(errors))
 
-    def core(self) -> list[Box]:
-        """For each quantity, the box that holds nearly all of its magnitude."""
+    def alike(self, quantity: Quantity) -> list[Quantity]:
+        """Those of its method, which share a scale so that they compare."""
+        return [each for each in self.quantities if each.method == quantity.method]
+
+    def core(self, share: float = 0.99) -> list[Box]:
+        """For each quantity, the box that holds this share of its magnitude along each axis."""
         sizes = (abs(each.planes).sum(0) for each in self.quantities)
-        return [core(self.view.grid(own)) for own in sizes]
+        return [core(self.view.grid(own), share) for own in sizes]
 
     def group_names(self, quantity: Quantity, groups: Sequence[int]) -> list[str]:
         given = self.subject.names.channels

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.axes import Axes
 
-from onnxcshap.display.labels import printable
+from onnxcshap.display.labels import counted, printable
 from onnxcshap.display.plots import captions, charts, panels
 from onnxcshap.display.plots.capture import Capture
 from onnxcshap.display.plots.grid import Grid, core, ends, zoomed
@@ -37,8 +37,13 @@ class Timeline:
         self.channels: Sequence[int | None] = channels or [None]
         self.capture = Capture(self.e.starts[frames], view, self.legend)
         self.tracks = Tracks(self.capture.slot, self.capture.span, _WIDTH)
-        self.marks = annotations_of(self.e, self.capture.slot, self.capture.span)
+        self.marks = annotations_of(self.e, self.capture.span)
         self.level = self.capture.spectrogram(view.planes(by_input(self.e.data)[view.name][frames]))
+
+    def note(self) -> str:
+        words = f"{counted(len(self.frames), 'frame')}, each explained on its own."
+        words += " Where they overlap, their contributions add up." * self.capture.overlaps
+        return words + " Grey marks the gaps between them." * self.capture.has_gaps
 
     def block(self) -> Item:
         names, e = self.subject.names, self.e
@@ -99,7 +104,8 @@ class Timeline:
 
         is_mean = axis.step > 1.5 * self.capture.slot.step
         title = "output" + f", mean per {captions.step_text(axis)}" * is_mean
-        return self.tracks.track(title, draw, max(1.2 * LINE_INCHES, 0.15 * len(lines)))
+        panel = self.tracks.track(title, draw, max(1.2 * LINE_INCHES, 0.15 * len(lines)))
+        return replace(panel, right=panels.legend_room(lines))
 
     def _target(self, e: Explanation, column: int) -> str:
         names, own = self.subject.names, e.targets[self.frames, column]
@@ -130,6 +136,15 @@ class Timeline:
                 panel = self.tracks.overlay(title, own, scale, self.level, band)
                 yield from self.tracks.with_profiles(panel, own, band)
 
+    def _evened(self, e: Explanation, values: Array) -> Array:
+        """Each feature gets the mean of its group, so that groups show as blocks."""
+        assert e.groups is not None
+        _, groups = np.unique(by_input(e.groups)[self.view.name].ravel(), return_inverse=True)
+        counts = np.bincount(groups)
+        flat = values.reshape(len(values), -1)[:, np.argsort(groups, kind="stable")]
+        means = np.add.reduceat(flat, np.cumsum(counts) - counts, 1) / counts
+        return np.asarray(means[:, groups].reshape(values.shape))
+
     def _sums(self, method: str, e: Explanation) -> Iterator[tuple[str, str, Grid]]:
         """The title, the unit and the sums over spans of each track."""
         named = shares(e, self.view.name).items()
@@ -142,7 +157,7 @@ class Timeline:
                 base = f"base value {low}" + f" to {high}" * (low != high) + f" {unit}".rstrip()
                 name = self._target(e, column) + part.removesuffix(ALONG) + share
                 title = f"{method} contributions to {name}".strip()
-                planes = self.view.planes(own)
+                planes = self.view.planes(own if e.groups is None else self._evened(e, own))
                 for channel in self.channels:
                     plane = planes.sum(1) if channel is None else planes[:, channel]
                     label = "" if channel is None else f" from {self.view.label(channel)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -21,7 +21,7 @@ from onnxcshap.plumbing.arrays import Array
 
 LINE_INCHES, PICTURE_INCHES = 0.95, 1.55
 _LANE_INCHES, _MOST_LANES = 0.2, 4
-_LEFT, _RIGHT, _BETWEEN = 0.8, 1.3, 0.1
+_LEFT, _RIGHT, _BETWEEN = 0.8, 0.25, 0.1
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,8 @@ class Tracks:
             if any(signals):
                 panels.legend(axes, {label: own[label] for label in signals if label in own})
 
-        return self.track(title, draw, max(LINE_INCHES, 0.14 * len(signals)))
+        panel = self.track(title, draw, max(LINE_INCHES, 0.14 * min(len(signals), len(own))))
+        return replace(panel, right=panels.legend_room(signals))
 
     def picture(self, title: str, level: Level, boxes: Sequence[Mark] = ()) -> Panel:
         key = panels.level_key(level, True)
@@ -134,7 +135,8 @@ class Tracks:
 
     def annotations(self, marks: Sequence[Mark], colours: dict[str, str]) -> Iterator[Track]:
         """Labels with no room in any of their spans are listed in a legend."""
-        runs = [(mark.spans[TIME], printable(mark.label)) for mark in marks]
+        name = self.axis.name
+        runs = [(mark.spans[name], printable(mark.label)) for mark in marks if name in mark.spans]
         if not runs:
             return
         per_inch = np.ptp(self.span) / self.width

@@ -35,6 +35,7 @@ MAX_BARS = 24
 FEW_CHANNELS = 4
 _LINEAR_RANGE = 30  # past this ratio of the peak to the median, magnitudes are shown in dB
 _MANY_SIGNALS = 8  # more channels than these are the rows of one picture
+_FEWEST_REAL_BINS = 64
 _SMALLEST_KSPACE = 16
 _KSPACE_SHARE = 0.75
 _THINNEST_MASK = 0.03  # the mean of a mask between 0 and 1; a spectrogram's is lower
@@ -365,7 +366,9 @@ def _usual_kind(lengths: Sequence[int], is_complex: bool) -> str:
         return "series" if not is_complex else "spectrum" if is_bins(longest) else "iq"
     first, second = (lengths[axis] for axis in _plane(range(len(lengths)), lengths))
     is_spectral = first != second and (is_bins(first) or is_bins(second))
-    is_spectral &= is_complex or math.prod(lengths) != 3 * first * second  # not a photograph
+    if not is_complex:  # photographs and states have such sides too
+        is_long = any(is_bins(side) and side > _FEWEST_REAL_BINS for side in (first, second))
+        is_spectral &= is_long and math.prod(lengths) <= 2 * first * second
     return "spectrogram" if is_spectral else "image"
 
 
