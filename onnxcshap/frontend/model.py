@@ -71,8 +71,11 @@ class Model:
 
     @property
     def name(self) -> str:
-        """Of its file."""
-        return "" if isinstance(self.source, onnx.ModelProto) else os.path.basename(self.source)
+        """Of its file, with the folder's where that of the file tells nothing."""
+        if isinstance(self.source, onnx.ModelProto):
+            return ""
+        folder, file = os.path.split(self.source)
+        return f"{os.path.basename(folder)}/{file}" if file == "model.onnx" else file
 
 
 def read_model(source: ModelSource) -> onnx.ModelProto:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from explanations import counting, made_up
-from figures import bar_lengths, cells, heights, panel, panels, texts, titles
+from figures import bar_lengths, cells, heights, panel, panels, texts
 
 from onnxcshap import compare
 from onnxcshap.cli.main import main
@@ -169,7 +169,7 @@ def test_each_input_has_its_total_and_names_are_not_mathtext(tmp_path):
     e = made_up({r"$\bad{$": (8, 9), "bell\a": (2,)}, samples=1, targets=1)
     options = {"target_name": "$^$", "note": "$_$", "channel_names": ["$^$", "$_$"]}
     figure = e.plot(tmp_path / "p.png", **options)
-    assert r"$\bad{$" in titles(figure)[0]
+    assert bar_lengths(panel(figure, "by input")) == [each.sum() for each in e.values.values()]
     assert len(panels(figure, "contributions to $^$")) == 2
     assert panel(figure, r"sum −1.25 from bell\x07")
     assert panel(figure, r"sum +585 from $\bad{$")
