@@ -14,6 +14,7 @@ def add_fallbacks(figure: Figure) -> None:
         lacking = {c for c in text.get_text() if not (c.isascii() or usual.get_char_index(ord(c)))}
         if families := [family for c in sorted(lacking) if (family := _family_with(c))]:
             text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *families])))
+            text.set_fontweight("normal")  # most such fonts have no bold face
 
 
 _found: list[str] = []  # tried first, so that one name is set in one font

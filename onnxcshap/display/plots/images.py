@@ -40,11 +40,11 @@ _WIDEST = 15.5  # inches
 
 
 def sized_panel(title: str, box: Box, side: float) -> Panel:
-    """With square pixels, unless the picture would be a sliver."""
+    """An empty one, with square pixels unless the picture would be a sliver."""
     height, width = (high - low for low, high in box)
     shape = float(np.clip(height / width, 1 / 3, 3)) ** 0.5
     scale = side / max(shape, 1 / shape) ** 0.5
-    return Panel(title, print, None, scale / shape, scale * shape, overhang=0.3)
+    return Panel(title, lambda _: None, None, scale / shape, scale * shape, overhang=0.3)
 
 
 def picture_panel(title: str, level: Level, box: Box, side: float) -> Panel:

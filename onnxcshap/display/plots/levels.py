@@ -18,6 +18,7 @@ DECIBELS_SHOWN = 80
 _SMOOTH_PHASE = 0.7  # the coherence of neighbours; speckle and noise have less
 _CONSTANT_PHASE = 0.995
 _PAULI_TOP, _LARGEST_PATCH = 2.5, 64
+_LONGEST_WINDOW = 512
 _SPECTRA = 700  # about as many as a picture is wide
 _SCATTERING = {"S11": "HH", "S12": "HV", "S21": "VH", "S22": "VV"}  # as PolSARpro names them
 
@@ -93,7 +94,7 @@ def colours_of(view: View, planes: Array) -> tuple[Array, str] | None:
         # A scene has each colour stretched on its own, as is usual. That would turn a patch of
         # one kind grey, so there the three share a scale.
         is_scene = max(planes.shape[1:]) > _LARGEST_PATCH
-        usual = np.nanmean(pauli, (0, 1)) if is_scene else np.nanmedian(pauli.max(-1))
+        usual = np.nanmean(pauli, (0, 1)) if is_scene else np.nanmedian(pauli.mean(-1))
         return np.clip(pauli / np.where(usual > 0, _PAULI_TOP * usual, 1), 0, 1), "Pauli colours"
     if len(planes) != 3 or has_phase(planes):
         return None
@@ -149,7 +150,7 @@ def spectra(
     The window suits a picture that is `shown` samples wide.
     """
     best = min(2 ** np.round(np.log2(2 * np.sqrt(shown))), time.length // 4)
-    length = min(time.length, int(np.clip(best, 32, 512)))
+    length = min(time.length, int(np.clip(best, 32, _LONGEST_WINDOW)))
     hop = int(np.clip(shown // _SPECTRA, max(length // 8, 1), length))
     window = np.hanning(length + 2)[1:-1].astype(np.float32)
     frames = np.lib.stride_tricks.sliding_window_view(signals, length, -1)[..., ::hop, :]
@@ -164,5 +165,13 @@ def spectra(
 
 def spectrogram(signal: Grid, centre: float | None) -> Level:
     """Of a signal, or of several in a grid's rows together."""
-    power, bins, times = spectra(signal.values, signal.columns, centre, signal.columns.length)
-    return in_decibels(Grid.ascending(np.sqrt(power.sum(0)), bins, times))
+    time = signal.columns
+    padded = np.pad(
+        signal.values, [(0, 0), (_LONGEST_WINDOW // 2,) * 2], "reflect"
+    )  # to reach both ends
+    wider = replace(
+        time, length=padded.shape[1], start=time.start - _LONGEST_WINDOW // 2 * time.step
+    )
+    power, bins, times = spectra(padded, wider, centre, time.length)
+    whole = Grid.ascending(np.sqrt(power.sum(0)), bins, times)
+    return in_decibels(whole.within((whole.box[0], signal.box[1])))

@@ -111,8 +111,8 @@ def _label_peak(axes: Axes, signal: Grid, is_lying: bool) -> None:
     """A profile has room for one tick."""
     values = np.nan_to_num(signal.values[0], posinf=0, neginf=0)
     peak = float(values[abs(values).argmax()])
-    drawn, text = axes.xaxis if is_lying else axes.yaxis, f"{peak:+.2g}".replace("-", "−")
-    drawn.set_ticks([peak], [text if peak else "0"], size=6.5)
+    drawn, text = axes.xaxis if is_lying else axes.yaxis, captions.number(float(f"{peak:.2g}"), "+")
+    drawn.set_ticks([peak], [text], size=6.5)
     if is_lying:
         drawn.get_ticklabels()[0].set_horizontalalignment("right" if peak > 0 else "left")
         axes.set_xlabel("sum")

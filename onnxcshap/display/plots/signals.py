@@ -179,9 +179,8 @@ class Signal:
             is_sampled = is_waveform(view.columns, self.legend)
             drawn = [*self._signal(tracks, "output", view, planes, None, is_sampled)]
         for panel in drawn:
-            yield maps.amended(
-                panel, partial(_mark, output.places, tracks, panel.scale is not None)
-            )
+            has_bands = bool(panel.scale) and (view.rows.name == FREQUENCY or view.rows.length == 1)
+            yield maps.amended(panel, partial(_mark, output.places, tracks.axis, has_bands))
 
     def _contributions(self, channels: Sequence[int | None]) -> Iterator[Track]:
         tracks, box = self.tracks, (self.band, self.tracks.span)
@@ -196,7 +195,7 @@ class Signal:
                 total = captions.number(each.planes[channel].sum(), "+")
                 title += f"; {total} from {self.view.label(channel)}"
             places = self.places[each.column : each.column + 1]
-            mark = partial(_mark, places, tracks, self.view.kind == "spectrogram")
+            mark = partial(_mark, places, self.axis, self.view.rows.name == FREQUENCY)
             if self.view.kind != "spectrogram":
                 own = [c.grid.values for c in everything if c.quantity.method == each.method]
                 panel = tracks.sums(title, cells.grid, cells.label, own)
@@ -222,13 +221,14 @@ def _range(values: Array) -> Span:
     return float(values.min()), float(values.max())
 
 
-def _mark(places: Sequence[Place], tracks: Tracks, is_picture: bool, axes: Axes) -> None:
-    """A box where the picture's frequencies are known to the target, and else a span."""
+def _mark(places: Sequence[Place], along: Axis, has_bands: bool, axes: Axes) -> None:
+    """An outline where the panel and the target both have frequencies, and else a span."""
     for place in places:
-        if is_picture and FREQUENCY in place.spans and axes.get_ylabel().startswith(FREQUENCY):
-            band = replace(tracks.axis, name=FREQUENCY)
-            panels.mark(axes, place, band, tracks.axis)
-        elif span := place.spans.get(tracks.axis.name):
+        if has_bands and (FREQUENCY in place.spans or place.mask):
+            low, high = axes.get_ylim()
+            band = Axis(1, FREQUENCY, (low + high) / 2, high - low)
+            panels.mark(axes, place, band, along)
+        elif span := place.spans.get(along.name):
             panels.mark_span(axes, span)
 
 
