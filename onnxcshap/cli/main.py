@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from onnxcshap.cli import (
     evaluate,
@@ -91,6 +91,9 @@ def program() -> int:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
+
+    def print_help(self, file: Any = None) -> None:
+        show(self.format_help().splitlines(), file or sys.stdout)
 
 
 class _ShowVersion(argparse.Action):

@@ -1,5 +1,6 @@
 """All that the commands write to standard output and standard error."""
 
+import codecs
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -9,14 +10,29 @@ from typing import TextIO
 from onnxcshap.display.labels import printable
 
 SLOW_SECONDS = 10.0
+# On Windows, a pipe or a file has a code page that lacks most of our signs.
+_STAND_INS = {
+    "×": "x", "·": "*", "…": "...", "–": "-", "−": "-", "→": "->", "←": "<-", "±": "+/-",
+    "≥": ">=", "≤": "<=", "≈": "~", "√": "sqrt", "µ": "u", "μ": "u", "π": "pi", "Σ": "sum",
+    "α": "alpha", "β": "beta", "γ": "gamma",
+}  # fmt: skip
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    signs = (_STAND_INS.get(sign, sign) for sign in error.object[error.start : error.end])
+    return "".join(signs).encode("ascii", "backslashreplace").decode(), error.end
+
+
+codecs.register_error("onnxcshap", _stand_in)
 
 
 def show(lines: Iterable[str], stream: TextIO) -> None:
-    """Write lines, escaping control characters and whatever the stream cannot encode."""
+    """Write lines, escaping control characters. What the stream cannot encode is put in ASCII."""
     text = "".join(f"{printable(line)}\n" for line in lines)
     encoding = stream.encoding or "utf-8"
     try:
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.write(text.encode(encoding, "onnxcshap").decode(encoding))
         stream.flush()
     except OSError as error:
         # Python flushes again on exit, and would report the closed pipe a second time.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import socket
 import warnings
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
@@ -56,7 +56,7 @@ class ChunkWorker:
             store.write(work.explain_chunk(store, int(batch["chunk"][0])))
         except (OnnxCShapError, OSError, MemoryError) as error:
             reason = error.strerror if isinstance(error, OSError) else str(error)
-            fault = f"the Ray worker on {os.uname().nodename} stopped: {reason or repr(error)}"
+            fault = f"the Ray worker on {socket.gethostname()} stopped: {reason or repr(error)}"
         return {"chunk": batch["chunk"], "fault": [fault]}
 
 

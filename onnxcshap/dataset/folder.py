@@ -6,18 +6,20 @@ removes that folder first, so a worker that outlives its run can no longer chang
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import lock_descriptor
+
 from onnxcshap.errors import InputError
-from onnxcshap.plumbing.files import blaming, check_writable
+from onnxcshap.plumbing.files import blaming, check_writable, replace_file
 
 METADATA = "zarr.json"
 CREATOR = "onnxcshap"
@@ -72,6 +74,16 @@ def known_digests(path: Path) -> dict[str, str]:
     return _json_object(path / _DIGESTS)
 
 
+def _flush_renames(folder: Path) -> None:
+    if sys.platform == "win32":  # which opens no folders; NTFS's journal keeps renames in order
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @dataclass(frozen=True)
 class Lease:
     """One run's right to write a store. Its workers get a copy."""
@@ -87,7 +99,7 @@ class Lease:
             )
 
     def write(self, key: str, contents: bytes | memoryview) -> None:
-        """Once this returns, the file outlasts a power cut."""
+        """No file that is written later outlasts a power cut unless this one does."""
         temporary, destination = self.scratch / os.urandom(8).hex(), self.path / key
         self.check()
         with blaming(self.path):
@@ -98,14 +110,10 @@ class Lease:
                     os.fsync(file.fileno())
                     if hasattr(os, "posix_fadvise"):  # the next chunk can reuse the cache's pages
                         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                temporary.replace(destination)
+                replace_file(temporary, destination)
             finally:
                 temporary.unlink(missing_ok=True)
-            folder = os.open(destination.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            _flush_renames(destination.parent)
 
     def lay_out(self, metadata: Mapping[str, bytes]) -> None:
         """The root's metadata goes last, since it is what makes the folder a store."""
@@ -139,10 +147,8 @@ def leased(path: Path) -> Iterator[Lease]:
     with lock:
         lease = Lease(path, path / f"{_SCRATCH}{os.urandom(8).hex()}")
         with blaming(path):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{path} is in use by another run") from None
+            if not lock_descriptor(lock.fileno(), blocking=False):
+                raise InputError(f"{path} is in use by another run")
             for earlier in list(path.glob(f"{_SCRATCH}*")):
                 # A rename shuts out its workers at once, even while they are adding files.
                 shutil.rmtree(earlier.rename(f"{lease.scratch}-ended"))

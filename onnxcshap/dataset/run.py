@@ -14,7 +14,7 @@ from typing import Any
 from onnxcshap.dataset import cluster
 from onnxcshap.dataset.folder import check_destination, is_store, known_digests, leased
 from onnxcshap.dataset.origin import check_same_origin
-from onnxcshap.dataset.schema import empty_store
+from onnxcshap.dataset.schema import empty_store, new_attributes
 from onnxcshap.dataset.store import Outcome, Store, StoreWriter
 from onnxcshap.dataset.work import Report, Task, Work
 from onnxcshap.errors import InputError
@@ -69,11 +69,11 @@ def explain_dataset(
         count, is_new = work.inputs.count, not is_store(path)
         if is_new:
             size = min(int(chunk_size or usual_size), count)
-            lease.lay_out(empty_store(example, count, size, {"origin": origin}))
+            lease.lay_out(empty_store(example, count, size, new_attributes(origin)))
         store = StoreWriter(lease)
         check_same_origin(path, store.attributes.get("origin", {}), origin)
         if not is_new:
-            lease.restore(empty_store(example, count, store.chunk_size, {"origin": origin}))
+            lease.restore(empty_store(example, count, store.chunk_size, store.attributes))
             store.reopen_lost_chunks()
         if stamp := work.inputs.stamp():
             lease.remember({stamp: origin["data"]})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import fields
@@ -26,19 +27,37 @@ _FEATURE_FIELDS = ("values", "data", "groups", "magnitude", "phase", "standard_e
 _WITHOUT_TARGETS = ("data", "groups", "predictions", "refined", "model_outputs", "starts")
 _STEMS = {"model_outputs": "output", "regions": "position"}
 _UNSAFE = re.compile(r"[%/\\\x00-\x1f\x7f]|^\.|^_(?=_)|^z(?=arr\.json$)|^s(?=ample$)|^t(?=arget$)")
+_NOT_ON_WINDOWS = re.compile(r'(?i)[<>:"|?*]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$)).')
 _LONGEST_NAME = 200  # bytes
+_HAS_STRICT_FILES = sys.platform in ("win32", "darwin")
 
 
-def _node_name(name: str) -> str:
-    """An input's name, such that a file system, Zarr and xarray all take it as plain text."""
-    escaped = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name)
-    if len(escaped.encode()) <= _LONGEST_NAME:
+def new_attributes(origin: Mapping[str, Any]) -> dict[str, Any]:
+    """A store keeps the names that it began with, on whatever system it is resumed."""
+    return {"origin": origin} | ({"portable_names": True} if _HAS_STRICT_FILES else {})
+
+
+def _escape(found: re.Match[str]) -> str:
+    return f"%{ord(found[0]):02X}"
+
+
+def _node_name(name: str, is_portable: bool = False, has_twin: bool = False) -> str:
+    """An input's name, such that a file system, Zarr and xarray all take it as plain text.
+
+    A twin is another name that differs from it only in its capitals.
+    """
+    escaped = _UNSAFE.sub(_escape, name)
+    if is_portable:
+        escaped = _NOT_ON_WINDOWS.sub(_escape, escaped)
+    if len(escaped.encode()) <= _LONGEST_NAME and not (is_portable and has_twin):
         return escaped
     return f"{escaped[:40]}%%{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
-def _key(field: str, name: str) -> str:
-    return f"{field}/{_node_name(name)}" if name else field
+def _key(e: Explanation, field: str, name: str, attributes: Mapping[str, Any]) -> str:
+    has_twin = sum(other.casefold() == name.casefold() for other in e.parts) > 1
+    is_portable = attributes.get("portable_names", False)
+    return f"{field}/{_node_name(name, is_portable, has_twin)}" if name else field
 
 
 def _named_arrays(e: Explanation) -> dict[tuple[str, str], Array]:
@@ -52,10 +71,10 @@ def _named_arrays(e: Explanation) -> dict[tuple[str, str], Array]:
     }
 
 
-def sample_arrays(e: Explanation) -> dict[str, Array]:
-    """The arrays that have a row for each sample, by their keys in a store."""
+def sample_arrays(e: Explanation, attributes: Mapping[str, Any]) -> dict[str, Array]:
+    """The arrays that have a row for each sample, by their keys in a store of these attributes."""
     found = _named_arrays(e).items()
-    arrays = {_key(field, name): a for (field, name), a in found if field != SHARED_FIELD}
+    arrays = {_key(e, *pair, attributes): a for pair, a in found if pair[0] != SHARED_FIELD}
     return arrays | {"device": np.full(len(e.outputs), e.device, object)}
 
 
@@ -97,7 +116,7 @@ def empty_store(
 
     for (field, name), array in _named_arrays(example).items():
         made = add(
-            _key(field, name),
+            _key(example, field, name, attributes),
             array.shape,
             _dimensions(example, field, name, array.ndim),
             dtype=array.dtype,

@@ -188,7 +188,7 @@ class Work:
         """Explains those of its samples that are not done."""
 
         def arrays_of(numbers: Array) -> dict[str, Array]:
-            arrays = sample_arrays(self._explain(numbers))
+            arrays = sample_arrays(self._explain(numbers), store.attributes)
             store.check_fits(arrays)
             return arrays
 
@@ -206,7 +206,7 @@ class Work:
 
 def _chunk_size(example: Explanation, operations: float, count: int, limit: int) -> int:
     """Seconds of work and little memory. Nothing is timed, so that equal runs give equal stores."""
-    size = sum(array.nbytes for array in sample_arrays(example).values())
+    size = sum(array.nbytes for array in sample_arrays(example, {}).values())
     most = min(
         limit,
         _CHUNK_BYTES / size,

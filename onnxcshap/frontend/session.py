@@ -63,6 +63,8 @@ def _check_survives_loading(path: str) -> None:
     trial = subprocess.run([sys.executable, "-P", "-c", _LOAD, path], capture_output=True)
     if trial.returncode < 0:
         raise RuntimeRefusal(f"it crashes on loading it ({signal.strsignal(-trial.returncode)})")
+    if trial.returncode >= 0xC0000000:  # how Windows reports a crash
+        raise RuntimeRefusal(f"it crashes on loading it (status 0x{trial.returncode:X})")
 
 
 class Session:

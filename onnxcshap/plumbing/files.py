@@ -2,9 +2,10 @@
 
 import errno
 import os
-import tempfile
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,28 +14,47 @@ from onnxcshap.plumbing.companions import with_companions
 
 StrPath = str | os.PathLike[str]
 
+# Windows does not replace a file while anything has it open, such as a virus scanner.
+_WAITS_FOR_READERS = [0.01 * 2**n for n in range(8)] if sys.platform == "win32" else []  # seconds
+
 
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` if the block ends without an error."""
     with blaming(path):
         destination = _destination(path)
-        # Not tempfile: it makes files that only their owner can read, whatever the umask.
-        temporary = destination.with_name(f".onnxcshap-{os.urandom(8).hex()}.tmp")
+        temporary = _temporary_beside(destination)
         try:
             with temporary.open("xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            temporary.replace(destination)
+            replace_file(temporary, destination)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def replace_file(source: Path, destination: Path) -> None:
+    for seconds in _WAITS_FOR_READERS:
+        with suppress(PermissionError):
+            source.replace(destination)
+            return
+        time.sleep(seconds)
+    source.replace(destination)
+
+
+def _temporary_beside(path: Path) -> Path:
+    """Not tempfile: only their owner can read its files, whatever the umask, and on Windows it
+    goes on trying other names in a folder that is closed to it."""
+    return path.with_name(f".onnxcshap-{os.urandom(8).hex()}.tmp")
 
 
 def check_writable(path: StrPath) -> None:
     """Raise the OSError that `atomic_write(path)` would meet, without touching `path`."""
     with blaming(path):
-        tempfile.TemporaryFile(dir=_destination(path).parent).close()
+        trial = _temporary_beside(_destination(path))
+        trial.touch(exist_ok=False)
+        trial.unlink()
 
 
 def check_not_source(path: Path, **sources: StrPath | None) -> None:
@@ -56,7 +76,7 @@ def check_not_source(path: Path, **sources: StrPath | None) -> None:
 def split_source(text: StrPath) -> tuple[str, str]:
     """Part `FILE:REST` at the last colon before which a file exists, as both may hold colons."""
     whole = os.fspath(text)
-    for end in range(len(whole), 0, -1):
+    for end in range(len(whole), len(os.path.splitdrive(whole)[0]), -1):
         if whole[end : end + 1] in ("", ":") and os.path.exists(whole[:end]):
             return whole[:end], whole[end + 1 :]
     return whole, ""

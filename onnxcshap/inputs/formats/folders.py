@@ -68,7 +68,7 @@ def chained(
         def sample_name(index: int) -> str:
             number = int(np.searchsorted(starts, index, "right")) - 1
             row = f"[{index - starts[number]}]" * (counts[number][key] > 1)
-            return f"{files[number].relative_to(folder)}{row}"
+            return f"{files[number].relative_to(folder).as_posix()}{row}"
 
         timing, known = _common_timing(timings), _common_axes(axes[key])
         return Rows(int(starts[-1]), fetch, sample_name, timing, axes=known)

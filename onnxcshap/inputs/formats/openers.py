@@ -105,7 +105,9 @@ def files_in(root: Path) -> list[Path]:
             path for path in paths if suffix_of(path) in _SUFFIXES_IN_FOLDERS or path in headed
         ]
     found = [path for path in found if suffix_of(path) not in _TEXT] or found
-    return sorted(found, key=lambda p: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(p)))
+    return sorted(
+        found, key=lambda p: re.sub(r"\d+", lambda digits: digits[0].zfill(20), p.as_posix())
+    )
 
 
 def named_as(files: Sequence[Path], inputs: Sequence[str]) -> dict[str, Path]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -30,11 +31,14 @@ from onnxcshap.runtime.planning.memory import STRIP, STRIP_OUTPUT
 
 _WORK_OF_A_PIECE = 2**20  # enough that claiming it costs little
 _WORK_TO_WAKE_FOR = 2**24
+_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 # Every thread walks the list of launches. It claims pieces of one until none is left, and then
 # waits for the pieces that others still hold. A thread that wakes late just finds less to do.
+# Only the release and the acquire on `finished` order one launch's writes before the next one's
+# reads. x86 would do without them, but ARM would not.
 _WALK_LAUNCHES = """
-declare i32 @sched_yield()
+declare i32 @YIELD()
 declare i64 @llvm.umin.i64(i64, i64)
 %Launch = type { ptr, ptr, i64, i64, i64 }  ; function, arguments, turn, units, units in a piece
 define void @kernel(ptr %launches, i64 %count, ptr %slots, ptr %counters) nounwind {
@@ -71,7 +75,7 @@ wait:
   %pending = icmp ult i64 %done, %units
   br i1 %pending, label %rest, label %next
 rest:
-  call i32 @sched_yield()
+  call i32 @YIELD()
   br label %wait
 next:
   %following = add i64 %i, 1
@@ -80,7 +84,7 @@ next:
 return:
   ret void
 }
-"""
+""".replace("YIELD", _YIELD)
 _Slots = ctypes.c_int64 * (STRIP_OUTPUT + 1)
 _Walk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
