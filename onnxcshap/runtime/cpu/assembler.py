@@ -101,6 +101,10 @@ class Assembler:
         self.lines.append(text)
         return ""
 
+    def multiply_add(self, *vectors: str) -> str:
+        args = [(self.vector, each) for each in vectors]
+        return self.call(self.vector, f"llvm.fmuladd.{self.suffix}", *args)
+
     def number(self, value: float) -> str:
         with np.errstate(over="ignore"):
             bits = struct.pack(">d", self.dtype.type(value)).hex()
@@ -113,7 +117,7 @@ class Assembler:
             f"shufflevector {vector} {first}, {vector} poison, {self.integers} zeroinitializer"
         )
 
-    def shuffle(self, a: str, b: str, lanes: range) -> str:
+    def shuffle(self, a: str, b: str, lanes: Sequence[int]) -> str:
         """These lanes of two vectors laid end to end."""
         chosen = ", ".join(f"i32 {lane}" for lane in lanes)
         both = f"{self.vector} {a}, {self.vector} {b}"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxcshap.runtime.cpu.assembler import Assembler
+from onnxcshap.runtime.cpu.processor import Registers
 
 # Products are added in registers this many at a time, and those sums are then added in memory.
 # That keeps a panel's weights in cache, and rounding errors from growing with the fan-in.
@@ -23,19 +24,23 @@ class Accumulators:
     vectors: int
     lanes: int
     narrow: bool = False
+    by_lane: bool = False  # it leaves a register for each row's inputs
 
     @classmethod
-    def wide(cls, columns: int, lanes: int, registers: int) -> Accumulators:
+    def wide(cls, columns: int, registers: Registers) -> Accumulators:
         """As wide as the registers allow, with the least waste."""
+        number, lanes, by_lane = registers
         needed = -(-columns // lanes)
-        widths = (4, 3, 2) if registers >= 32 else (2, 3)
+        widths = (4, 3, 2) if number >= 32 else (2, 3)
         vectors = needed if needed <= max(widths) else min(widths, key=lambda v: -needed % v)
-        spare = 2 if registers >= 32 else 1
-        return cls(min(10, (registers - vectors - spare) // vectors), vectors, lanes)
+        spare = 2 if number >= 32 else 1
+        rows = (number - spare) // (vectors + 1) if by_lane else (number - spare) // vectors - 1
+        return cls(min(10, rows), vectors, lanes, by_lane=by_lane)
 
     @classmethod
-    def for_few(cls, columns: int, lanes: int, registers: int) -> Accumulators:
-        wide = cls.wide(columns * lanes, lanes, registers)
+    def for_few(cls, columns: int, registers: Registers) -> Accumulators:
+        lanes = registers.lanes
+        wide = cls.wide(columns * lanes, registers)
         return cls(min(8, wide.rows), min(wide.vectors, lanes), lanes, narrow=True)
 
     @property
@@ -65,8 +70,19 @@ class Accumulators:
                 else asm.splat(asm.scalar, asm.read(asm.scalar, pointer, channel))
             )
             for j, factor in enumerate(factors, i * self.vectors):
-                args = [(asm.vector, v) for v in (value, factor, sums[j])]
-                sums[j] = asm.call(asm.vector, f"llvm.fmuladd.{asm.suffix}", *args)
+                sums[j] = asm.multiply_add(value, factor, sums[j])
+
+    def accumulate_by_lane(
+        self, asm: Assembler, sums: list[str], lines: str, inputs: Sequence[str], channel: str
+    ) -> None:
+        """The same for a vector's worth of lines, with one load for each row's inputs."""
+        values = [asm.load(asm.offset(asm.scalar, pointer, channel)) for pointer in inputs]
+        for position in range(self.lanes * self.vectors):
+            lane, j = divmod(position, self.vectors)
+            factor = asm.load(asm.offset(asm.vector, lines, position))
+            for i, value in enumerate(values):
+                spread, k = asm.shuffle(value, value, [lane] * self.lanes), i * self.vectors + j
+                sums[k] = asm.multiply_add(spread, factor, sums[k])
 
     def by_row(self, asm: Assembler, sums: Sequence[str]) -> list[Sequence[str]]:
         """Each row's vectors of output channels. All rows add their lanes in the same order."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import hashlib
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -13,7 +15,9 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
+from onnxcshap.graph.formula import MEANINGS
 from onnxcshap.plumbing.files import atomic_write
+from onnxcshap.runtime.cpu.processor import Processor
 
 _DIGEST_BYTES = 32
 
@@ -44,8 +48,12 @@ def _write_cached(path: Path, code: bytes) -> None:
 
 
 @contextlib.contextmanager
-def _sparing_registers() -> Iterator[None]:
-    """These two passes spill a long formula's registers. Numba shares the options."""
+def sparing_registers(processor: Processor, is_formula: bool) -> Iterator[None]:
+    """These two passes spill the registers of a long formula, and of a matrix kernel on some ARM
+    cores. Numba shares the options."""
+    if not (is_formula or processor.is_arm):
+        yield
+        return
     llvm.set_option("", "-enable-misched=false")
     llvm.set_option("", "-disable-machine-licm=true")
     try:
@@ -53,6 +61,14 @@ def _sparing_registers() -> Iterator[None]:
     finally:
         llvm.set_option("", "-enable-misched=true")
         llvm.set_option("", "-disable-machine-licm=false")
+
+
+def _link_windows_mathematics() -> None:
+    """LLVM would take `exp` and the like from whichever loaded DLL has that name."""
+    library = ctypes.CDLL("ucrtbase")
+    for name in (op + suffix for op in MEANINGS for suffix in ("", "f")):
+        if hasattr(library, name):
+            llvm.add_symbol(name, ctypes.cast(library[name], ctypes.c_void_p).value)
 
 
 def _one_module(sources: Mapping[str, str]) -> str:
@@ -73,18 +89,11 @@ class Compiler:
         """`disabled` is a prefix of the processor features to do without, such as "avx512"."""
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        features = llvm.get_host_cpu_features()
-        for name in features:
-            features[name] &= not (disabled and name.startswith(disabled))
-        self.vector_bytes = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
-        self.registers = 32 if features.get("avx512f") or features.get("neon") else 16
-        cpu = llvm.get_host_cpu_name()
-        self._identity = (
-            f"{llvmlite.__version__} {llvm.get_process_triple()} {cpu} {features.flatten()}"
-        )
-        target = llvm.Target.from_triple(llvm.get_process_triple())
-        self._machine = target.create_target_machine(cpu, features.flatten(), opt=2, jit=True)
-        self._drafter = target.create_target_machine(cpu, features.flatten(), opt=0, jit=True)
+        if sys.platform == "win32":
+            _link_windows_mathematics()
+        self.processor = host = Processor.host(disabled)
+        self._identity = f"{llvmlite.__version__} {host.triple} {host.name} {host.flags}"
+        self._machine, self._drafter = host.target_machine(2), host.target_machine(0)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
         self._addresses: dict[str, int] = {}
         self._lock = threading.Lock()
@@ -113,7 +122,7 @@ class Compiler:
         name = self._name(source)
 
         def emit() -> bytes:
-            with _sparing_registers() if is_formula else contextlib.nullcontext():
+            with sparing_registers(self.processor, is_formula):
                 return self._emitted(source.replace("@kernel", f"@{name}"), self._machine)
 
         with self._lock:

@@ -104,10 +104,10 @@ class Cpu(Device):
         self._walk = _Walk(self.compiler.address(_WALK_LAUNCHES))
 
     def lanes(self, dtype: np.dtype[Any]) -> int:
-        return self.compiler.vector_bytes // dtype.itemsize
+        return self.compiler.processor.registers(dtype).lanes
 
     def layer_form(self, x: Node, layer: Layer, workload: Workload) -> Node:
-        return best_form(x, layer, workload, self.lanes(workload.dtype), self.compiler.registers)
+        return best_form(x, layer, workload, self.compiler.processor.registers(workload.dtype))
 
     def compile(self, code: Code, dtype: np.dtype[Any]) -> int:
         return self.compiler.address(fused_source(code, dtype, self.lanes(dtype)), is_formula=True)

@@ -11,6 +11,7 @@ from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.primitives import linear
 from onnxcshap.runtime.cpu.layers import best_block
+from onnxcshap.runtime.cpu.processor import Registers
 from onnxcshap.runtime.device import Workload
 from onnxcshap.runtime.forms.basic import (
     as_elementwise,
@@ -42,15 +43,18 @@ class _Option(NamedTuple):
 @dataclass(frozen=True)
 class _Chooser:
     workload: Workload
-    lanes: int
-    registers: int
+    registers: Registers
+
+    @property
+    def lanes(self) -> int:
+        return self.registers.lanes
 
     def _options(self, layer: Layer) -> Iterator[_Option]:
         workload, lanes = self.workload, self.lanes
         groups, taps, fan_in, fan_out = layer.weights.shape
         per_read = fan_in * -(-fan_out // lanes)
         streaming = _FROM_MEMORY / workload.examples * per_read * (layer.weights.size > _CACHED)
-        direct = best_block(layer, lanes, self.registers)[0] + taps * streaming
+        direct = best_block(layer, self.registers)[0] + taps * streaming
         yield _Option(direct, partial(linear, layer=layer))
         if direct * groups <= _WORTH_A_CHANGE:
             return
@@ -111,10 +115,10 @@ def _is_small(layer: Layer) -> bool:
     return bool(layer.stencil.outputs * groups * (fan_in + fan_out) <= _CACHED / 5)
 
 
-def best_form(x: Node, layer: Layer, workload: Workload, lanes: int, registers: int) -> Node:
+def best_form(x: Node, layer: Layer, workload: Workload, registers: Registers) -> Node:
     if is_depthwise(layer):
         return as_elementwise(x, layer)
-    chooser = _Chooser(workload, lanes, registers)
+    chooser = _Chooser(workload, registers)
     if chooser.three_products_pay(layer) and (gauss := Gauss.of(layer, workload.dtype)):
         return gauss.apply(x, chooser.plainly)
     return chooser.plainly(x, layer)

@@ -20,6 +20,7 @@ from onnxcshap.runtime.cpu.assembler import Assembler
 from onnxcshap.runtime.cpu.blocks import DEPTH, Accumulators, add_rows
 from onnxcshap.runtime.cpu.compiler import Compiler
 from onnxcshap.runtime.cpu.memory import aligned_zeros
+from onnxcshap.runtime.cpu.processor import Registers
 from onnxcshap.runtime.cpu.schedule import Blocking, schedule
 from onnxcshap.runtime.device import Device, Launch, Operand
 
@@ -36,6 +37,7 @@ def _source(dtype: np.dtype[Any], block: Accumulators, unroll: int, ragged: bool
     asm = Assembler(dtype, block.lanes)
     scalar, rows, width = asm.scalar, block.rows, block.width
     line_type, channels = f"[{block.vectors} x {asm.vector}]", block.lanes if block.narrow else 1
+    at_once = block.lanes if block.by_lane and unroll % block.lanes == 0 else 1  # lines
     spare = asm.let(f"alloca {line_type}, align 64")  # takes the rows past the last
     x, y = asm.operand(0), asm.operand(3)
     weights, bias, zeros, chunks, visits, sums, taps = (
@@ -74,10 +76,11 @@ def _source(dtype: np.dtype[Any], block: Accumulators, unroll: int, ragged: bool
                 )
                 inputs = [row_pointer(source, reads, 1 + i, zeros) for i in range(rows)]
                 # The blocks that share these weights take turns to fetch the next ones.
-                share = asm.int("urem", turn.counter, block.vectors)
-                coming = asm.offset(line_type, asm.offset(asm.vector, filters, share), lines)
+                piece, pieces = (line_type, at_once) if at_once > 1 else (asm.vector, block.vectors)
+                share = asm.int("urem", turn.counter, pieces)
+                coming = asm.offset(line_type, asm.offset(piece, filters, share), lines)
                 with asm.loop(0, lines, unroll, tap.values) as k:
-                    for step in range(unroll):
+                    for step in range(0, unroll, at_once):
                         line, mask = asm.int("add", k.counter, step), None
                         channel = asm.int("mul", line, channels)
                         if not block.narrow:
@@ -85,7 +88,10 @@ def _source(dtype: np.dtype[Any], block: Accumulators, unroll: int, ragged: bool
                         elif ragged:
                             mask = asm.first_lanes(asm.int("sub", depth, channel))
                         factors = asm.offset(line_type, filters, line)
-                        block.accumulate(asm, k.values, factors, inputs, channel, mask)
+                        if at_once > 1:
+                            block.accumulate_by_lane(asm, k.values, factors, inputs, channel)
+                        else:
+                            block.accumulate(asm, k.values, factors, inputs, channel, mask)
                 tap.values = k.values
             is_first = asm.int("icmp ne", asm.read("i64", entry, 2), 0)
             target, results = asm.offset(scalar, target, asm.read("i64", visit, 2)), []
@@ -97,17 +103,18 @@ def _source(dtype: np.dtype[Any], block: Accumulators, unroll: int, ragged: bool
     return asm.source()
 
 
-def best_block(layer: Layer, lanes: int, registers: int) -> tuple[float, Accumulators]:
+def best_block(layer: Layer, registers: Registers) -> tuple[float, Accumulators]:
     """The layer's cost for one group and example, in vector multiply-adds, and its block."""
     _, _, fan_in, fan_out = layer.weights.shape
-    reads, narrow = layer.stencil.reads, Accumulators.for_few(fan_out, lanes, registers)
+    reads, lanes = layer.stencil.reads, registers.lanes
+    narrow = Accumulators.for_few(fan_out, registers)
     wide_cost = reads * fan_in * -(-fan_out // lanes)
     narrow_cost = (-(-fan_out // narrow.width) * narrow.width) * (
         reads * -(-fan_in // lanes) * _NARROW_PRODUCT + layer.stencil.outputs * _ADDING_LANES
     )
-    if narrow_cost < wide_cost:
+    if narrow_cost < wide_cost and not (registers.is_neon and fan_in % lanes):  # it needs masks
         return narrow_cost, narrow
-    return wide_cost, Accumulators.wide(fan_out, lanes, registers)
+    return wide_cost, Accumulators.wide(fan_out, registers)
 
 
 def _in_panels(layer: Layer, block: Accumulators, dtype: np.dtype[Any], device: Device) -> Array:
@@ -132,8 +139,8 @@ class CompiledLayer:
         self, layer: Layer, dtype: np.dtype[Any], compiler: Compiler, device: Device
     ) -> None:
         groups, _, fan_in, fan_out = layer.weights.shape
-        lanes = compiler.vector_bytes // dtype.itemsize
-        _, block = best_block(layer, lanes, compiler.registers)
+        _, block = best_block(layer, compiler.processor.registers(dtype))
+        lanes = block.lanes
         weights, channels = _in_panels(layer, block, dtype, device), lanes if block.narrow else 1
         most = DEPTH * channels
         divisors = (d for d in range(most, most // 8, -channels) if fan_in % d == 0)

@@ -99,8 +99,7 @@ def _source(dtype: np.dtype[Any], block: Accumulators, right_transposed: bool) -
 
 class CompiledProduct:
     def __init__(self, product: MatMul, dtype: np.dtype[Any], compiler: Compiler) -> None:
-        lanes = compiler.vector_bytes // dtype.itemsize
-        block = Accumulators.wide(product.columns, lanes, compiler.registers)
+        block = Accumulators.wide(product.columns, compiler.processor.registers(dtype))
         self.product, self.block = product, replace(block, rows=min(block.rows, 8))
         self.function = compiler.address(_source(dtype, self.block, product.right_transposed))
 

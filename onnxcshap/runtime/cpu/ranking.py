@@ -213,7 +213,7 @@ def _source(routine: Ranked, dtype: np.dtype[Any], lanes: int) -> str:
 
 class CompiledRanking:
     def __init__(self, routine: Ranked, dtype: np.dtype[Any], compiler: Compiler) -> None:
-        self.routine, self.lanes = routine, compiler.vector_bytes // dtype.itemsize
+        self.routine, self.lanes = routine, compiler.processor.registers(dtype).lanes
         self.function = compiler.address(_source(routine, dtype, self.lanes))
 
     def __call__(self, operands: Sequence[Operand], counts: Counts) -> Launch:
