@@ -117,7 +117,7 @@ class Assembler:
             f"shufflevector {vector} {first}, {vector} poison, {self.integers} zeroinitializer"
         )
 
-    def shuffle(self, a: str, b: str, lanes: Sequence[int]) -> str:
+    def shuffle(self, a: str, b: str, lanes: Sequence[object]) -> str:
         """These lanes of two vectors laid end to end."""
         chosen = ", ".join(f"i32 {lane}" for lane in lanes)
         both = f"{self.vector} {a}, {self.vector} {b}"
