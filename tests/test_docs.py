@@ -14,9 +14,10 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[1]
-# test_extending.py runs the examples of extending.md.
+# test_extending.py and test_guides.py run these pages, and check what they give.
+CHECKED_ELSEWHERE = ("extending.md", "guide-mri.md", "guide-polsar.md")
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-PAGES.remove(CHECKOUT / "docs" / "extending.md")
+PAGES = [page for page in PAGES if page.name not in CHECKED_ELSEWHERE]
 MARK = re.compile(r"(#|//) not run in the tests: \S")
 # Whoever runs this has already installed the package and started the tests.
 PRELUDE = "set -euo pipefail; pip() { :; }; pytest() { :; }\n"

@@ -1,4 +1,4 @@
-"""A folder with a BART file for each of a model's inputs, and several regions of its output."""
+"""Faults in a folder with a BART file for each input, and in a repeated --target."""
 
 import shutil
 from pathlib import Path
@@ -6,18 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from onnxcshap import Explanation
 from onnxcshap.cli.main import main
 
 MRI = Path(__file__).parents[2] / "models" / "mri"
 EXPLAIN = ["explain", str(MRI / "model.onnx"), "--fixed", "maps", "--fixed", "mask", "--no-check"]
-
-
-def test_a_pattern_that_bart_stores_as_complex_serves_a_real_input(tmp_path):
-    spots = ["--target", "row=20,column=21", "--target", "row=32,column=14"]
-    assert main([*EXPLAIN, "--input", str(MRI / "scan"), *spots, "-o", f"{tmp_path}/e.npz"]) == 0
-    truth = np.load(MRI / "phantom.npy")[[20, 32], [21, 14]]
-    np.testing.assert_allclose(Explanation.load(tmp_path / "e.npz").outputs[0], truth, atol=0.06)
 
 
 @pytest.mark.parametrize(
