@@ -130,7 +130,10 @@ def _follows(length: int, inputs: Axes) -> bool:
 def has_classes(shape: Sequence[int], inputs: Axes) -> bool:
     long = [length for length in shape if length > 1]
     is_image = named(inputs, ROW) is not None
-    return len(long) == 1 and (is_image or not _follows(long[0], inputs))
+    pixels = math.prod(axis.length for axis in inputs if axis.name in (ROW, COLUMN))
+    if len(long) != 1 or (is_image and pixels > _MANY_CLASSES and long[0] % pixels == 0):
+        return False  # the second is a map, flattened
+    return is_image or not _follows(long[0], inputs)
 
 
 def output_axes(shape: Sequence[int], inputs: Axes, is_frame: bool) -> Axes:

@@ -150,3 +150,9 @@ def test_the_radio_example_in_text_json_and_junit():
     case = ElementTree.fromstring(report.as_junit()).find(".//testcase[@name='frequency']")
     for text in (str(report), case.find("system-out").text):
         assert "the top class first changes at +30 kHz" in text and "+100 kHz\n" in text
+
+
+def test_a_flattened_map_has_no_top_class():
+    graph = Graph()
+    model = graph.model(graph.input("x", [1, 40, 40]).op("Relu").op("Flatten"), [1600])
+    assert "decisions_changed" not in swept(model, layout="real")["gain"].figures
