@@ -14,6 +14,7 @@ from onnxcshap import compare
 from onnxcshap.cli.main import main
 from onnxcshap.display.plots.view import views_of
 from onnxcshap.errors import InputError
+from onnxcshap.legend import Legend, plain_axes
 
 
 @pytest.mark.parametrize(
@@ -153,6 +154,12 @@ def test_methods_lie_side_by_side_on_their_own_scales():
         compare([e, made_up((8, 9), 1, 2)])
     with pytest.raises(InputError, match="different samples"):
         compare([e, made_up((8, 9), 1, 1, data=-e.data)])
+
+
+def test_compared_backgrounds_are_each_named():
+    legend = Legend({"": plain_axes((3,))}, plain_axes((2,)), has_classes=True)
+    pair = {name: made_up(legend=replace(legend, background=f"{name}.npy")) for name in "ab"}
+    assert "Background: a.npy for a; b.npy for b." in texts(compare(pair))
 
 
 def test_a_complex_target_is_shown_along_its_own_direction_or_in_parts():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,9 +20,14 @@ def headline(e: Explanation, method: str) -> str:
     return printable(f"{model}: " * bool(model) + f"{method} contributions".strip())
 
 
-def setting(e: Explanation) -> str:
-    """The output and the background. A result of an earlier release does not say."""
-    known = {"Output": e.legend.output_name, "Background": e.legend.background} if e.legend else {}
+def setting(e: Explanation, compared: Sequence[tuple[str, Explanation]] = ()) -> str:
+    """The output and the background, or each title's if those differ. Old results do not say."""
+    if not e.legend:
+        return ""
+    backgrounds = {title: own.legend.background for title, own in compared if own.legend}
+    listed = "; ".join(f"{text} for {title}" for title, text in backgrounds.items())
+    background = listed if len(set(backgrounds.values())) > 1 else e.legend.background
+    known = {"Output": e.legend.output_name, "Background": background}
     return " ".join(f"{word}: {printable(text)}." for word, text in known.items() if text)
 
 

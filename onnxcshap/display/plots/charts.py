@@ -73,7 +73,10 @@ def bars(
 
     left = 0.25 + max(inches_of(name, SMALL_PRINT) for name in names)
     height = max(0.6, _BAR_INCHES * len(kept) + 0.1)
-    return Panel(title, draw, None, 2.3, height, left, right=0.3, below=0.62, overhang=0.1)
+    overhang = 0.5 * ("\n" in title)
+    return Panel(
+        title, draw, None, 2.3, height, left, right=0.3 + overhang, below=0.62, overhang=overhang
+    )
 
 
 def feature_bars(scene: Scene) -> Iterator[Panel]:

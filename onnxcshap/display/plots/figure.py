@@ -25,7 +25,7 @@ MAX_SHOWN = 4  # of samples, of targets and of inputs, unless they are chosen
 _MAX_MAPS = 6  # of one input of one sample
 _PAGE_WIDTH, _PAGE_HEIGHT = 17, 14  # inches
 _WIDE_TRACK, _NARROW_TRACK = 7.5, 5.5
-_CHARTS = "groups", "magnitude-phase"
+_CHARTS = "bars", "groups", "magnitude-phase"
 
 
 class PlotOptions(TypedDict, total=False):
@@ -105,7 +105,10 @@ class _Picture:
     def figure(self) -> Figure:
         e, count, chosen = self.e, len(self.e.outputs), self.options.get("samples")
         samples = range(count) if chosen is None else _indices(chosen, count, "sample")
-        notes = [captions.setting(e), "Red raises the output and blue lowers it."]
+        notes = [
+            captions.setting(e, self.subject.titled),
+            "Red raises the output and blue lowers it.",
+        ]
         if np.iscomplexobj(e.outputs) and not self.subject.in_parts:
             notes[-1] = "The output is complex: red makes it larger along its own direction."
         if self.kind == "timeline":

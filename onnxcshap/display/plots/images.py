@@ -36,7 +36,7 @@ _WORTH_ZOOMING = 0.4  # of the longer side
 _CORE = 0.9
 _ZOOM = "#ffcc00"
 _BARS = 12
-_WIDEST = 15.5  # inches
+_WIDEST, _WIDEST_OF_MAPS = 15.5, 17  # inches
 
 
 def sized_panel(title: str, box: Box, side: float) -> Panel:
@@ -142,7 +142,9 @@ class Image:
         if len(drawn) == 1:
             rows = flowed([inputs, drawn, [*filter(None, totals)]], _WIDEST)
         else:
-            rows = flowed([inputs, [*map(column, zip(drawn, totals, strict=True))]], _WIDEST)
+            rows = flowed(
+                [inputs, [*map(column, zip(drawn, totals, strict=True))]], _WIDEST_OF_MAPS
+            )
         if chosen is None and 1 < self.view.channels <= FEW_CHANNELS and not is_photograph:
             rows += self._channel_rows()
         return column(rows)

@@ -104,7 +104,8 @@ def level_key(level: Level, is_upright: bool) -> Key | None:
 
 def picture(level: Level, key: Key | None, box: Box, is_upright: bool, axes: Axes) -> None:
     axes.set_facecolor(GAP)
-    paint(axes, level.grid, box, key, "mean")
+    # A mean of decibels would hide a click in a long recording.
+    paint(axes, level.grid, box, key, "max" if is_upright and level.in_decibels else "mean")
     frame(axes, level.grid, box, is_upright)
 
 

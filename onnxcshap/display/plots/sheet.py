@@ -257,5 +257,6 @@ def picture_format(path: StrPath) -> str:
 
 def save(figure: Figure, path: StrPath) -> None:
     chosen = picture_format(path)
+    add_fallbacks(figure)  # for figures that are no sheets
     with atomic_write(path) as file:
         figure.savefig(file, format=chosen, dpi=DOTS_PER_INCH)

@@ -59,7 +59,9 @@ class Timeline:
             tracks.append(Track(self.tracks.picture(title, self.level, self.marks)))
         if has_decisions:
             runs = [(span, names.of_class(top)) for span, top in self.capture.runs(decisions)]
-            tracks.append(Track(self.tracks.strip("prediction", runs, colours)))
+            own = {name: colours[name] for name in classes.values()}
+            rest = ", grey for other classes" * any(name not in own for _, name in runs)
+            tracks.append(Track(self.tracks.strip(f"prediction{rest}", runs, own)))
         tracks.append(Track(self._output(classes, colours)))
         return self.tracks.stacked([*tracks, *self._contributions()])
 
@@ -93,11 +95,12 @@ class Timeline:
         """A step for each frame, or the mean of several where they are too many."""
         grid = self.capture.by_frame(np.stack(list(lines.values()), 1), _POINTS, mean=True)
         axis = grid.columns
+        width = 1.1 if axis.length < _POINTS / 3 else 0.7
         edges = axis.start + (np.arange(axis.length + 1) - 0.5) * axis.step
 
         def draw(axes: Axes) -> None:
             for label, values in zip(lines, grid.values, strict=True):
-                axes.stairs(values, edges, baseline=None, color=colours[label], linewidth=1.1)
+                axes.stairs(values, edges, baseline=None, color=colours[label], linewidth=width)
             panels.shade_gaps(axes, grid)
             panels.legend(axes, {label: colours[label] for label in lines})
             axes.set_ylabel(printable(self.legend.output_name)[:16] or "value", parse_math=False)

@@ -21,6 +21,8 @@ from onnxcshap.plumbing.arrays import Array
 
 LINE_INCHES, PICTURE_INCHES = 0.95, 1.55
 _LANE_INCHES, _MOST_LANES = 0.2, 4
+_MOST_BOXES = 40  # more would hide the spectrogram
+_MOST_LISTED = 6
 _LEFT, _RIGHT, _BETWEEN = 0.8, 0.25, 0.1
 
 
@@ -83,7 +85,7 @@ class Tracks:
         def draw(axes: Axes) -> None:
             panels.picture(level, key, self.box(level.grid), True, axes)
             own = [each.spans for each in boxes if FREQUENCY in each.spans]
-            if own and level.grid.rows.unit == HERTZ:
+            if 0 < len(own) <= _MOST_BOXES and level.grid.rows.unit == HERTZ:
                 wide = [panels.visible(axes, (spans[FREQUENCY], spans[TIME])) for spans in own]
                 corners = [_corners(span, band) for band, span in wide]
                 style = {"facecolors": "none", "edgecolors": "white", "linewidths": 0.7}
@@ -146,8 +148,12 @@ class Tracks:
             if inches_of(shortened(label, 40), 7) * per_inch
             < min(high, self.span[1]) - max(low, self.span[0])
         }
-        rest = {label: colours[label] for _, label in runs if label in colours.keys() - written}
-        panel = self.strip("annotations", runs, colours)
+        unwritten = list(dict.fromkeys(label for _, label in runs if label not in written))
+        listed = [label for label in unwritten if label in colours][:_MOST_LISTED]
+        rest = {label: colours[label] for label in listed}
+        rest |= {"others": panels.OTHER} if len(listed) < len(unwritten) else {}
+        known = {label: colours[label] for label in colours.keys() & {*written, *listed}}
+        panel = self.strip("annotations", runs, known)
         yield Track(maps.amended(panel, partial(panels.legend, colours=rest, is_above=True)))
 
 
