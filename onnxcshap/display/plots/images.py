@@ -36,7 +36,7 @@ _WORTH_ZOOMING = 0.4  # of the longer side
 _CORE = 0.9
 _ZOOM = "#ffcc00"
 _BARS = 12
-_WIDEST, _WIDEST_OF_MAPS = 15.5, 17  # inches
+_WIDEST, _WIDEST_OF_MAPS = 15.7, 17  # inches
 
 
 def sized_panel(title: str, box: Box, side: float) -> Panel:

@@ -32,7 +32,7 @@ PANEL_INCHES = 2.9
 DOTS_PER_INCH = 150
 SMALL_PRINT, TITLE_PRINT = 7.5, 8.5  # points
 _HEADING_PRINT, _CAPTION_PRINT = 12, 9.5
-_BAR_ROOM = 0.8
+_BAR_ROOM, _LONG_TICKS_BELOW = 0.8, 0.03
 _MARGIN = 0.12
 _NARROWEST = 5.5
 
@@ -50,6 +50,12 @@ class Key(ScalarMappable):
     ) -> None:
         super().__init__(Normalize(*limits), colours)
         self.label, self.ticks, self.beyond = label, ticks, beyond
+
+    @property
+    def room(self) -> float:
+        """The inches that its bar, ticks and label take."""
+        has_long_ticks = max(map(abs, self.get_clim())) < _LONG_TICKS_BELOW
+        return _BAR_ROOM + 0.13 * self.label.count("\n") + 0.15 * has_long_ticks
 
 
 class Scale(Key):
@@ -127,7 +133,7 @@ def flowed(groups: Sequence[Sequence[Item]], widest: float) -> list[Item]:
 def size_of(item: Item) -> tuple[float, float, float]:
     """Its width, and its heights above and below the top of its first axes."""
     if isinstance(item, Panel):
-        width = item.left + item.width + item.right + _BAR_ROOM * bool(item.scale)
+        width = item.left + item.width + item.right + (item.scale.room if item.scale else 0)
         above = _line_height(TITLE_PRINT) * len(item.lines) + 0.1 * bool(item.lines)
         return width, above, item.height + item.below
     widths, aboves, belows = np.reshape([size_of(each) for each in item.items], (-1, 3)).T

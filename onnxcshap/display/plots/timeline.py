@@ -83,7 +83,9 @@ class Timeline:
             lines = {name: scores[:, number] for number, name in classes.items()}
             return self._lines(lines, colours)
         if outputs is not None and self.legend.output:
-            view = view_of("", outputs[0], self.legend.output)
+            # A mask shows itself as one only in a frame that it lets through.
+            loudest = abs(outputs).reshape(len(outputs), -1).max(1).argmax()
+            view = view_of("", outputs[loudest], self.legend.output)
             own = replace(self.capture, view=view)
             if view.is_signal and (level := own.spectrogram(view.planes(outputs[self.frames]))):
                 return self.tracks.picture("output", level)
