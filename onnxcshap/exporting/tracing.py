@@ -18,6 +18,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 from onnxcshap.exporting.builder import Builder
 
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal")
+_MAX_ORDER = 256  # of a matrix to invert
 
 
 class Traced:
@@ -125,7 +126,7 @@ class Traced:
 
 class Tracer:
     def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+        self.builder, self.linalg = builder, self
 
     def asarray(self, value: Any, dtype: Any = None) -> Traced:
         if isinstance(value, Traced):
@@ -199,3 +200,24 @@ class Tracer:
         outputs = self.builder.variable(), self.builder.variable()
         self.builder.add("TopK", [array.tensor, [array.shape[axis]]], outputs, axis=axis, largest=0)
         return Traced(self, outputs[1], array.shape, np.int64)
+
+    def bincount(self, places: Traced, weights: Traced, length: int) -> Traced:
+        zeros = self.zeros([length], weights.dtype)
+        return zeros.then("ScatterElements", places, weights, reduction="add")
+
+    def inv(self, matrices: Traced) -> Traced:
+        """Gauss–Jordan elimination with partial pivoting, since ONNX has no inverse."""
+        order = matrices.shape[-1]
+        if order > _MAX_ORDER:
+            raise TypeError(f"it is written out for up to {_MAX_ORDER} rows, and not {order}")
+        identity = self.broadcast_to(self.asarray(np.eye(order), matrices.dtype), matrices.shape)
+        rows, numbers = self.concatenate([matrices, identity], -1), self.arange(order)[:, None]
+        for k in range(order):  # each turn drops the column that it has cleared
+            sizes = self.where(numbers >= k, rows[..., :1].then("Abs"), -1.0)
+            one = (*sizes.shape[:-2], 1, 1)
+            best = sizes.astype(np.float32).then("ArgMax", shape=one, dtype=np.int64, axis=-2)
+            own = rows[..., k : k + 1, :]
+            pivot = self.take_along_axis(rows, self.broadcast_to(best, own.shape), -2)
+            rows, pivot = self.where(numbers == best, own, rows), pivot[..., 1:] / pivot[..., :1]
+            rows = self.where(numbers == k, pivot, rows[..., 1:] - rows[..., :1] * pivot)
+        return rows

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxcshap.frontend.choice import Choice
 from onnxcshap.frontend.limits import check_size
+from onnxcshap.frontend.sampling import gathered
 from onnxcshap.frontend.tensor import Constant, Tensor, flat_node, from_node
 from onnxcshap.frontend.windows import sum_over
 from onnxcshap.graph.formula import where
@@ -96,13 +97,26 @@ class Places:
         return (values + strays[0]).retyped(values.dtype)
 
     def read(self, data: Tensor) -> Tensor:
-        if isinstance(self.index, Constant):
-            return data.view(lambda a: a.ravel()[self.flat.value])
-        if isinstance(self.index, Choice) and isinstance(flat := self.flat, Choice):
+        """For an index that is constant, or a contest's."""
+        if isinstance(flat := self.flat, Choice):
             return flat.gather(data)
-        options, chosen = self.candidates()
-        masked = where(chosen, data.view(lambda a: a.ravel()[options]), 0)
-        return self.unless_stray(sum_over(masked, [-1])[..., 0])
+        return data.view(lambda a: a.ravel()[flat.value])
+
+
+def read_slices(data: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """The last axis of the indices holds coordinates on the axes after the batch's."""
+    if isinstance(indices, Constant | Choice):
+        return Places.of_slices(data.shape, indices, batch_dims).read(data)
+    return gathered(data, indices, batch_dims)
+
+
+def read_elements(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Each index replaces its own coordinate on the axis."""
+    if isinstance(indices, Constant | Choice):
+        return Places.of_elements(data.shape, indices, axis).read(data)
+    places = indices.moveaxis(axis, -1)
+    rows = data.moveaxis(axis, -1)[tuple(map(slice, places.shape[:-1]))]
+    return gathered(rows, places[..., None], data.ndim - 1).moveaxis(-1, axis)
 
 
 def scatter_sum(values: Tensor, targets: Array, size: int) -> Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.rearranging import Reading
+from onnxcshap.frontend.sampling import greatest
 from onnxcshap.frontend.tensor import Addressed, Constant, Tensor, concatenate, folded, located
 from onnxcshap.frontend.windows import Windows, sum_over
 from onnxcshap.graph.digits import written_out
@@ -18,7 +19,7 @@ from onnxcshap.graph.formula import Op, where
 from onnxcshap.graph.index import Index, positions
 from onnxcshap.graph.index_sets import added, are_equal, support
 from onnxcshap.graph.node import Node, Reduction
-from onnxcshap.graph.primitives import pack
+from onnxcshap.graph.primitives import pack, presence, take
 from onnxcshap.graph.restriction import restricted
 from onnxcshap.plumbing.arrays import Array
 
@@ -77,13 +78,12 @@ class Contest:
     @cached_property
     def winner(self) -> Tensor:
         """Each window's winning member as a number, for uses that are not a plain gather."""
-        count, members = self.windows.count, self.windows.members.dense()
-        members = members.reshape(count, -1)
-        keys = self.windows.tensor.view(lambda a: a.ravel()[members])
-        best = self._select(self._seats[0], keys.dtype)
-        rank = Constant(np.where(members < 0, -count, -positions(count, 1)).astype(float))
-        ranks = where(keys.equals(best), rank, -count)
-        return -Contest(Windows.along(ranks, [0])).maximum()[0]
+        windows = self.windows
+        seats = Index.transposing([windows.count, windows.size], [1, 0]).through(windows.members)
+        node, ids = located(windows.tensor)
+        keys = where(presence(seats), take(node, seats.through(ids)), -np.inf)
+        rows = Addressed.of(keys, [windows.size, windows.count], np.float64)
+        return greatest(rows, 1)[1][:, 0].retyped(np.float64)
 
     def without_padding(self, by_seat: Index) -> Index:
         """An index over (members, windows), with padding where the windows have it."""

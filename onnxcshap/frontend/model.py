@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError
 
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.frontend.channel_blocks import mark_block_size
+from onnxcshap.frontend.classifiers import class_names, maps_of, with_scores_first
 from onnxcshap.frontend.limits import MAX_NESTING, MAX_NODES, check_size
 from onnxcshap.frontend.switches import deciding_names, is_rate, is_scalar
 from onnxcshap.frontend.tensor_names import tensor_hint
@@ -66,6 +67,8 @@ class Model:
     state: Mapping[str, str] | None = None  # of a stream: the output that feeds each such input
     sample_rate: float | None = None  # if the file states one
     source: ModelSource = field(default="", repr=False, compare=False)
+    has_maps: bool = False  # whether the file gives some outputs as maps, which here are tensors
+    class_names: tuple[str, ...] = ()  # of the first output, if the file states them
     analyses: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
     batching: Latest = field(default_factory=Latest, init=False, repr=False, compare=False)
 
@@ -178,6 +181,8 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
             f"{name} is truncated, or is not an ONNX file: it has no graph or no opset"
         )
     _Survey(proto).node_count(proto.graph)
+    has_maps, classes = bool(maps_of(proto)), class_names(proto) if output is None else ()
+    proto = with_scores_first(proto)
     try:
         if proto.functions:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
@@ -208,4 +213,5 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
         (read_hertz(each.value) for each in proto.metadata_props if is_rate(each.key)), None
     )
     source = source if isinstance(source, onnx.ModelProto) else os.path.abspath(name)
-    return Model(graph, opsets, inputs, ports, output is not None, declared, None, rate, source)
+    model = Model(graph, opsets, inputs, ports, output is not None, declared, None, rate, source)
+    return replace(model, has_maps=has_maps, class_names=classes)

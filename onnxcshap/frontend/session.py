@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 
+from onnxcshap.frontend.classifiers import with_scores_first
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.plumbing.arrays import Array
 
@@ -49,6 +50,7 @@ def onnx_runtime() -> Any:
 
 def _with_outputs(source: ModelSource, names: Sequence[str]) -> bytes:
     proto = copy.deepcopy(source) if isinstance(source, onnx.ModelProto) else onnx.load(source)
+    proto = with_scores_first(proto)
     if proto.functions:
         proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
     own = {output.name for output in proto.graph.output}
@@ -89,7 +91,7 @@ class Session:
         content: str | bytes
         if inner or not is_optimised:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if inner:
+        if inner or model.has_maps:
             content = _with_outputs(source, names)
         elif isinstance(source, onnx.ModelProto):
             content = source.SerializeToString()

@@ -40,6 +40,7 @@ from onnxcshap.graph.node import (
     originating_in,
     variable,
 )
+from onnxcshap.graph.routines import routine_of
 from onnxcshap.plumbing.arrays import Array
 
 T = TypeVar("T")
@@ -215,6 +216,10 @@ class StepKind(StrEnum):
     SELECTION = "selection"
     LOG_SOFTMAX = "log-softmax"
     LOOKUP = "lookup"
+    SAMPLING = "sampling"
+    TOP = "top-k"
+    INVERSE = "inverse"
+    SOLVE = "solve"
     GUIDE = "guide"
     REVEAL_CANCEL = "reveal-cancel"
     EPSILON = "epsilon"
@@ -328,7 +333,9 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return take(args[0], node.index)
     if node.op == "pack":
         return pack(list(zip(args, node.places, strict=True)), node.size)
-    if node.op in ("reduce", "call") and ZERO in args and getattr(node.attr, "linear", True):
+    if (node.op == "reduce" and ZERO in args) or (
+        node.op == "call" and routine_of(node).vanishes(args)
+    ):
         return ZERO
     if node.op != "step":
         pairs = zip(args, node.args, strict=True)

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from onnxcshap.graph.node import Node
+from onnxcshap.graph.node import ZERO, Node
 from onnxcshap.plumbing.arrays import Array
 
 
@@ -27,6 +27,7 @@ class Routine:
     """An operation on whole arrays."""
 
     linear = False  # in each argument, the others held still
+    indices: ClassVar[tuple[int, ...]] = ()  # but for these arguments, which say where it reads
 
     @property
     def size(self) -> int:
@@ -44,10 +45,14 @@ class Routine:
         """The cotangent of argument `which`."""
         raise NotImplementedError
 
+    def vanishes(self, args: Sequence[Node]) -> bool:
+        return self.linear and any(a is ZERO for i, a in enumerate(args) if i not in self.indices)
+
+    def is_linear_in(self, moves: Sequence[bool]) -> bool:
+        return self.linear and sum(moves) == 1 and not any(moves[i] for i in self.indices)
+
     def __call__(self, *args: Node) -> Node:
-        if self.linear and any(arg.is_literal(0) for arg in args):
-            return next(arg for arg in args if arg.is_literal(0))
-        return Node("call", args, self.size, self)
+        return ZERO if self.vanishes(args) else Node("call", args, self.size, self)
 
 
 def routine_of(node: Node) -> Routine:

@@ -52,7 +52,7 @@ def is_linear_in(node: Node, varying: Container[Node]) -> bool:
 def is_affine(node: Node, varying: Container[Node]) -> bool:
     """The same for any node: whether it only moves, scales, shifts or adds what varies."""
     if node.op == "call":
-        return routine_of(node).linear and sum(arg in varying for arg in node.args) == 1
+        return routine_of(node).is_linear_in([arg in varying for arg in node.args])
     if node.op == "reduce":
         return node.reduction.combine == "add"
     return node.op in LINEAR_MAPS or is_linear_in(node, varying)

@@ -146,6 +146,7 @@ def ask(
         assert network.legend
         return network.legend.with_class_names(class_names) if class_names else network.legend
 
+    class_names = class_names or intake.model.class_names or None
     network, asked = intake.network(given), read_targets(asked, class_names)
     whole, count = named(network), max(map(len, given.arrays.values()))
     regions, frames = _regions(asked, network, whole), None

@@ -67,7 +67,10 @@ def _linear(node: Node, tangents: Mapping[Node, Node], x: ValueAt) -> Node:
     if node.op == "linear":
         return linear(tangents[node.args[0]], node.layer.unbiased)
     if node.op == "call":
-        return routine_of(node)(*[tangents.get(arg) or x(arg) for arg in node.args])
+        routine = routine_of(node)
+        moves = [a in tangents and i not in routine.indices for i, a in enumerate(node.args)]
+        args = [tangents[a] if moves[i] else x(a) for i, a in enumerate(node.args)]
+        return routine(*args) if any(moves) else ZERO
     factors = {"mul": (0, 1), "div": (1,), "where": (0,)}.get(node.op, ())
     args = [tangents.get(a) or (x(a) if i in factors else ZERO) for i, a in enumerate(node.args)]
     return rebuild(node, args)

@@ -84,6 +84,8 @@ def degrees_of(outputs: Sequence[Node], inputs: Mapping[Node, float]) -> dict[No
             degrees |= {
                 v: inner.get(o, 0) for v, o in zip(results(node), body.outputs, strict=True)
             }
+        elif is_step(node, StepKind.INVERSE):
+            degrees |= {node: 0, results(node)[0]: -1}
         else:
             degrees[node] = _of_operation(node, degrees)
     return degrees

@@ -13,9 +13,12 @@ import numpy as np
 
 from onnxcshap.graph.gathering import gathered, write
 from onnxcshap.graph.index import Index
+from onnxcshap.graph.inversion import Inverse
 from onnxcshap.graph.node import Node, ancestors
-from onnxcshap.graph.primitives import Function, Scan, scan_of, step_of
+from onnxcshap.graph.primitives import Function, Scan, StepKind, is_step, scan_of, step_of
 from onnxcshap.graph.routines import CumulativeSum, Embedding, Fourier, MatMul, routine_of
+from onnxcshap.graph.sampling import Sampling
+from onnxcshap.graph.top import Top
 from onnxcshap.plumbing.arrays import Array
 
 FIRST, OTHERS = 1, 2  # the bits of a mark: the first sample, and any of the rest
@@ -73,6 +76,20 @@ def _through_routine(node: Node, args: Sequence[Array]) -> Array:
     return _any(np.concatenate(args), 0)
 
 
+def _by_row(node: Node, args: Sequence[Array]) -> list[Array]:
+    """A step whose results may each depend on a whole row of its first argument."""
+    step = step_of(node)
+    rows = step.detail_as(Sampling if len(args) > 1 else Top if step.sizes[1:] else Inverse).rows
+    table = _any(_spread(args[0], step.body.params[0].size).reshape(rows, -1), 1)
+    if len(args) == 1:
+        return [_spread(table, rows, size // rows) for size in step.sizes]
+    sampling = step.detail_as(Sampling)
+    at = _spread(reduce(np.bitwise_or, args[1:]), rows * sampling.points).reshape(rows, -1)
+    # One table for the whole batch is taken to be read by each sample in its own part.
+    marks = np.where((table == BOTH) & (at > 0), at, table | at)
+    return [_spread(marks[..., None], rows, sampling.points, sampling.width)]
+
+
 def _call(function: Function, args: Sequence[Array]) -> list[Array]:
     return follow(function.outputs, dict(zip(function.params, args, strict=True)))[0]
 
@@ -115,6 +132,8 @@ def _marks(node: Node, args: Sequence[Any]) -> Any:
             return _through_layer(node, args[0])
         case "call":
             return _through_routine(node, args)
+        case "step" if is_step(node, StepKind.SAMPLING, StepKind.TOP, StepKind.INVERSE):
+            return _by_row(node, args)
         case "step":
             return _call(step_of(node).body, args)
         case "scan":

@@ -18,6 +18,7 @@ from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import ZERO, Node, total, variable
 from onnxcshap.graph.primitives import StepKind, constant, is_step, pack, rebuild, step_of, take
 from onnxcshap.graph.routines import Fourier, routine_of
+from onnxcshap.graph.sampling import Sampling
 from onnxcshap.graph.transpose import is_linear_in
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.sampling import Sampler, samples_of
@@ -161,6 +162,12 @@ class Skeleton:
         step = node.args[0]
         if step.op != "step":
             return ZERO
+        if is_step(step, StepKind.SAMPLING):  # any entries will do
+            pick = step_of(step).detail_as(Sampling).pick
+            places = _repeated(
+                constant(np.arange(pick.picks) % pick.length), pick.rows * pick.picks
+            )
+            return pick.read(self.answered.get(step.args[0], ZERO), places)
         if not is_step(step, StepKind.SELECTION):
             return self._through_formula(step, node.position)
         pool = step_of(step).detail_as(Selection)

@@ -39,7 +39,7 @@ def _in_steps(outputs: Sequence[Node], inputs: set[Node]) -> list[Node]:
         moving = [arg in varying for arg in node.args]
         if node.op == "scan" and any(moving):
             return _with_histories(node, args, moving)
-        if node.op == "call" and sum(moving) > 1:
+        if node.op == "call" and sum(moving) > 1 and not routine_of(node).indices:
             body = Function.traced(
                 lambda *params: [routine_of(node)(*params)], [a.size for a in args]
             )

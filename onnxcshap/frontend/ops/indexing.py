@@ -6,21 +6,18 @@ import math
 
 import numpy as np
 
-from onnxcshap.errors import ModelError
-from onnxcshap.frontend.addressing import Places, one_hot
+from onnxcshap.frontend.addressing import one_hot, read_elements, read_slices
 from onnxcshap.frontend.choice import Choice
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.registry import OnnxNode, op
+from onnxcshap.frontend.sampling import check_places
 from onnxcshap.frontend.tensor import Constant, Tensor, flat_node, from_node
 from onnxcshap.graph.formula import where
 from onnxcshap.graph.routines import Embedding
 
-_MAX_ROWS = 2**24  # float32 holds no later token exactly
-
 
 def _embedded(table: Tensor, tokens: Tensor) -> Tensor:
-    if table.shape[0] > _MAX_ROWS:
-        raise ModelError(f"a table of {table.shape[0]:,} rows is past the limit of {_MAX_ROWS:,}")
+    check_places(table.shape[0])
     lookup = Embedding(tokens.size, math.prod(table.shape[1:]))
     rows = lookup(flat_node(tokens), flat_node(table))
     return from_node(rows, [*tokens.shape, *table.shape[1:]], table.dtype)
@@ -37,19 +34,19 @@ def gather(node: OnnxNode, data: Tensor, indices: Tensor) -> Tensor:
     if isinstance(table, Constant) and not isinstance(indices, Choice):
         rows = _embedded(table, indices)
     else:
-        rows = Places.of_slices(table.shape, indices[..., None]).read(table)
+        rows = read_slices(table, indices[..., None])
     before = range(indices.ndim, indices.ndim + axis)
     return rows.view(lambda a: np.moveaxis(a, before, range(axis)))
 
 
 @op("GatherElements")
 def gather_elements(node: OnnxNode, data: Tensor, indices: Tensor) -> Tensor:
-    return Places.of_elements(data.shape, indices, node.get("axis", 0)).read(data)
+    return read_elements(data, indices, node.get("axis", 0))
 
 
 @op("GatherND")
 def gather_nd(node: OnnxNode, data: Tensor, indices: Tensor) -> Tensor:
-    return Places.of_slices(data.shape, indices, node.get("batch_dims", 0)).read(data)
+    return read_slices(data, indices, node.get("batch_dims", 0))
 
 
 @op("OneHot")
@@ -65,4 +62,4 @@ def reverse_sequence(node: OnnxNode, x: Tensor, lengths: Tensor) -> Tensor:
     steps = Constant(np.arange(x.shape[axis])[:, None])
     sources = where(steps < lengths, lengths - 1 - steps, steps).moveaxis(0, axis)
     indices = sources.reshape(*x.shape[:2], *[1] * (x.ndim - 2)).broadcast_to(x.shape)
-    return Places.of_elements(x.shape, indices, axis).read(x)
+    return read_elements(x, indices, axis)

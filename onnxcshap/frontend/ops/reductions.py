@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.accumulation import max_over, min_over, product_over, running, running_sum
-from onnxcshap.frontend.addressing import Places, one_hot
+from onnxcshap.frontend.addressing import one_hot, read_elements
 from onnxcshap.frontend.choice import Contest
 from onnxcshap.frontend.folding import fold
 from onnxcshap.frontend.ops.arithmetic import truncated
 from onnxcshap.frontend.ops.softmax import along_legacy_axis
 from onnxcshap.frontend.registry import OnnxNode, op
+from onnxcshap.frontend.sampling import greatest
 from onnxcshap.frontend.tensor import Constant, Tensor, concatenate, full
 from onnxcshap.frontend.windows import Windows, mean_over, sum_over
 from onnxcshap.graph.formula import exp, finite_or_zero, log, maximum, minimum, sqrt, where
@@ -71,14 +71,22 @@ def arg_extreme(node: OnnxNode, x: Tensor) -> Tensor:
 
 @op("TopK")
 def top_k(node: OnnxNode, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
-    """Only for k = 1, which is a pool."""
+    """For k = 1 a pool, and otherwise a `top-k` step. The results are always sorted."""
+    count, axis = int(np.ravel(node.setting("k", k, 1)).item()), node.get("axis", -1)
+    if not 0 <= count <= x.shape[axis]:
+        raise ValueError(f"it asks for {count} values of {x.shape[axis]}")
     if isinstance(x, Constant):
         return fold(node, *filter(None, [x, k]))
-    if np.ravel(node.setting("k", k, 1)).item() != 1:
-        raise UnsupportedError("no rule for more than the one top value")
-    axis, keys = node.get("axis", -1), x if node.get("largest", 1) else -x.retyped(np.float64)
-    indices = _arg_max(keys, axis)
-    return [Places.of_elements(x.shape, indices, axis).read(x), indices]
+    is_largest = node.get("largest", 1)
+    keys = x if is_largest else -x.retyped(np.float64)
+    if count == 1:
+        indices = _arg_max(keys, axis)
+        return [read_elements(x, indices, axis), indices]
+    if count == 0:
+        nothing = x.take(np.zeros(0, np.int64), axis)
+        return [nothing, nothing.retyped(np.int64)]
+    values, indices = (t.moveaxis(-1, axis) for t in greatest(keys.moveaxis(axis, -1), count))
+    return [values if is_largest else (-values).retyped(x.dtype), indices]
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

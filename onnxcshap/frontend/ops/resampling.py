@@ -1,4 +1,4 @@
-"""Resizing, and sampling on a grid: each output is a weighted sum of a few neighbours."""
+"""Resizing: each output is a weighted sum of a few neighbours."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from typing import TypeVar
 import numpy as np
 
 from onnxcshap.errors import UnsupportedError
-from onnxcshap.frontend.contraction import matmul
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor, is_integer
@@ -29,7 +28,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _named(choices: dict[str, T], name: str) -> T:
+def named(choices: dict[str, T], name: str) -> T:
     if name not in choices:
         raise UnsupportedError(f"no rule for the mode {name!r}")
     return choices[name]
@@ -51,7 +50,7 @@ def _neighbours(node: OnnxNode, at: Array, stretch: float = 1) -> tuple[Array, A
     cubic = partial(_cubic, node.get("cubic_coeff_a", -0.75))
     kernels: dict[str, tuple[int, Callable[[Array], Array]]]
     kernels = {"linear": (1, _triangle), "cubic": (2, cubic)}
-    radius, kernel = _named(kernels, node.get("mode", "linear").removeprefix("bi"))
+    radius, kernel = named(kernels, node.get("mode", "linear").removeprefix("bi"))
     reach = math.ceil(radius * stretch)
     check_size([2 * reach, at.size])
     samples = np.add.outer(np.arange(1 - reach, reach + 1), np.floor(at).astype(np.int64))
@@ -86,7 +85,7 @@ class _Axis:
             "tf_half_pixel_for_nn": (steps + 0.5) / self.scale,
             "tf_crop_and_resize": start * last + steps * (end - start) * last / gaps,
         }
-        return _named(modes, mode)
+        return named(modes, mode)
 
 
 def _resized_along(node: OnnxNode, x: Tensor, axis: int, change: _Axis) -> Tensor:
@@ -97,7 +96,7 @@ def _resized_along(node: OnnxNode, x: Tensor, axis: int, change: _Axis) -> Tenso
     if node.get("mode", "nearest") == "nearest":
         default = "ceil" if change.scale < 1 else "floor"
         rounding = node.get("nearest_mode", "round_prefer_floor" if node.opset > 10 else default)
-        nearest = np.clip(_named(_ROUNDINGS, rounding)(at), 0, last).astype(np.int64)
+        nearest = np.clip(named(_ROUNDINGS, rounding)(at), 0, last).astype(np.int64)
         y = x.take(nearest, axis)
     else:
         stretch = max(1 / float(change.scale), 1) if node.get("antialias", 0) else 1
@@ -128,7 +127,7 @@ def _scales_and_sizes(
     policy = node.get("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
         return factors, sizes.value
-    factors[:] = _named({"not_larger": factors.min(), "not_smaller": factors.max()}, policy)
+    factors[:] = named({"not_larger": factors.min(), "not_smaller": factors.max()}, policy)
     return factors, np.floor(factors * lengths + 0.5)
 
 
@@ -164,54 +163,3 @@ def resize(node: OnnxNode, x: Tensor, *settings: Tensor | None) -> Tensor:
         y = _resized_along(node, y, order.index(axis), changes[axis])
     y = y.transpose(*np.argsort(order))
     return y.astype(x.dtype) if interpolates_integers else y
-
-
-def _reflected(at: Array, low: float, high: float) -> Array:
-    width = high - low
-    return high - abs((at - low) % (2 * width) - width) if width else np.zeros_like(at)
-
-
-def _grid_neighbours(node: OnnxNode, grid: Array, length: int) -> tuple[Array, Array]:
-    """Along one axis, from coordinates between -1 and 1."""
-    margin = 0 if node.get("align_corners", 0) else 0.5
-    low, high = -margin, length - 1 + margin
-    at = (grid + 1) / 2 * (high - low) + low
-    padding = node.get("padding_mode", "zeros")
-    if node.get("mode") == "nearest":
-        at = _reflected(at, low, high) if padding == "reflection" else at
-        samples, weights = np.rint(at)[None], np.ones((1, *at.shape))
-    else:
-        samples, weights = _neighbours(node, at)
-        samples = _reflected(samples, low, high) if padding == "reflection" else samples
-    inside = np.clip(samples, 0, length - 1).astype(np.int64)
-    kept = _named({"zeros": samples == inside, "border": True, "reflection": True}, padding)
-    return inside, weights * kept
-
-
-@op("GridSample")
-def grid_sample(node: OnnxNode, x: Tensor, grid: Tensor) -> Tensor:
-    """The grid must be constant."""
-    if not isinstance(grid, Constant):
-        raise UnsupportedError("no rule for a grid that depends on the data")
-    batch, channels, *spatial = x.shape
-    points = grid.value.reshape(batch, -1, len(spatial))
-    points = points.astype(np.promote_types(points.dtype, np.float32))
-    pixels, weights = np.arange(batch).reshape(1, -1, 1), np.ones((1, 1, 1))
-    for axis, length in enumerate(spatial):
-        samples, factors = _grid_neighbours(node, points[..., -1 - axis], length)
-        check_size([len(pixels), samples.size, channels])
-        pixels = (pixels[:, None] * length + samples).reshape(-1, *points.shape[:2])
-        weights = (weights[:, None] * factors).reshape(pixels.shape)
-    y = _weighted_sum(x.moveaxis(1, -1).reshape(-1, channels).take(pixels, 0), weights[..., None])
-    return y.reshape(*grid.shape[:-1], channels).moveaxis(-1, 1)
-
-
-@op("AffineGrid")
-def affine_grid(node: OnnxNode, theta: Tensor, size: Tensor) -> Tensor:
-    batch, _, *spatial = size.value.tolist()
-    check_size([batch, *spatial, len(spatial) + 1])
-    edges = [1 if node.get("align_corners", 0) else 1 - 1 / length for length in spatial]
-    lines = [np.linspace(-edge, edge, length) for edge, length in zip(edges, spatial, strict=True)]
-    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(spatial)])
-    moved = matmul(theta, Constant(points.reshape(len(points), -1).astype(theta.dtype)))
-    return moved.moveaxis(1, -1).reshape(batch, *spatial, -1)
