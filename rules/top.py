@@ -7,8 +7,6 @@ the margin of j. It is a running sum over the ranks, so the cost follows k.
 
 from __future__ import annotations
 
-import os
-
 from onnxcshap.graph.formula import finite_or_zero, maximum, minimum
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import ZERO, Node, total
@@ -19,7 +17,7 @@ from onnxcshap.multipliers.registry import Site, rule
 
 from .winners import share_along
 
-_TRUST = float(os.environ.get("TRUST", 4))  # of the margin, against the keys' own moves
+_TRUST = 4  # of the margin, against the keys' own moves
 
 
 def _before(top: Top, by_rank: Node) -> Node:

@@ -148,11 +148,16 @@ def assemble(
     graph.outputs = [_declared(slot) for slot in results]
 
     def body(*params: Traced) -> list[Traced]:
+        values = assembler.sample(*params)
+        for example, given in zip(network.examples.values(), params[1:], strict=True):
+            if example.value is not None:  # the file has only the branch of this value
+                is_right = given.astype(FLOAT).reshape(1, 1) == np.float32(example.value)
+                values = [xp.where(is_right, value, np.nan) for value in values]
         return [
             xp.broadcast_to(value, (1, math.prod(slot.shape)))
             .reshape(slot.shape)
             .astype(slot.dtype)
-            for slot, value in zip(results, assembler.sample(*params), strict=True)
+            for slot, value in zip(results, values, strict=True)
         ]
 
     rows = [Traced(xp, target, s.shape, s.dtype) for s in (signature.target, *signature.inputs)]

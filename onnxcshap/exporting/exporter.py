@@ -22,6 +22,7 @@ from onnxcshap.exporting.saving import data_path, save
 from onnxcshap.exporting.signature import signature_of
 from onnxcshap.frontend.model import Model, ModelSource, load_model
 from onnxcshap.frontend.number_types import computes_in_float64
+from onnxcshap.frontend.switches import is_rate
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.node import ancestors
 from onnxcshap.graph.primitives import inline_steps
@@ -54,6 +55,11 @@ def check_destination(path: StrPath, **sources: StrPath | None) -> None:
 
 def _check_sizes_known(model: Model, given: Collection[str]) -> None:
     for port in model.inputs:
+        if port.name not in given and port.is_switch and not is_rate(port.name):
+            raise InputError(
+                f"the input {port.name!r} chooses the model's branch, which an export must fix; "
+                "give a background or an input that has its value"
+            )
         if port.name not in given and not declared_example(model, port, guess=False):
             raise InputError(
                 f"the input {port.name!r} has a dynamic size, which an export must fix; "

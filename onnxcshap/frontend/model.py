@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
@@ -38,7 +38,7 @@ class Port:
     dims: tuple[int | str, ...] | None
     dtype: np.dtype[Any]
     is_complex: bool = False  # an input of a complex type is taken as reals with a last axis of 2
-    is_switch: bool = False  # whether it is one whole number that chooses a branch
+    is_switch: bool = False  # whether it is one whole or fixed number that chooses a branch
     frames: Literal["yes", "no", "maybe"] = "no"  # whether a stream has it for each frame
 
 
@@ -116,6 +116,14 @@ def _input_port(tensor: gs.Tensor, deciding: set[str]) -> Port:
         return port
     dims = None if port.dims is None else (*port.dims, 2)
     return Port(port.name, dims, np.finfo(port.dtype).dtype, is_complex=True)
+
+
+def with_switches(model: Model, fixed: Collection[str]) -> Model:
+    """A floating-point number may choose a branch too, once it is held still."""
+    held = [p for p in model.inputs if p.name in fixed and is_scalar(p.dims) and not p.is_switch]
+    new = deciding_names(model.graph) & {port.name for port in held} if held else ()
+    ports = [replace(port, is_switch=True) if port.name in new else port for port in model.inputs]
+    return replace(model, inputs=tuple(ports)) if new else model
 
 
 class _Survey:

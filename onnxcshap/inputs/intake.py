@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.errors import InputError, UnsupportedError, choice
-from onnxcshap.frontend.model import Latest, Model, ModelSource, load_model
+from onnxcshap.frontend.model import Latest, Model, ModelSource, load_model, with_switches
 from onnxcshap.frontend.state import as_stream
 from onnxcshap.frontend.tensor import is_integer
 from onnxcshap.inputs import tables
@@ -66,7 +66,8 @@ class Intake:
     ) -> None:
         self.may_be_opaque = may_be_opaque
         self.fixed = [fixed] if isinstance(fixed, str) else list(fixed)
-        self.model = as_stream(load_model(model, output), stream, self.fixed)
+        loaded = with_switches(load_model(model, output), self.fixed)
+        self.model = as_stream(loaded, stream, self.fixed)
         self.layout, self.output_layout = layout, output_layout
         self.names = [port.name for port in self.model.inputs]
         self._needed = [port.name for port in needed_ports(self.model)]
@@ -268,8 +269,10 @@ class Intake:
             shape = (1, *filter(None, [example.frames]), *example.shape)
             if port.name in (self.model.state or ()):
                 probe[port.name] = np.zeros(shape, port.dtype)
+            elif example.value is not None:
+                probe[port.name] = np.full(shape, example.value, port.dtype)
             elif is_integer(port.dtype) or port.dtype == np.bool_:
-                probe[port.name] = np.full(shape, example.value or 1, port.dtype)
+                probe[port.name] = np.ones(shape, port.dtype)
             else:
                 probe[port.name] = rng.standard_normal(shape, np.float32)
         return probe

@@ -33,13 +33,13 @@ def _as_the_model_sees(array: Array, port: Port, role: str) -> Array:
     return narrowed
 
 
-def _switch_value(array: Array, port: Port, role: str) -> int:
+def _switch_value(array: Array, port: Port, role: str) -> float:
     if len(values := np.unique(array)) > 1:
         raise InputError(
             f"{port.name!r} chooses the model's branch, and has several values in the {role}: "
             f"{values[:4].tolist()}; explain the samples of each value in a call of their own"
         )
-    return int(values[0])
+    return float(values[0]) if port.dtype.kind == "f" else int(values[0])
 
 
 def explained_frames(array: Array, frames: range, role: str) -> Array:

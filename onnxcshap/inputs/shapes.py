@@ -12,7 +12,7 @@ from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
 from onnxcshap.structure.batching import Batching, batching_of, runs_at
 from onnxcshap.structure.example import Example
 
-_PROBE_LENGTH = 64  # of a dynamic axis, where there is no data to tell
+PROBE_LENGTH = 64  # of a dynamic axis, where there is no data to tell
 _PROBE_FRAMES = 16
 _NO_BATCH = Batching()
 
@@ -178,7 +178,7 @@ def declared_example(model: Model, port: Port, guess: bool) -> Example | None:
     dims = example_dims(model, port)
     if not guess and (port.dims is None or None in dims):
         return None
-    return _form(model, port).example([_PROBE_LENGTH if dim is None else dim for dim in dims])
+    return _form(model, port).example([PROBE_LENGTH if dim is None else dim for dim in dims])
 
 
 def declared_examples(model: Model, guess: bool) -> dict[str, Example] | None:
@@ -189,7 +189,9 @@ def declared_examples(model: Model, guess: bool) -> dict[str, Example] | None:
     return found if len(found) == len(model.inputs) else None
 
 
-def completed_examples(model: Model, given: Mapping[str, Example]) -> dict[str, Example]:
+def completed_examples(
+    model: Model, given: Mapping[str, Example], length: int = PROBE_LENGTH
+) -> dict[str, Example]:
     """With a guess for each input that is not given, as a background may leave out a mask.
 
     A dynamic size follows the given one of the same name, or else the one in the same place.
@@ -209,7 +211,7 @@ def completed_examples(model: Model, given: Mapping[str, Example]) -> dict[str, 
     examples = {}
     frames = max([example.frames or 0 for example in given.values()], default=0) or _PROBE_FRAMES
     for port, (name, form) in zip(model.inputs, forms.items(), strict=True):
-        shape = [_PROBE_LENGTH if isinstance(dim, str) else dim for dim in form.dims]
+        shape = [length if isinstance(dim, str) else dim for dim in form.dims]
         for place, (axis, dim) in enumerate(dynamic[name].items()):
             is_state = name in (model.state or ())  # whose dynamic size is the batch's
             shape[axis] = 1 if is_state else by_name.get(dim) or by_place.get(place) or shape[axis]

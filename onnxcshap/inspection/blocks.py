@@ -32,6 +32,10 @@ WHOLE_OPERATORS = {
     "RMSNormalization": "RMS norm",
     "LogSoftmax": "log-softmax",
     "Softmax": "softmax",
+    "GridSample": "grid sample",
+    "RoiAlign": "RoI align",
+    "Normalizer": "normalisation",
+    "SVMRegressor": "support vector regression",
     "Resize": "resize",
     "Upsample": "resize",
 }
@@ -64,6 +68,8 @@ def _kind(node: Node, feeds: Sequence[frozenset[Block]]) -> str | None:
     if node.op == "step":
         if is_step(node, StepKind.ACTIVATION, StepKind.RELU, StepKind.PHASOR):
             return "pair" if step_of(node).detail == 2 else "activation"
+        if is_step(node, StepKind.SOLVE):
+            return "product"
         return str(step_of(node).rule) if step_of(node).rule in _GAMES else "step"
     if node.op in ("linear", "reduce", "call", "scan"):
         return {"linear": "layer", "reduce": "sum"}.get(node.op, node.op)

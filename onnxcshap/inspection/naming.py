@@ -9,9 +9,11 @@ import numpy as np
 
 from onnxcshap.display.labels import counted
 from onnxcshap.graph.index import Index
+from onnxcshap.graph.inversion import Inverse
 from onnxcshap.graph.node import Node, ancestors, consumers
 from onnxcshap.graph.primitives import StepKind, is_step, results, rules_of, scan_of, step_of
 from onnxcshap.graph.routines import Fourier
+from onnxcshap.graph.top import Top
 from onnxcshap.inspection.activations import complex_activation, real_activation, split_name
 from onnxcshap.inspection.blocks import WHOLE_OPERATORS, Block
 from onnxcshap.inspection.origins import Origins
@@ -20,6 +22,8 @@ from onnxcshap.structure.merging import merge_layers
 from onnxcshap.structure.selections import Selection
 
 _ROUTINES = {"Fourier": "DFT", "CumulativeSum": "cumulative sum"}
+_STEPS: dict[str, str] = {StepKind.LOOKUP: "embedding", StepKind.SAMPLING: "gather"}
+_QUANTISERS = ("Quant", "IntQuant", "BipolarQuant", "Trunc")
 
 
 @dataclass(frozen=True)
@@ -117,12 +121,22 @@ class Namer:
                 return Name("softmax", inherited)
             case "step":
                 is_complex = inherited and len(_values(block)) >= len(first.args)
-                return Name(
-                    "embedding" if is_step(first, StepKind.LOOKUP) else str(first.attr), is_complex
-                )
+                keeps = inherited and is_step(first, StepKind.SAMPLING)
+                return Name(self._step(first), is_complex or keeps)
         return Name(block.kind, inherited)
 
+    def _step(self, step: Node) -> str:
+        detail = step_of(step).detail
+        if isinstance(detail, Top):
+            what = f"top {detail.count}" if detail.count > 1 else "place of the greatest"
+            return f"{what} of {detail.length:,}"
+        if isinstance(detail, Inverse):
+            return f"matrix inverse {detail.order}×{detail.order}"
+        return _STEPS.get(step_of(step).rule, str(step.attr))
+
     def _real_activation(self, step: Node) -> str:
+        if self.origins.operator(step.origin) in _QUANTISERS:
+            return "quantiser"
         name = real_activation(step)
         is_leaky = name == "PReLU" and self.origins.operator(step.origin) == "LeakyRelu"
         return "leaky ReLU" if is_leaky else name

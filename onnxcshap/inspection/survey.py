@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from onnxcshap.errors import ModelError, UnsupportedError
+from onnxcshap.frontend.limits import OutOfMemory
 from onnxcshap.frontend.model import Model, ModelSource
 from onnxcshap.frontend.state import find_pairs
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
 from onnxcshap.graph.primitives import StepKind, rules_of
 from onnxcshap.inputs.intake import Intake
-from onnxcshap.inputs.shapes import completed_examples
+from onnxcshap.inputs.shapes import PROBE_LENGTH, completed_examples
 from onnxcshap.inspection.blocks import Block, find_blocks
 from onnxcshap.inspection.naming import Namer
 from onnxcshap.inspection.origins import Origins
@@ -23,13 +25,30 @@ from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.masks import without_counts
 from onnxcshap.structure.network import Network
 
+_LONGER_GUESSES = (512, 16_000)
+
 
 class _Surveyed(Intake):
     """Remembers the samples' sizes, which are shown even if the model is then refused."""
 
+    length = PROBE_LENGTH  # of a dynamic axis that no sample shows
+
     def examples(self, given: Mapping[str, Example] | None = None) -> dict[str, Example]:
         self.sizes = given or {}
-        return super().examples(given)
+        return completed_examples(self.model, self.sizes, self.length)
+
+    def guessed_network(self) -> Network:
+        """A model of signals may need longer ones than the first guess."""
+        errors: list[ModelError] = []
+        for length in (PROBE_LENGTH, *_LONGER_GUESSES):
+            self.length = length
+            try:
+                return self.network()
+            except (UnsupportedError, OutOfMemory):
+                raise
+            except ModelError as error:
+                errors.append(error)
+        raise errors[0]
 
 
 def inspect(
@@ -55,14 +74,15 @@ def inspect(
     return replace(found, state=pairing.pairs, state_doubt=pairing.doubt)
 
 
-def _inspected(intake: Intake, inputs: Any, rules: GivenRules | None) -> Inspection:
+def _inspected(intake: _Surveyed, inputs: Any, rules: GivenRules | None) -> Inspection:
     loaded = intake.model
     try:
-        network = stabilised(intake.network(None if inputs is None else intake.samples(inputs)))
+        given = None if inputs is None else intake.samples(inputs)
+        network = stabilised(intake.network(given) if given else intake.guessed_network())
     except UnsupportedNodes as error:
-        described = _inputs(loaded, intake.sizes, intake.fixed, None)
+        described = _inputs(intake, intake.fixed, None)
         return Inspection(tuple(described), unsupported=error.refusals)
-    shown = tuple(_inputs(loaded, intake.sizes, list(network.fixed), network.layouts))
+    shown = tuple(_inputs(intake, list(network.fixed), network.layouts))
     layers = tuple(_layers(loaded, network))
     ruled = {"linear", *[step for _, step in (*RULES, *own_rules(rules))]}
     if refusals := tuple(
@@ -80,12 +100,9 @@ def _batch_size(examples: Mapping[str, Example]) -> int:
 
 
 def _inputs(
-    model: Model,
-    given: Mapping[str, Example],
-    fixed: Sequence[str],
-    layouts: Sequence[Layout] | None,
+    intake: _Surveyed, fixed: Sequence[str], layouts: Sequence[Layout] | None
 ) -> Iterator[TensorInfo]:
-    examples = completed_examples(model, given)
+    model, given, examples = intake.model, intake.sizes, intake.examples(intake.sizes)
     batch = _batch_size(examples)
     for port in model.inputs:
         example = examples[port.name]

@@ -3,7 +3,7 @@
 The passes, in order:
 
     structure.network.analyse   lower, find_selections, input_layouts, find_steps
-    stabilised                  find_masks, find_quotients; for the rules that compare x with r
+    stabilised                  find_masks, find_solves, find_quotients; where x is compared with r
     merged                      merge_layers; a method may then rewrite the steps
     multipliers                 linearise, in_primitives, transpose
     segments.in_segments        only if one pair's values outgrow the memory limit
@@ -28,11 +28,12 @@ from onnxcshap.structure.masks import find_masks
 from onnxcshap.structure.merging import merge_layers
 from onnxcshap.structure.network import Network
 from onnxcshap.structure.quotients import find_quotients
+from onnxcshap.structure.solves import find_solves
 
 
 def stabilised(network: Network) -> Network:
     inputs = network.explained.values()
-    (output,) = find_quotients(find_masks([network.output], inputs), inputs)
+    (output,) = find_quotients(find_solves(find_masks([network.output], inputs)), inputs)
     return replace(network, output=output)
 
 

@@ -30,7 +30,7 @@ Axes = Mapping[str, int]  # by input name
 
 _SMALL_INPUT = 2**9  # elements of one sample. A larger one is tried in a batch of 2, for speed.
 _TRIAL_BATCH = 7  # a length that few other axes have
-_TRIAL_LENGTHS = (8, 64)  # of the other dynamic axes
+_TRIAL_LENGTHS = (8, 64, 512)  # of the other dynamic axes; the last is a frame of audio
 _MOST_TRIALS = 4  # of ways to pair one input's axis with those of the others
 _LARGEST_TRIAL = 2**15  # elements of the inputs, for trials that most models do not need
 _ANSWERS_KEPT = 16
@@ -140,9 +140,11 @@ def _lowered(model: Model, axes: Axes, size: int) -> _Lowered | None:
     """For a batch of this size. None if it does not run."""
     if any(port.dims is None for port in model.inputs):
         raise UnsupportedError("an input has no shape")
-    tried = []
+    tried: list[dict[str, list[int]]] = []
     for length in _TRIAL_LENGTHS:
         if (shapes := _shapes(model, axes, size, length)) in tried:
+            break
+        if len(tried) > 1 and sum(map(math.prod, shapes.values())) > _LARGEST_TRIAL:
             break
         tried.append(shapes)
         inputs, nodes = {}, {}

@@ -22,7 +22,7 @@ class Example:
     # The ONNX axis along which the model takes more samples. Unless it leads, it is 1 in `shape`.
     axis: int | None = None
     frames: int | None = None  # of a stream, each of which has the shape
-    value: int | None = None  # of a switch
+    value: float | None = None  # of a switch
 
     def tensor(self, node: Node, port: Port) -> Tensor:
         if self.value is None:

@@ -79,7 +79,8 @@ def _through_routine(node: Node, args: Sequence[Array]) -> Array:
 def _by_row(node: Node, args: Sequence[Array]) -> list[Array]:
     """A step whose results may each depend on a whole row of its first argument."""
     step = step_of(node)
-    rows = step.detail_as(Sampling if len(args) > 1 else Top if step.sizes[1:] else Inverse).rows
+    assert isinstance(step.detail, Sampling | Top | Inverse)
+    rows = step.detail.rows
     table = _any(_spread(args[0], step.body.params[0].size).reshape(rows, -1), 1)
     if len(args) == 1:
         return [_spread(table, rows, size // rows) for size in step.sizes]

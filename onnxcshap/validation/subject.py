@@ -14,7 +14,7 @@ import onnx
 
 from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explainer import Explainer
-from onnxcshap.frontend.model import ModelSource, load_model
+from onnxcshap.frontend.model import ModelSource, load_model, with_switches
 from onnxcshap.frontend.session import CannotRun, RuntimeRefusal, Session, Tensors
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.shapes import completed_examples
@@ -76,7 +76,9 @@ class Subject:
 
     def __init__(self, source: ModelSource, reading: Reading) -> None:
         self.source = source
-        self.model = self._as_saved = load_model(source, reading.output)
+        self.model = self._as_saved = with_switches(
+            load_model(source, reading.output), reading.fixed
+        )
         self.name = "the model" if isinstance(source, onnx.ModelProto) else os.fspath(source)
         self.input_names = [port.name for port in self.model.inputs]
         if not self.input_names:

@@ -6,12 +6,14 @@ import numpy as np
 import onnx
 import pytest
 from exported import assert_matches_explainer
-from judge import UNSUPPORTED, run_one_at_a_time
+from judge import run_one_at_a_time
 from networks import build_model, feed
 from small_models import model_of, normal, samples_for
 from specimens import specimen
 from test_loops import WIDTH, looped_model, recurrent_model
 from test_operators import embedding_model
+
+from onnxcshap import Explainer
 
 ROOT = Path(__file__).resolve().parents[2]
 # Found while collecting. The fixture `shared` skips the test where the folder is absent.
@@ -40,12 +42,16 @@ def assert_returns_the_outputs(model, inputs, found):
         assert error <= 1e-4 * abs(expected).max()
 
 
-@pytest.mark.parametrize("name", [n for n in SHARED_MODELS if not n.endswith(UNSUPPORTED)])
+@pytest.mark.parametrize("name", SHARED_MODELS)
 def test_shared_models(shared, name, path, capfd):
     model, inputs, background = load(shared / name)
     found = assert_matches_explainer(model, inputs, background, path)
     assert capfd.readouterr().err == ""  # ONNX Runtime has nothing to warn of
-    assert_returns_the_outputs(model, inputs, found)
+    if name == "public/radioml_vgg10":  # which ONNX Runtime cannot run
+        wanted = Explainer(model)(inputs, "all").outputs
+        np.testing.assert_allclose(found["188"], wanted, 1e-4, 1e-4)
+    else:
+        assert_returns_the_outputs(model, inputs, found)
     onnx.checker.check_model(path, full_check=True)
     assert [(each.domain, each.version) for each in onnx.load(path).opset_import] == [("", 18)]
 

@@ -14,10 +14,10 @@ from judge import assert_sums_match, run_one_at_a_time
 from onnxcshap import Explainer
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(38))
 def test_the_sums_match_onnx_runtime(seed):
     growth = Growth(seed)
-    model = growth.model(14)
+    model = growth.model(14) if seed < 30 else growth.model(8, is_unusual=True)
     x, r = (growth.numbers(count, *growth.shape).astype(np.float32) for count in (2, 3))
     explanation = Explainer(model, r, dtype="float64")(x, "all")
     assert_sums_match(model, {"x": x}, {"x": r}, explanation)

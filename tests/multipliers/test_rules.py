@@ -2,21 +2,30 @@
 tends to the gradient. All in float64, on the graph's NumPy evaluator. The rules that weigh a whole
 layer, and LRP's, are tested in test_methods.py and test_method_peers.py."""
 
+import math
+import operator
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
 from stencils import stencil_of
 
+from onnxcshap.frontend.ops.grids import _on_grid
+from onnxcshap.frontend.registry import OnnxNode
+from onnxcshap.frontend.sampling import by_index
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import MEANINGS, maximum, sqrt, where
 from onnxcshap.graph.index import Index
+from onnxcshap.graph.inversion import Inverse
 from onnxcshap.graph.node import Node, ancestors, variable
 from onnxcshap.graph.primitives import Function, Step, constant, inline_steps, sized
 from onnxcshap.graph.routines import Embedding as Lookup
 from onnxcshap.graph.routines import MatMul
+from onnxcshap.graph.sampling import Sampling, traced_kernel
 from onnxcshap.graph.softmax import log_softmax_step
+from onnxcshap.graph.top import Top
 from onnxcshap.graph.transpose import transpose
 from onnxcshap.multipliers.linearise import linearise, recomputed
 from onnxcshap.multipliers.registry import RULES, Settings
@@ -25,6 +34,7 @@ from onnxcshap.plumbing.plugins import load_builtins
 from onnxcshap.structure.masks import find_masks
 from onnxcshap.structure.quotients import Division
 from onnxcshap.structure.selections import UNROLLED_PLAYERS, Selection
+from onnxcshap.structure.solves import find_solves
 
 SIZE, PAIRS = 12, 16
 load_builtins()
@@ -173,6 +183,39 @@ def masked_softmax(fill):
     return Example(f"filled with {fill}", build, (SIZE, SIZE), draw)
 
 
+def top(count, length, draw):
+    ranking = Top(2, length, count)
+    name = f"{count} of {length} {draw.__name__}"
+    return Example(name, ranking.step, (2 * length,), draw, smooth=draw is not tied)
+
+
+def sampling(kernel, lengths, draw, holds_indices=False):
+    kernels = tuple(traced_kernel(kernel, length) for length in lengths)
+    read = Sampling(2, lengths, 3, 2, kernels, holds_indices)
+    sizes = (4 * math.prod(lengths), *[6] * len(lengths))
+    name = f"{lengths} {draw.__name__}"
+    return Example(name, lambda *args: [read(*args)], sizes, draw, smooth=draw is not tied)
+
+
+def on_grid(mode, padding):
+    return partial(_on_grid, OnnxNode("", 20, {"mode": mode, "padding_mode": padding}, ()))
+
+
+def near_identity(rng, shape):
+    """Of either sign, so that the mean of two may be the worse to invert."""
+    signs = rng.choice([-1, 1], (shape[0], 1))
+    return 0.3 * rng.normal(size=shape) + 2 * signs * np.tile(np.eye(3).ravel(), 2)
+
+
+def solve(routine):
+    def build(a, c):
+        factors = Inverse(2, 3).step(a), c
+        body = Function.traced(lambda *params: [routine(*params)], [18, 18])
+        return find_solves(Step("product", body, (18,))(*factors))
+
+    return Example(routine.__class__.__name__, build, (18, 18), near_identity)
+
+
 POOLS = [pool(g, parts, draw) for g in GEOMETRIES for parts in (1, 2) for draw in (normal, tied)]
 EXAMPLES = defaultdict(list)
 for example in [
@@ -186,6 +229,13 @@ for example in [
     *[matrix_product(left, right) for left in (False, True) for right in (False, True)],
     *POOLS,
     embedding(),
+    *[top(*sizes, draw) for sizes in ((1, 4), (3, 12), (5, 5)) for draw in (normal, tied)],
+    sampling(by_index, (3, 4), tied),
+    sampling(by_index, (12,), tied, holds_indices=True),
+    sampling(on_grid("linear", "zeros"), (3, 2, 3), normal),
+    sampling(on_grid("cubic", "reflection"), (4, 3), normal),
+    Example("3×3", lambda a: [Inverse(2, 3).step(a)], (18,), near_identity),
+    *[solve(routine) for routine in (MatMul(2, 3, 3, 3), operator.mul)],
     *[
         divided(kind, alone, either_sign)
         for kind in ("quotient", "gain")
@@ -270,8 +320,13 @@ def test_rule(method, example, split):
 
 @pytest.mark.parametrize(
     "example",
-    # The gradient methods never meet a masked softmax: it is found only for rules that need it.
-    [e for name, some in EXAMPLES.items() for e in some if e.smooth and name != "masked-softmax"],
+    # The gradient methods never meet these two: they are found only for rules that need them.
+    [
+        e
+        for name, some in EXAMPLES.items()
+        for e in some
+        if e.smooth and name not in ("masked-softmax", "solve")
+    ],
     ids=lambda example: f"{example.rule}-{example.name}",
 )
 def test_gradient_rule(example):

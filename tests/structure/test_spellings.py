@@ -7,10 +7,9 @@ from graphs import Graph
 from measures import relative_error
 from networks import END, LAYOUTS, Value, feed, magnitude, pack, write_layers
 from onnx import TensorProto
-from specimens import CRELU, MODRELU, Draw
+from specimens import MODRELU, Draw
 
 from onnxcshap import Explainer, inspect
-from onnxcshap.errors import UnsupportedError
 
 SHAPE = (2, 8)
 WINDOW = 4
@@ -137,12 +136,6 @@ def test_a_pool_after_an_activation_gets_its_shapley_values(name):
 def test_a_pool_breaks_ties_as_it_is_spelled(name):
     draw = Draw(1)
     assert_defined_values([], POOL, POOLS[name], draw.logits(4), *draw.tied(2, 3, *SHAPE))
-
-
-def test_several_top_values_are_refused_by_name():
-    model = spelled_model([], CRELU, lambda *parts: top_k_pool(*parts, k=2), [])
-    with pytest.raises(UnsupportedError, match="TopK.*one top value"):
-        Explainer(model)
 
 
 def test_a_matrix_product_may_sum_the_pair_axis():

@@ -61,6 +61,6 @@ class Graph:
         nodes = [*self.nodes, helper.make_node("Identity", [output.name], ["y"])]
         result = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, *shape])
         graph = helper.make_graph(nodes, "test", self.inputs, [result], self.constants)
-        return helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9
-        )
+        others = sorted({node.domain for node in nodes} - {""})
+        opsets = [helper.make_opsetid("", opset), *[helper.make_opsetid(d, 1) for d in others]]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9)

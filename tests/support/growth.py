@@ -94,9 +94,46 @@ class Growth:
         turned = x.op("Tanh").op("Transpose", perm=[0, 1, 3, 2])
         return x.op("MatMul", turned) * 0.3, (shape[0], shape[1], shape[1])
 
-    def model(self, steps):
+    def ranked(self, x, shape):
+        axis = int(self.rng.integers(3))
+        count, largest = int(self.rng.integers(shape[axis])) + 1, int(self.rng.integers(2))
+        keys = x + self.numbers(*shape)  # whose order does not hang on rounding
+        best, places = keys.op("TopK", [count], results=2, axis=axis + 1, largest=largest)
+        other = self.pick([v for v, s in self.values if s == shape])
+        y = self.pick([best, other.op("GatherElements", places, axis=axis + 1)])
+        return y, (*shape[:axis], count, *shape[axis + 1 :])
+
+    def inverse(self, x, shape):
+        gram = x.op("Tanh").op("MatMul", x.op("Tanh").op("Transpose", perm=[0, 1, 3, 2]))
+        y = (gram + np.eye(shape[1])).op("Inverse", domain="com.microsoft")
+        return self.pick([(y, (shape[0], shape[1], shape[1])), (y.op("MatMul", x), shape)])
+
+    def sampled(self, x, shape):
+        weights = self.numbers(np.prod(shape), 12) / np.sqrt(np.prod(shape))
+        grid = x.op("Flatten").op("MatMul", weights).op("Sin")
+        if self.rng.random() < 0.3:
+            boxes = grid.op("Reshape", [-1, 3, 4]).op("ReduceSum", [1], keepdims=0) + [0.0, 0, 3, 3]
+            options = {"output_height": 2, "output_width": 3, "sampling_ratio": 2}
+            return x.op("RoiAlign", boxes, [0], **options), (shape[0], 2, 3)
+        options = {"padding_mode": self.pick(["zeros", "border", "reflection"])}
+        y = x.op("GridSample", grid.op("Reshape", [-1, 2, 3, 2]) * 1.2, **options)
+        return y, (shape[0], 2, 3)
+
+    def tabular(self, x, shape):
+        rows, width = x.op("Reshape", [-1, shape[2]]), shape[2]
+        scale, offset = self.numbers(2, width).tolist()
+        rows = rows.op("Scaler", scale=scale, offset=offset, domain="ai.onnx.ml")
+        if self.rng.random() < 0.5:
+            rows = rows.op("Normalizer", norm=self.pick(["L1", "L2"]), domain="ai.onnx.ml")
+        weights = {"coefficients": self.numbers(2 * width).tolist(), "intercepts": [0.1, 0.2]}
+        rows = rows.op("LinearRegressor", targets=2, domain="ai.onnx.ml", **weights)
+        return rows.op("Reshape", [-1, *shape[:2], 2]), (*shape[:2], 2)
+
+    def model(self, steps, is_unusual=False):
+        """An unusual one also ranks, inverts and samples, and has operators of ai.onnx.ml."""
         kinds = [self.unary, self.binary, self.along_axis] * 2
         kinds += [self.magnitude, self.view, self.window, self.product]
+        kinds += [self.ranked, self.inverse, self.sampled, self.tabular] * 2 * is_unusual
         for _ in range(steps):
             small = [value for value in self.values if np.prod(value[1]) < 400]
             self.values.append(self.pick(kinds)(*self.pick(small[-3:])))

@@ -52,7 +52,3 @@ def assert_sums_match(
         )
         excess = abs(sums - change) - (1e-4 * abs(change) + 16 * 2.0**-23 * scale)
         assert (excess <= 0).all(), f"sums {sums}, but changes {change}"
-
-
-# Shared models with operators that have no lowering.
-UNSUPPORTED = ("radioml_vgg10", "silero_vad_if")

@@ -29,7 +29,6 @@ from onnxcshap.structure.selections import find_selections
 EXCLUSIONS = {
     "^bernoulli|^training_dropout(?!_zero_ratio)": "The result is random, so the node is refused.",
     "^batchnorm.*training_mode": "Training mode mixes the samples of a batch, so it is refused.",
-    "^top_k": "They ask for several top values, and only the one top value has a rule.",
     "^equal_string|STRING": "Strings have no rule.",
     "^(identity|if)_opt|seq_none": "Optional values have no rule.",
     "e8m0_.*_to_FLOAT8E8M0": "A cast to bare exponents is refused.",
@@ -60,7 +59,7 @@ if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
 # The inputs that must be known before the model runs: by their name in any operator's schema,
 KNOWN_NAMES = {
     *("shape", "axes", "axis", "starts", "ends", "steps", "pads", "repeats", "split", "size"),
-    *("roi", "scales", "sizes", "grid", "depth", "output_shape", "image_shape", "block_shape"),
+    *("roi", "scales", "sizes", "K", "depth", "output_shape", "image_shape", "block_shape"),
     *("dft_length", "frame_step", "frame_length", "training_mode", "ratio", "position", "count"),
 }
 # and by their position.

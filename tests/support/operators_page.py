@@ -13,6 +13,8 @@ from onnxcshap.plumbing.plugins import load_builtins
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 
+_TITLES = {"qonnx": "QONNX", "scikit_learn": "scikit-learn"}
+
 _INTRODUCTION = """\
 # Operators and rules
 
@@ -56,10 +58,13 @@ def _built_in(registry):
 def _operators():
     families = defaultdict(lambda: defaultdict(list))
     for (domain, op_type), lowering in _built_in(LOWERINGS):
+        if lowering.__module__.endswith("qonnx") and not domain.startswith("qonnx"):
+            continue  # its note names the other domains
         name = ".".join(filter(None, [domain, op_type]))
         families[inspect.getmodule(lowering)][_summary(lowering)].append(f"`{name}`")
     for module in sorted(families, key=lambda module: module.__name__):
-        title = module.__name__.rpartition(".")[2].replace("_", " ").capitalize()
+        name = module.__name__.rpartition(".")[2]
+        title = _TITLES.get(name, name.replace("_", " ").capitalize())
         lines = [
             f"- {', '.join(names)}{note and ': ' + note}\n"
             for note, names in sorted(families[module].items())

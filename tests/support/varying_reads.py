@@ -5,7 +5,6 @@
 
 import numpy as np
 from graphs import Graph
-from onnx import helper
 from shapley import distance, exact_values
 
 from onnxcshap import Explainer
@@ -15,10 +14,7 @@ INPUTS = 8
 
 def finished(y):
     """The model whose output is this tensor, flattened."""
-    model = y.graph.model(y.op("Reshape", [1, -1]), [None])
-    domains = {node.domain for node in model.graph.node} - {""}
-    model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(domains))
-    return model
+    return y.graph.model(y.op("Reshape", [1, -1]), [None])
 
 
 def dense(x, rng, *shape, inputs=INPUTS):

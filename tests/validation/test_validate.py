@@ -8,7 +8,7 @@ import onnx
 import pytest
 from export_faults import cnn, cnn_data, complex_normal, named, nodes_of, normal
 from graphs import Graph
-from judge import UNSUPPORTED, run_one_at_a_time
+from judge import run_one_at_a_time
 from networks import LAYOUTS
 
 from onnxcshap import Explainer, validate
@@ -163,10 +163,11 @@ def test_no_false_alarm_on_shared_models(shared):
             *[dict(np.load(folder / f"{name}.npz")) for name in ("inputs", "background")],
         )
         for folder in folders
-        if folder.name not in UNSUPPORTED
     }
     leak = reports.pop("tc_cnn_batchleak_dynamo_dyn")
-    assert len(reports) >= 46
+    # QONNX's operators are not standard, and ONNX Runtime does not have them.
+    assert {f.check for f in reports.pop("radioml_vgg10").failures} == {"format", "forward"}
+    assert len(reports) >= 47
     assert {name: str(report) for name, report in reports.items() if not report.passed} == {}
     assert {finding.check for finding in leak.failures} == {"batch", "pools"}
     assert list(found(leak, "batch")[0].nodes) == ["GatherND 'node_GatherND_58'"]

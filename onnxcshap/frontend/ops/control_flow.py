@@ -27,7 +27,8 @@ def _holds(condition: Tensor) -> bool:
 
 @op("If")
 def if_(node: OnnxNode, condition: Tensor) -> list[Tensor]:
-    """The condition must not depend on the data."""
+    """The condition may depend on an input of one number, if that is whole or named in `fixed`.
+    Each value compiles its own graph."""
     branch: Subgraph = node.attrs["then_branch" if _holds(condition) else "else_branch"]
     return branch()
 

@@ -19,6 +19,7 @@ from onnxcshap.frontend.tensor import Constant, Tensor, stack
 from onnxcshap.frontend.windows import sum_over
 from onnxcshap.graph.formula import maximum, minimum, where
 from onnxcshap.graph.node import Node, literal
+from onnxcshap.graph.sampling import Kernel
 
 _Taps = list[tuple[Node, Node]]
 _KEYS = -0.75  # the parameter of the cubic kernel
@@ -142,7 +143,7 @@ def roi_align(node: OnnxNode, x: Tensor, boxes: Tensor, images: Tensor) -> Tenso
     shares = (rows[:, :, None, :, None] * columns[:, None, :, None])[..., None]
 
     def read(*taps: slice) -> Tensor:
-        kernels = [by_index, *[partial(_in_box, kept) for kept in taps]]
+        kernels: list[Kernel] = [by_index, *[partial(_in_box, kept) for kept in taps]]
         return sampled(table, at, kernels[first:]).reshape(*grid, channels)
 
     if named({"avg": True, "max": False}, node.get("mode", "avg")):

@@ -141,9 +141,12 @@ def linear_classifier(node: OnnxNode, x: Tensor) -> list[Tensor | None]:
         sides = concatenate([scores * 0, scores], 1) if is_binary else scores
         best = standard("ArgMax", sides, axis=1, keepdims=0)
         label = standard("Gather", Constant(np.array(labels, np.int64)), best)
-    if is_binary and node.get("post_transform") != "PROBIT":
-        return [label, concatenate([1 - scores, scores], 1)]
-    return [label, _transformed(node, scores)]
+    if not is_binary:
+        return [label, _transformed(node, scores)]
+    if (transform := node.get("post_transform")) == "PROBIT":
+        raise UnsupportedError("no rule for a probit of one score for two classes")
+    sides = [sigmoid(-scores), sigmoid(scores)] if transform == "LOGISTIC" else [1 - scores, scores]
+    return [label, concatenate(sides, 1)]
 
 
 @op("SVMRegressor", domain=MACHINE_LEARNING)
