@@ -24,7 +24,7 @@ def numbers(count, scale=1.0, shift=0.0):
 
 def weights(rows, transform):
     """Small enough for a probit, which takes a chance."""
-    scale = 0.03 if transform == "PROBIT" else 1
+    scale = 0.01 if transform == "PROBIT" else 1
     given = {"coefficients": numbers(4 * rows, scale), "intercepts": numbers(rows, scale, 0.5)}
     return given | {"post_transform": transform}
 

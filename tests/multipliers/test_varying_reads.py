@@ -100,9 +100,8 @@ def test_the_gradient_matches_finite_differences():
 
 def test_relevance_is_conserved_through_a_ranking_an_inverse_and_a_grid():
     def build(x, rng):
-        image = inverted(
-            dense(x, rng, 12).op("TopK", [9], results=2)[0].op("Reshape", [1, 1, 3, 3])
-        )
+        ranked = dense(x, rng, 12).op("TopK", [9], results=2)[0].op("Reshape", [1, 1, 3, 3])
+        image = inverted(ranked + 1e-12 * np.eye(3))  # finite at zero, with next to no bias
         return dense(image.op("GridSample", dense(x, rng, 1, 2, 2) * 0.3), rng, 1, inputs=2)
 
     explanation = Explainer(model_of(build), method="lrp-epsilon", epsilon=0, dtype="float64")(

@@ -14,7 +14,7 @@ def run_one_at_a_time(model, arrays):
     ranks = {port.name: len(port.shape) for port in session.get_inputs()}
     results = [
         session.run(
-            None, {n: a[i] if a.ndim > ranks[n] else a[i : i + 1] for n, a in arrays.items()}
+            None, {n: a[i, ...] if a.ndim > ranks[n] else a[i : i + 1] for n, a in arrays.items()}
         )
         for i in range(len(next(iter(arrays.values()))))
     ]

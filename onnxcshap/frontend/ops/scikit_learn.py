@@ -145,8 +145,8 @@ def linear_classifier(node: OnnxNode, x: Tensor) -> list[Tensor | None]:
         return [label, _transformed(node, scores)]
     if (transform := node.get("post_transform")) == "PROBIT":
         raise UnsupportedError("no rule for a probit of one score for two classes")
-    sides = [sigmoid(-scores), sigmoid(scores)] if transform == "LOGISTIC" else [1 - scores, scores]
-    return [label, concatenate(sides, 1)]
+    both = [sigmoid(-scores), sigmoid(scores)] if transform == "LOGISTIC" else [1 - scores, scores]
+    return [label, concatenate(both, 1)]
 
 
 @op("SVMRegressor", domain=MACHINE_LEARNING)
