@@ -21,6 +21,7 @@ PAGES = [page for page in PAGES if page.name not in CHECKED_ELSEWHERE]
 MARK = re.compile(r"(#|//) not run in the tests: \S")
 # Whoever runs this has already installed the package and started the tests.
 PRELUDE = "set -euo pipefail; pip() { :; }; pytest() { :; }\n"
+PRELUDE += 'python3() { command python3 "$@" --without-pip; }\n'  # which only makes a venv
 
 
 def examples(text):

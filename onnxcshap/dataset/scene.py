@@ -21,6 +21,7 @@ from onnxcshap.inputs.formats.source import Source
 from onnxcshap.legend import Legend
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.files import StrPath, atomic_write
+from onnxcshap.regions import PREDICTED
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -121,6 +122,17 @@ def _target_names(store: Store, e: Explanation) -> tuple[str, ...]:
     asked, columns = store.attributes["origin"]["targets"], range(e.targets.shape[1])
     if asked is None:
         return ("the predicted class",)
+    if "Region" in asked and e.subtracted is not None:
+        names = Names().completed(e)
+        first, second = (
+            names.of_class(term)
+            if isinstance(term, int)
+            else "the predicted class"
+            if term == PREDICTED
+            else "each patch's label"
+            for term in asked["Region"]["classes"]
+        )
+        return (f"{first} minus {second}",)
     if not (isinstance(asked, list) or asked == "all" or "Difference" in asked):
         return tuple(f"each patch's own target {column + 1}" for column in columns)
     return tuple(Names().completed(e).of_target(e, 0, column) for column in columns)

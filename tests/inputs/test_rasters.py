@@ -178,7 +178,7 @@ def test_pages():
     np.testing.assert_array_equal(samples, PLANES[1:3, None])
     tifffile.imwrite("x.tif", PLANES[0, :5], append=True)
     with pytest.raises(InputError, match="several arrays: page1"):
-        open_raster("x.tif")
+        read("x.tif", real(5, 37))
     np.testing.assert_array_equal(read_data("x.tif:page5")[0, ..., 0], PLANES[0, :5])
 
 
@@ -189,7 +189,7 @@ def test_overviews_are_no_pages_and_damage_is_named():
         file.build_overviews([2])
     check_scene("x.tif", SCENE)
     with pytest.raises(InputError, match="cannot read cut.tif: it is truncated"):
-        open_raster("cut.tif").read(())
+        read_data("cut.tif")
 
 
 def test_a_tiff_picture_needs_its_scale():
@@ -248,11 +248,11 @@ def test_the_ways_that_models_take_a_matrix():
     polsarpro("T3", "T")
     polsarpro("S2", "s")
     nine = np.delete(UPPER.copy().view("f4"), [1, 7, 11], -1)
-    names = check_scene("T3", nine, 9, False).channel_names
+    names = check_scene("T3:bands=real", nine).channel_names
     assert names[:4] == ("T11", "T12_real", "T12_imag", "T13_real")
-    check_scene("T3", MATRIX.reshape(20, 37, 9), 9, True)
-    check_scene("T3:bands=T33+t21+1,scale=1/2", MATRIX[..., [2, 1, 0], [2, 0, 0]] / 2, 3, True)
-    check_scene("T3:bands=T11+T23_imag", nine[..., [0, 7]], 2, False)
+    check_scene("T3:bands=matrix", MATRIX.reshape(20, 37, 9))
+    check_scene("T3:bands=T33+t21+1", MATRIX[..., [2, 1, 0], [2, 0, 0]])
+    check_scene("T3:bands=T11+T23_imag", nine[..., [0, 7]])
     np.testing.assert_array_equal(read("T3", real(20, 37, 9))[0], nine)
     np.testing.assert_array_equal(read("T3", real(9, "h", "w"))[0], np.moveaxis(nine, -1, 0))
     whole = read("T3", magnitudes(9, "h", "w", 2, axis=-1))[0]
