@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.display.labels import counted, json_number
-from onnxcshap.display.plots.view import Names, axes_of, group_extent, index_label
+from onnxcshap.display.plots.view import Names, axes_of, group_extent, index_label, later
 from onnxcshap.display.trust import assessment, distance_of, noise_of
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.legend import Axes, position_text
@@ -154,12 +154,18 @@ class Summary:
         return float(np.abs(self.explanation.residual).max(initial=0))
 
 
+def _axes(e: Explanation, name: str, sample: int) -> Axes:
+    """In the time of the recording that the sample was cut from."""
+    start = 0.0 if e.starts is None else float(e.starts[sample])
+    return tuple(later(axis, start) for axis in axes_of(e, name))
+
+
 def top_features(explanation: Explanation, sample: int, column: int) -> list[Feature]:
     """The non-zero contributions of the largest magnitude, across all inputs."""
     features = []
     for name, array in by_input(explanation.values).items():
         values = array[sample, ..., column]
-        axes = axes_of(explanation, name)
+        axes = _axes(explanation, name, sample)
         features += [Feature(name, i, values[i].item(), axes) for i in _largest(values)]
     return sorted(features, key=lambda feature: -abs(feature.value))[:TOP_FEATURES]
 
@@ -176,7 +182,7 @@ def densest_spans(explanation: Explanation, sample: int, column: int) -> str:
     """The shortest span of time, and the narrowest band, that hold half of Σ|values|."""
     name, values = next(iter(by_input(explanation.values).items()))
     sizes, spans = abs(values[sample, ..., column]), []
-    for place, axis in enumerate(axes_of(explanation, name) if sizes.any() else ()):
+    for place, axis in enumerate(_axes(explanation, name, sample) if sizes.any() else ()):
         if axis.unit and axis.length > 1:
             order = np.argsort(centres := axis.coordinates())
             sums = np.r_[0, np.moveaxis(sizes, place, 0).reshape(axis.length, -1).sum(1)[order]]
