@@ -202,13 +202,6 @@ def group_count(e: Explanation) -> int:
     return 0 if e.group_values is None else int(e.group_values.shape[1])
 
 
-def group_labels(e: Explanation, names: Sequence[str] | None) -> list[str]:
-    """Channel names serve as the groups' names where there are as many."""
-    if names is not None and len(names) == group_count(e):
-        return [printable(str(name)) for name in names]
-    return [f"group {number}" for number in range(group_count(e))]
-
-
 def signed_parts(values: Array, outputs: Array, in_parts: bool = False) -> dict[str, Array]:
     """Real arrays by what they add to a title. `outputs` match the leading axes of `values`.
 

@@ -1,270 +1,90 @@
-"use strict";
-// Draws the JSON blocks that page.py writes. Users' text goes only into textContent and fillText.
+// Puts together the page from the JSON blocks that page.py writes.
 
 const block = (id) => JSON.parse(document.getElementById(id).textContent);
 const contents = block("contents");
 
-const WIDTH = 412, HEIGHT = 326, DECIBELS = 80, ROWS_LISTED = 8, MAX_BARS = 24, MAX_POINTS = 4000;
-const BOX = { left: 62, top: 8, width: 270, height: 290 };
-const AXIS_NAMES = { iq: "time (samples)", spectrum: "frequency bin", series: "position" };
-
-// 255 colours between the stops, so that the middle one is exact.
-function palette(stops) {
-  const rgb = stops.split(" ").map((s) => s.match(/../g).map((pair) => parseInt(pair, 16)));
-  return Array.from({ length: 255 }, (_, i) => {
-    const at = (i / 254) * (rgb.length - 1), k = Math.min(Math.floor(at), rgb.length - 2);
-    return rgb[k].map((low, c) => Math.round(low + (at - k) * (rgb[k + 1][c] - low)));
-  });
-}
-const SIGNED = palette("053061 2166ac 4393c3 92c5de d1e5f0 f7f7f7 fddbc7 f4a582 d6604d b2182b 67001f");
-const CYCLIC = palette("e2d9e2 95b5c7 6276ba 592a8f 2f1436 741e4f b25652 cca389 e2d9e2");
-const LEVELS = palette("00224e 434e6c 7d7c78 bcae6c fee838");
-const GREY = palette("000000 ffffff");
-
-const colour = (scale, value) => scale.colours[
-  Math.round(254 * Math.min(1, Math.max(0, (value - scale.low) / (scale.high - scale.low || 1))))
-] ?? [255, 255, 255];
-const paint = (scale, value) => `rgb(${colour(scale, value)})`;
-const number = (x) => {
-  const rounded = Number(x.toPrecision(3)), size = Math.abs(rounded);
-  return size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
-};
-const signed = (x) => (x > 0 ? "+" : "") + number(x);
-
-function range(values) {
-  let low = Infinity, high = -Infinity;
-  for (const value of values) {
-    if (value < low) low = value;
-    if (value > high) high = value;
-  }
-  return [low, high];
-}
-const reach = (values) => Math.max(...range(values).map(Math.abs));
-
-// The indices of the largest magnitudes, largest first. Zeros are left out.
-function strongest(values, most) {
-  const sizes = values.map(Math.abs), least = sizes.slice().sort().at(-most) ?? 0, found = [];
-  sizes.forEach((size, i) => size >= least && size > 0 && found.push(i));
-  return found.sort((a, b) => sizes[b] - sizes[a]).slice(0, most);
-}
-
-const HALVES = Float64Array.from({ length: 65536 }, (_, bits) => {
-  const exponent = (bits >> 10) & 31, fraction = (bits & 1023) / 1024;
-  const size = exponent === 31 ? NaN : exponent ? (1 + fraction) * 2 ** (exponent - 15) : fraction * 2 ** -14;
-  return bits >> 15 ? -size : size;
-});
-
-function unpack([factor, text], length) {
-  const bytes = atob(text), values = new Float64Array(length);
-  for (let i = 0; i < bytes.length / 2; i++) {
-    values[i] = factor * HALVES[bytes.charCodeAt(2 * i) | (bytes.charCodeAt(2 * i + 1) << 8)];
-  }
-  return values;
-}
-
-function add(parent, tag, properties = {}) {
-  return parent.appendChild(Object.assign(document.createElement(tag), properties));
-}
+const DECIBELS_SHOWN = 80, LARGE = 48, WORTH_ZOOMING = 0.4, WIDEST_TRACK = 1300, WIDEST_IMAGE = 460;
+const HELP = "Drag over a picture to sum a range. Ctrl+wheel zooms, and Shift+drag pans. Keys, on a picture: arrows move, " +
+  "with Shift they select; + zooms in, − out, 0 shows the whole, and Esc deselects.";
 
 document.title = add(document.body, "h1", { textContent: contents.title }).textContent;
+add(document.body, "p", { id: "setting", className: "aside", textContent: contents.setting });
 for (const textContent of contents.notes) add(document.body, "p", { className: "note", textContent });
 const controls = add(document.body, "div", { className: "controls" });
-const pick = Object.fromEntries(["sample", "target", "input", "channel", "quantity"].map((id) => [
-  id, add(add(controls, "label", { textContent: id }), "select", { id, onchange: show }),
-]));
+const pick = Object.fromEntries(["sample", "target", "quantity", "input", "channel"].map((id) => {
+  const onchange = () => show(id === "channel" || id === "quantity");
+  return [id, add(add(controls, "label", { textContent: id }), "select", { id, onchange })];
+}));
 const totals = add(document.body, "p", { id: "totals" });
-const trust = add(document.body, "p", { id: "trust" });
-const readout = add(document.body, "p", { id: "readout" });
+const trust = add(document.body, "p", { id: "trust", className: "aside" });
+const toolbar = add(document.body, "div", { id: "toolbar" });
+const buttons = add(toolbar, "div", { className: "buttons" });
+for (const { name, run } of COMMANDS) {
+  add(buttons, "button", { textContent: name, onclick: () => run(state.active) });
+}
+const [readout, selected] = ["readout", "selected"].map((id) => add(toolbar, "p", { id, role: "status" }));
 const panels = add(document.body, "div", { className: "panels" });
 const tables = add(document.body, "div", { className: "tables" });
-let marks = [], describe;
+add(document.body, "p", { id: "help", className: "aside", textContent: HELP });
+let scene, loaded = {};
 
 // Fills a list, keeps its choice if it can, and returns that choice.
 function offer(select, names, always = false) {
   const chosen = Math.max(0, select.selectedIndex);
-  select.replaceChildren();
-  for (const textContent of names) add(select, "option", { textContent });
+  if (names.length !== select.length || names.some((name, n) => name !== select[n].textContent)) {
+    select.replaceChildren();
+    for (const textContent of names) add(select, "option", { textContent });
+  }
   select.parentNode.hidden = names.length < 2 && !always;
   return (select.selectedIndex = chosen < names.length ? chosen : 0);
 }
 
-// `find` turns a point into a feature's index, and `place` does the reverse.
-function panel(title, find, place) {
-  const figure = add(panels, "figure");
-  add(figure, "figcaption", { textContent: title });
-  const stage = add(figure, "div", { className: "stage" }), ratio = Math.ceil(devicePixelRatio);
-  const canvas = add(stage, "canvas", { width: WIDTH * ratio, height: HEIGHT * ratio, ariaLabel: title });
-  canvas.style.width = `${WIDTH}px`;
-  marks.push({ mark: add(stage, "div", { className: "mark", hidden: true }), place });
-  canvas.onpointermove = canvas.onpointerdown = (event) => point(find(event.offsetX, event.offsetY));
-  const pen = canvas.getContext("2d");
-  pen.scale(ratio, ratio);
-  Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle" });
-  return pen;
+const unpacked = (level) => level && { ...level, planes: level.planes && unpack(level.planes) };
+
+// One channel's values, in the unit that the page was written with.
+function levelOf({ rows, columns, scale }, [real, imaginary]) {
+  let plane = scale.unit === "value" ? real : real.map((x, i) => Math.hypot(x, imaginary?.[i] ?? 0));
+  if (scale.unit === "dB") plane = plane.map((x) => Math.max(20 * Math.log10(x), scale.limits[1] - DECIBELS_SHOWN));
+  return { rows, columns, ...scale, planes: [plane], about: "" };
 }
 
-function point(index) {
-  if (index === undefined) return;
-  readout.textContent = describe(index);
-  for (const { mark, place } of marks) {
-    const at = place(index);
-    mark.hidden = !at;
-    if (at) Object.assign(mark.style, { left: `${at[0]}px`, top: `${at[1]}px` });
-  }
-}
-
-function write(pen, text, x, y, textAlign, upright = false, room = undefined) {
-  pen.save();
-  Object.assign(pen, { textAlign, fillStyle: "#1c2128" }).translate(x, y);
-  if (upright) pen.rotate(-Math.PI / 2);
-  pen.fillText(text, 0, 0, room);
-  pen.restore();
-}
-
-// Draws a box with the values at its ends, across and then upwards.
-function frame(pen, box, across, upwards, xName = "", yName = "") {
-  const bottom = box.top + box.height, middle = box.top + box.height / 2;
-  pen.strokeStyle = "#8c959f";
-  pen.strokeRect(box.left - 0.5, box.top - 0.5, box.width + 1, box.height + 1);
-  across.forEach((x, end) => write(pen, x, box.left + end * box.width, bottom + 11, end ? "right" : "left"));
-  upwards.forEach((y, end) => write(pen, y, box.left - 4, end ? box.top + 4 : bottom - 4, "right"));
-  write(pen, xName, box.left + box.width / 2, bottom + 18, "center");
-  write(pen, yName, box.left - 16, middle, "center", true);
-}
-
-function legend(pen, box, scale) {
-  const left = box.left + box.width + 8, step = box.height / 255;
-  scale.colours.forEach((rgb, i) => {
-    pen.fillStyle = `rgb(${rgb})`;
-    pen.fillRect(left, box.top + (254 - i) * step, 10, step + 1);
-  });
-  [scale.high, (scale.high + scale.low) / 2, scale.low].forEach((value, i) =>
-    write(pen, number(value), left + 13, box.top + 4 + (i * (box.height - 8)) / 2, "left"));
-}
-
-const within = (share, count) => (share >= 0 && share < 1 ? Math.floor(share * count) : undefined);
-
-function image(title, values, input, scale, keepsPeaks = false) {
-  const [, rows, columns] = input.planes, rising = input.kind === "spectrogram", box = { ...BOX };
-  if (!rising && Math.max(rows / columns, columns / rows) <= 3) {
-    const zoom = Math.min(BOX.width / columns, BOX.height / rows);
-    Object.assign(box, { width: Math.round(zoom * columns), height: Math.round(zoom * rows) });
-  }
-  const width = Math.min(columns, box.width), height = Math.min(rows, box.height);
-  // Where features share a pixel it shows, and hovers as, the first or the strongest of them.
-  const shown = new Int32Array(width * height).fill(-1);
-  for (let row = 0, i = 0; row < rows; row++) {
-    const start = Math.floor(((rising ? rows - 1 - row : row) * height) / rows) * width;
-    for (let column = 0; column < columns; column++, i++) {
-      const pixel = start + Math.floor((column * width) / columns), other = shown[pixel];
-      if (other < 0 || (keepsPeaks && Math.abs(values[i]) > Math.abs(values[other]))) shown[pixel] = i;
-    }
-  }
-  const pen = panel(
-    title,
-    (x, y) => shown[within((y - box.top) / box.height, height) * width + within((x - box.left) / box.width, width)],
-    (i) => {
-      const down = (Math.floor(i / columns) + 0.5) / rows;
-      return [box.left + (((i % columns) + 0.5) / columns) * box.width, box.top + (rising ? 1 - down : down) * box.height];
-    },
-  );
-  const pixels = new ImageData(width, height), sheet = new OffscreenCanvas(width, height);
-  pixels.data.fill(255);
-  shown.forEach((i, pixel) => pixels.data.set(colour(scale, values[i]), 4 * pixel));
-  sheet.getContext("2d").putImageData(pixels, 0, 0);
-  pen.imageSmoothingEnabled = false;
-  pen.drawImage(sheet, box.left, box.top, box.width, box.height);
-  const names = rising ? ["frame", "frequency bin"] : ["column", "row"];
-  frame(pen, box, [0, columns - 1], rising ? [0, rows - 1] : [rows - 1, 0], ...names);
-  legend(pen, box, scale);
-}
-
-// Lines for an input, or stems from zero for contributions, which come with a scale.
-function series(title, lines, input, unit, scale) {
-  const count = lines[0].length, box = { ...BOX, width: BOX.width + 50 };
-  const [low, high] = scale ? [scale.low, scale.high] : range(lines.flatMap(range));
-  const x = (i) => box.left + ((i + 0.5) / count) * box.width;
-  const y = (value) => box.top + box.height * (0.98 - (0.96 * (value - low)) / (high - low || 1));
-  const runs = Math.min(count, box.width), start = (run) => Math.ceil((run * count) / runs);
-  const run = (values, k) => values.subarray(start(k), start(k + 1));
-  const find = (at) => {
-    const k = within((at - box.left) / box.width, runs);
-    return k === undefined ? k : start(k) + (strongest(run(lines[0], k), 1)[0] ?? 0);
+// What the lists have chosen. A `channel` of null is the sum of several.
+function chosenScene() {
+  const id = `sample${pick.sample.selectedIndex}`, n = pick.input.selectedIndex, input = contents.inputs[n];
+  if (loaded.id !== id) loaded = { id, blocks: block(id) };
+  const [sample, ...targets] = loaded.blocks, grid = sample.inputs[n];
+  const target = targets[offer(pick.target, targets.map(({ name }) => name), true)];
+  const quantity = target.quantities[offer(pick.quantity, target.quantities.map(({ name }) => name))];
+  const isBars = input.kind === "bars", count = input.channels;
+  const labels = Array.from({ length: count }, (_, k) => (!isBars && input.labels?.[k]) || `channel ${k}`);
+  const chosen = offer(pick.channel, count > 1 ? [`sum of ${count} channels`, ...labels] : labels);
+  const channel = count > 1 ? (chosen ? chosen - 1 : null) : 0, planes = unpack(quantity.values[n]);
+  const values = channel === null ? summed(planes) : planes[channel];
+  const own = (stored) => (stored && channel !== null ? unpack(stored)[channel] : undefined);
+  const data = channel === null ? undefined : grid.data?.map(own);
+  const groups = input.groups && unpack(input.groups), output = unpacked(sample.output);
+  const spans = target.place && [output.rows, output.columns].map(({ key }, k) => [key, target.place.spans[k]]);
+  return {
+    sample, input, grid, target, quantity, labels, channel, planes, values, data, output, isBars,
+    unit: target.unit,
+    peers: channel === null ? [values] : planes,
+    errors: own(quantity.errors?.[n]),
+    under: data ? levelOf(grid, data) : unpacked(grid.whole),
+    groups: groups?.[groups.length > 1 ? channel : 0],
+    allGroups: groups,
+    groupValues: unpackRow(quantity.groups?.values),
+    core: target.cores[n],
+    place: spans && { region: Object.fromEntries(spans.filter(([, span]) => span)), mask: unpackRow(target.place.mask), grid: output },
   };
-  const pen = panel(title, find, (i) => [x(i), y(lines[0][i])]);
-  lines.forEach((values, line) => {
-    pen.beginPath();
-    for (let k = 0; k < runs; k++) {
-      for (const value of range(run(values, k))) {
-        if (!scale) pen.lineTo(x(start(k)), y(value));
-        else {
-          const width = Math.max(1, (0.8 * box.width) / runs);
-          pen.fillStyle = paint(scale, 0.8 * Math.sign(value) * high);
-          pen.fillRect(x(start(k)) - width / 2, y(0), width, y(value) - y(0));
-        }
-      }
-    }
-    pen.strokeStyle = ["#0072b2", "#e69f00cc"][line];
-    pen.stroke();
-  });
-  frame(pen, box, [0, count - 1], [low, high].map(number), AXIS_NAMES[input.kind], unit);
-}
-
-function constellation(real, imaginary, values, scale) {
-  const box = { ...BOX, height: BOX.width }, limit = 1.1 * Math.max(reach(real), reach(imaginary)) || 1;
-  const place = (i) => [
-    box.left + (box.width * (1 + real[i] / limit)) / 2, box.top + (box.height * (1 - imaginary[i] / limit)) / 2,
-  ];
-  const all = values.length <= MAX_POINTS;
-  const drawn = all ? [...values.keys()] : strongest(values, MAX_POINTS);
-  drawn.sort((a, b) => Math.abs(values[a]) - Math.abs(values[b]));
-  const distance = (i, x, y) => Math.hypot(place(i)[0] - x, place(i)[1] - y);
-  const find = (x, y) => drawn.reduce((a, b) => (distance(a, x, y) < distance(b, x, y) ? a : b), drawn[0]);
-  const pen = panel(`constellation, ${all ? "by contribution" : `strongest ${MAX_POINTS}`}`, find, place);
-  Object.assign(pen, { strokeStyle: "#8c959f", lineWidth: 0.5 });
-  for (const i of drawn) {
-    pen.beginPath();
-    pen.arc(...place(i), drawn.length > 300 ? 2.5 : 4, 0, 2 * Math.PI);
-    pen.fillStyle = paint(scale, values[i]);
-    pen.fill();
-    pen.stroke();
-  }
-  const ends = [-limit, limit].map(number);
-  frame(pen, box, ends, ends, "I", "Q");
-  legend(pen, box, scale);
-}
-
-function bars(title, values, name, scale) {
-  const drawn = values.length <= MAX_BARS ? [...values.keys()] : strongest(values, MAX_BARS);
-  const box = { ...BOX, left: 130, width: 240 }, step = box.height / drawn.length;
-  const x = (value) => box.left + (box.width * (1 + value / scale.high)) / 2;
-  const y = (i) => box.top + (drawn.indexOf(i) + 0.5) * step;
-  const find = (_, at) => drawn[within((at - box.top) / box.height, drawn.length)];
-  const pen = panel(title, find, (i) => drawn.includes(i) && [x(values[i]), y(i)]);
-  pen.strokeStyle = "#8c959f";
-  for (const i of drawn) {
-    const bar = [x(0), y(i) - 0.4 * step, x(values[i]) - x(0), 0.8 * step];
-    pen.fillStyle = paint(scale, values[i]);
-    pen.fillRect(...bar);
-    pen.strokeRect(...bar);
-    write(pen, name(i), box.left - 6, y(i), "right", false, box.left - 8);
-  }
-  frame(pen, box, [scale.low, scale.high].map(number), [], "contribution");
-}
-
-function table(caption, values, name, onhover) {
-  const element = add(tables, "table");
-  add(element, "caption", { textContent: caption });
-  for (const i of strongest(values, ROWS_LISTED)) {
-    const row = add(element, "tr", { onpointerenter: () => onhover?.(i) });
-    for (const textContent of [name(i), signed(values[i])]) add(row, "td", { textContent });
-  }
 }
 
 // The index into the explanation's own array. A sum of channels has ":" for their axes.
-function indexLabel(input, channel, i) {
-  const size = input.planes[1] * input.planes[2], index = [];
-  let rest = (channel ?? 0) * size + i, passed = 1;
+function indexLabel(i) {
+  const { input, grid, channel } = scene, lengths = [grid.rows.length, grid.columns.length], size = lengths[0] * lengths[1];
+  const [row, column] = [Math.floor(i / lengths[1]), i % lengths[1]].map((k, n) =>
+    (input.wraps[n] ? (k + Math.ceil(lengths[n] / 2)) % lengths[n] : k));
+  let rest = (channel ?? 0) * size + row * lengths[1] + column, passed = 1;
+  const index = [];
   for (const axis of [...input.order].reverse()) {
     const length = input.shape[axis];
     index[axis] = channel === null && passed >= size && length > 1 ? ":" : rest % length;
@@ -273,79 +93,220 @@ function indexLabel(input, channel, i) {
   return `${input.name}[${index}]`;
 }
 
-function drawInput(input, real, imaginary, isNorm) {
-  const hasPhase = Boolean(imaginary?.some(Boolean));
-  let level = hasPhase ? real.map((x, i) => Math.hypot(x, imaginary[i])) : real;
-  let unit = hasPhase ? "magnitude" : isNorm ? "norm" : "value";
-  if (input.decibels) {
-    const floor = (reach(level) || 1) * 10 ** (-DECIBELS / 20);
-    [level, unit] = [level.map((x) => 20 * Math.log10(Math.max(Math.abs(x), floor))), "magnitude (dB)"];
+function featureName(i) {
+  if (scene.isBars) return scene.input.labels?.[i] ?? indexLabel(i);
+  return regionText(scene.grid, featureRegion(scene.grid, i));
+}
+
+function dataText(i) {
+  const [real, imaginary] = scene.data.map((part) => part[i]);
+  if (imaginary === undefined) return number(real);
+  return `${number(real)}${imaginary < 0 ? "" : "+"}${number(imaginary)}j`;
+}
+
+// What a level has in a region: a class, or its mean.
+function levelText(name, level, region) {
+  const runs = runsIn(level, region).map(oneCell), count = runs[0].size * runs[1].size;
+  if (!level.planes || runs.some((run) => run.stop <= run.first)) return "";
+  if (level.classes) return `${name} ${level.classes[thinned(level.planes[0], level.columns.length, ...runs)[0]]}`;
+  if (!level.unit) return "";
+  const means = level.planes.map((plane, n) =>
+    `${level.lines?.[n] ?? ""} ${number(sumOver(plane, level.columns.length, ...runs) / count)}`.trim());
+  const unit = level.unit === "dB" ? " dB" : "";
+  return `${count > 1 ? "mean " : ""}${name}${level.unit === "magnitude" ? " magnitude" : ""} ${means.join(", ")}${unit}`;
+}
+
+// The contributions in a region, with how many features they are of and, if one, its index.
+function contributionsIn(region) {
+  const [down, across] = runsIn(scene.grid, region), width = scene.grid.columns.length;
+  const count = (down.stop - down.first) * (across.stop - across.first);
+  const isOne = count === 1 && !scene.input.isPooled;
+  return { count, index: isOne ? down.first * width + across.first : null, sum: sumOver(scene.values, width, down, across) };
+}
+
+function cursorText(region) {
+  const { grid, errors, groups, data, quantity, unit } = scene, own = state.active?.describe?.(region);
+  if (!touches(grid, region)) return `${regionText(state.active.grid, region)}: ${own || "no value"}`;
+  const { count, index, sum } = contributionsIn(region), isOne = index !== null;
+  if (!count) return own ?? "";
+  const where = scene.isBars ? featureName(index) : regionText(grid, region) + (isOne ? ` ${indexLabel(index)}` : "");
+  const error = isOne && errors ? ` ± ${number(errors[index], 2)}` : "";
+  const parts = [`${isOne ? quantity.name.split(",")[0] : "sum"} ${signed(sum)}${error}${unit && ` ${unit}`}`, own];
+  if (isOne && data) {
+    const polar = data[1] && [Math.hypot(data[0][index], data[1][index]), Math.atan2(data[1][index], data[0][index])];
+    parts.push(`input ${dataText(index)}${polar ? `, magnitude ${number(polar[0])}, phase ${number(polar[1])}` : ""}`);
+  } else if (scene.under.unit !== "value" || isOne) parts.push(levelText("input", scene.under, region));
+  if (isOne && groups && scene.groupValues) parts.push(`group ${groups[index]}: ${signed(scene.groupValues[groups[index]])}`);
+  const holds = ({ spans }) => Object.entries(spans).every(([key, [low, high]]) =>
+    !region[key] || (region[key][1] > low && region[key][0] < high));
+  parts.push(...grid.annotations.filter(holds).map(({ label }) => label));
+  return `${where}: ${parts.filter(Boolean).join("; ")}`;
+}
+
+function selectionText(region) {
+  if (!region) return state.panels.length ? `Drag to sum a range.${isZoomed() ? " The view is zoomed in." : ""}` : "";
+  if (!touches(scene.grid, region)) return `Selected in the output: ${regionText(scene.output, region)}`;
+  const { count, sum } = contributionsIn(region), total = signed(contributionsIn({}).sum, SUM_DIGITS);
+  if (!count) return "The selection holds no feature.";
+  return `Selected ${regionText(scene.grid, region)}: sum ${signed(sum, SUM_DIGITS)} of ${total} ${scene.unit}`.trim();
+}
+
+const isZoomed = () => Object.entries(state.zoom).some(([key, span]) => extent(span) < 0.999 * extent(state.wholes[key]));
+
+function refresh() {
+  for (const panel of state.panels) panel.drawPointers();
+  const hint = `Red raises the output and blue lowers it.${scene.place ? " Green marks the target." : ""}`;
+  readout.textContent = state.cursor ? cursorText(state.cursor) : hint;
+  if (!state.selection || scene.summedFor !== state.selection) selected.textContent = selectionText(state.selection);
+  if (scene.summedFor === (scene.summedFor = state.selection)) return;
+  const region = touches(scene.grid, state.selection) && state.selection;
+  scene.fillChannels?.(channelSums(region || {}), region ? " in the selection" : "");
+}
+
+const channelSums = (region) =>
+  Float64Array.from(scene.planes, (plane) => sumOver(plane, scene.grid.columns.length, ...runsIn(scene.grid, region)));
+
+function pointAt(region) {
+  Object.assign(state, { cursor: region, active: scene.panel });
+  refresh();
+}
+const pointAtFeature = (i) => pointAt(featureRegion(scene.grid, i));
+
+// Tracks fill the page's width. Images share it, and keep their shape unless they are very thin.
+function sizeOf({ rows, columns }, isImage, images) {
+  const page = panels.clientWidth, margins = MARGIN.left + MARGIN.right, beside = PROFILE + GAP;
+  if (!isImage) {
+    const width = Math.min(page, WIDEST_TRACK) - margins - (scene.input.kind === "spectrogram" ? beside : 0);
+    return [Math.max(width, 100), rows.length > 1 ? 170 : 110];
   }
-  if (input.kind === "spectrum") series("input", [level], input, unit);
-  else if (input.kind in AXIS_NAMES) {
-    series(hasPhase ? "input: I (blue), Q (orange)" : "input", hasPhase ? [real, imaginary] : [real], input, hasPhase ? "amplitude" : unit);
-  } else if (input.kind !== "bars") {
-    const [low, high] = range(level);
-    image(`input ${unit}`, level, input, { low, high, colours: input.decibels ? LEVELS : GREY });
-    if (!hasPhase) return;
-    const phase = real.map((x, i) => (x || imaginary[i] ? Math.atan2(imaginary[i], x) : NaN));
-    image("input phase (rad)", phase, input, { low: -Math.PI, high: Math.PI, colours: CYCLIC });
+  const room = (across) => Math.floor((page - beside - 20 * (across - 1)) / across - margins);
+  const across = [images, 2, 1].find((n) => n <= images && room(n) >= 240) ?? 1;
+  const side = clamp(room(across), 100, WIDEST_IMAGE), shape = clamp(extent(rows.ends) / extent(columns.ends), 1 / 3, 3);
+  const width = Math.max(side / Math.max(shape, 1), Math.min(side, 200));
+  return [Math.round(width), Math.round(width * shape)];
+}
+
+function addPanels() {
+  const { input, grid, under, data, channel, output, place, quantity } = scene, isImage = input.kind === "image";
+  const label = channel !== null && (input.channels > 1 || input.labels) && data && scene.labels[channel];
+  const titled = (...words) => words.filter(Boolean).join(", "), name = `input ${input.name}`.trim();
+  const hasPhase = data?.[1] && grid.phases[channel], isMarkedOnInput = output && !output.planes && touches(grid, place.region);
+  const images = 2 + Boolean(hasPhase) + Boolean(output && !output.isUpright && !isMarkedOnInput);
+
+  function addPanel(id, title, own, draw, more = {}) {
+    const isUpright = more.isUpright ?? !isImage;
+    const marked = (panel) => {
+      draw(panel);
+      if (touches(own, { time: true, frequency: true })) drawAnnotations(panel, grid.annotations, id === "input-panel");
+      if (place && (id !== "input-panel" || isMarkedOnInput)) drawTarget(panel, place);
+    };
+    const size = sizeOf(own, !isUpright, images);
+    return new Panel(panels, { id, title, grid: own, size, draw: marked, isUpright, isSquare: !isUpright, ...more });
+  }
+
+  function addLevel(id, title, level, more) {
+    const draw = !level.planes ? (panel) => panel.frame([0, 1]) : (panel) => (panel.isFlat ? drawLines : drawLevel)(panel, level);
+    const panel = addPanel(id, titled(title, level.about), level, draw, more);
+    if (level.classes || level.lines) addSwatches(panel, level.classes ?? level.lines);
+  }
+
+  const isIQ = data?.[1] && ["iq", "series"].includes(input.kind);
+  addLevel("input-panel", titled(name, label), isIQ ? { ...under, planes: data, lines: ["I", "Q"], unit: "amplitude" } : under);
+  if (hasPhase) {
+    const phase = data[0].map((x, i) => (x || data[1][i] ? Math.atan2(data[1][i], x) : NaN));
+    addLevel("phase", titled(name, label, "phase"), { ...under, planes: [phase], unit: "rad", limits: [-Math.PI, Math.PI] });
+  }
+  if (grid.spectrogram) addLevel("spectrogram", titled(name, "spectrogram"), unpacked(grid.spectrogram));
+  if (output && !isMarkedOnInput) {
+    const more = { isUpright: output.isUpright, describe: (region) => levelText("output", output, region) };
+    addLevel("output", output.planes ? "output" : "the target's place in the output", output, more);
+  }
+  const draw = (panel) => {
+    (panel.isFlat ? drawSteps : drawMap)(panel, scene);
+    if (scene.groups) drawGroups(panel, scene.groups);
+  };
+  const hasProfiles = grid.rows.length > 1 && (!isImage || Math.max(grid.rows.length, grid.columns.length) > LARGE);
+  scene.panel = addPanel("contributions", quantity.name, grid, draw, { hasProfiles });
+  if (isIQ && input.kind === "iq") addConstellation(tables, 230, data, scene.values, pointAtFeature);
+}
+
+// The smallest box that holds a group.
+function groupRegion(group) {
+  const { grid, allGroups } = scene, width = grid.columns.length;
+  const [down, across] = [0, 1].map(() => ({ first: Infinity, stop: 0 }));
+  const reachTo = (run, k) => Object.assign(run, { first: Math.min(run.first, k), stop: Math.max(run.stop, k + 1) });
+  for (const plane of allGroups) {
+    plane.forEach((own, i) => own === group && reachTo(down, Math.floor(i / width)) && reachTo(across, i % width));
+  }
+  return down.stop ? regionOf(grid, down, across) : null;
+}
+
+function addTables() {
+  const { sample, input, values, labels, isBars, errors, data, quantity: { groups, sums } } = scene;
+  const choice = (select, offset) => (k) => {
+    select.selectedIndex = k + offset;
+    select.onchange();
+    tables.querySelector(`#${select.id}s`).querySelector(`[data-row='${k}']`)?.focus({ preventScroll: true });
+  };
+  if (groups) {
+    const name = (_, place) => groups.names[place];
+    const point = (group) => {
+      pointAt(!isBars && scene.allGroups ? groupRegion(group) : null);
+      readout.textContent = `group ${name(group, groups.listed.indexOf(group))}: ${signed(scene.groupValues[group])}`;
+    };
+    const found = { values: scene.groupValues, errors: unpackRow(groups.errors), rows: groups.listed };
+    addTable(tables, { id: "groups", caption: "groups", ...found, name, point });
+  }
+  if (contents.inputs.length > 1) {
+    const own = unpackRow(sums), name = (k) => contents.inputs[k].name;
+    addTable(tables, { id: "inputs", caption: "sum by input", values: own, rows: listed(own, MAX_BARS), name, choose: choice(pick.input, 0) });
+  }
+  if (input.channels > 1) {
+    const own = channelSums({}), found = { values: own, rows: listed(own, MAX_BARS), name: (k) => labels[k] };
+    scene.fillChannels = addTable(tables, { id: "channels", caption: "sum by channel", ...found, choose: choice(pick.channel, 1) });
+  }
+  const rows = isBars ? listed(values, MAX_BARS) : strongest(values, ROWS_LISTED);
+  const name = (i) => featureName(i) + (isBars && data ? ` = ${dataText(i)}` : "");
+  const caption = input.isPooled ? "cells" : scene.channel === null ? "positions" : "features";
+  addTable(tables, { id: "features", caption, values, rows, name, errors, point: pointAtFeature });
+  if (sample.scores) {
+    const own = unpackRow(sample.scores.values), label = (k) => sample.scores.names[k];
+    addTable(tables, { id: "scores", caption: "highest outputs", values: own, rows: [...own.keys()], name: label });
   }
 }
 
-function show() {
-  const sample = block(`sample${pick.sample.selectedIndex}`);
-  const column = offer(pick.target, sample.targets.map((target) => target.name), true);
-  const input = contents.inputs[pick.input.selectedIndex], stored = sample.inputs[pick.input.selectedIndex];
-  const [count, rows, columns] = input.planes, size = rows * columns;
-  const labels = Array.from({ length: count }, (_, k) => input.labels?.[k] ?? `channel ${k}`);
-  const chosen = offer(pick.channel, count > 1 ? [`sum of ${count} channels`, ...labels] : labels);
-  const channel = count > 1 ? (chosen ? chosen - 1 : null) : 0;
-  const plane = (all, k) => all.subarray(k * size, (k + 1) * size);
-  const summed = (all, term) => all.reduce((sums, x, i) => ((sums[i % size] += term(x)), sums), new Float64Array(size));
+// Around the contributions and their target, if those fill a small part.
+function startingRegion() {
+  const { core, grid, place, panel } = scene, axes = panel.isSquare ? [grid.rows, grid.columns] : [grid.columns];
+  if (!core || !(panel.isSquare || grid.columns.key === "time")) return {};
+  const spans = axes.map((axis) => {
+    const own = core[axis === grid.rows ? 0 : 1], span = joined(own, place?.region[axis.key] ?? own);
+    return fitted(middle(span), Math.max(1.3 * extent(span), LARGE * axis.step), state.wholes[axis.key]);
+  });
+  const isSmall = axes.every((axis, n) => extent(spans[n]) < WORTH_ZOOMING * extent(axis.ends));
+  return isSmall ? Object.fromEntries(axes.map(({ key }, n) => [key, spans[n]])) : {};
+}
 
-  const all = unpack(stored.values[column][pick.quantity.selectedIndex], count * size);
-  const parts = stored.data.map((part) => unpack(part, count * size));
-  const values = channel === null ? summed(all, (x) => x) : plane(all, channel);
-  const [real, imaginary] = channel === null
-    ? [summed(parts[0].map((x, i) => Math.hypot(x, parts[1]?.[i] ?? 0)), (x) => x * x).map(Math.sqrt)]
-    : parts.map((part) => plane(part, channel));
-  // Channels share a scale, so that they compare.
-  const limit = reach(channel === null ? values : all) || 1;
-  const scale = { low: -limit, high: limit, colours: SIGNED }, quantity = pick.quantity.value;
-  const name = (i) => (input.kind === "bars" && input.labels?.[i]) || indexLabel(input, channel, i);
-
-  describe = (i) => {
-    const value = imaginary
-      ? `${number(real[i])}${imaginary[i] < 0 ? "" : "+"}${number(imaginary[i])}j, ` +
-        `magnitude ${number(Math.hypot(real[i], imaginary[i]))}, phase ${number(Math.atan2(imaginary[i], real[i]))}`
-      : number(real[i]);
-    return `${name(i)}: ${quantity} ${signed(values[i])}; input ${channel === null ? "norm " : ""}${value}`;
-  };
-  totals.textContent = sample.targets[column].totals;
-  trust.textContent = sample.targets[column].trust;
-  readout.textContent = "Hover for values. Red raises the output and blue lowers it.";
-  marks = [];
+function show(keepsView = false) {
+  // The page keeps its height while it is rebuilt, or it would scroll.
+  document.body.style.minHeight = `${scrollY + innerHeight - 32}px`;
+  scene = chosenScene();
+  Object.assign(state, { panels: [], wholes: {}, cursor: null, anchor: null }, keepsView ? {} : { zoom: {}, selection: null });
+  totals.textContent = `${scene.target.name}: ${scene.quantity.totals}`;
+  trust.textContent = scene.target.trust;
   panels.replaceChildren();
   tables.replaceChildren();
-  drawInput(input, real, imaginary, channel === null);
-  if (input.kind === "bars") bars(quantity, values, name, scale);
-  else if (input.kind in AXIS_NAMES) series(quantity, [values], input, "contribution", scale);
-  else image(quantity, values, input, scale, true);
-  if (input.kind === "iq" && imaginary) constellation(real, imaginary, values, scale);
-
-  table("largest features", values, name, point);
-  if (count > 1) {
-    const sums = Float64Array.from(labels, (_, k) => plane(all, k).reduce((a, b) => a + b));
-    table("largest channels", sums, (k) => labels[k]);
-  }
-  sample.targets[column].groups.forEach((part, k, { length }) => {
-    const caption = `largest groups${length > 1 ? [", real part", ", imaginary part"][k] : ""}`;
-    table(caption, unpack(part, contents.groups.length), (i) => contents.groups[i]);
-  });
+  if (!scene.isBars) addPanels();
+  addTables();
+  Object.assign(state, { active: scene.panel, summedKeys: axesOf(scene.grid).map(({ key }) => key) });
+  for (const button of buttons.children) button.disabled = scene.isBars;
+  if (keepsView || scene.isBars) redraw();
+  else scene.panel.zoomTo(startingRegion());
 }
 
 offer(pick.sample, contents.samples, true);
 offer(pick.input, contents.inputs.map((input) => input.name));
-offer(pick.quantity, contents.quantities);
 show();
+
+let laidOutFor = panels.clientWidth;
+addEventListener("resize", () => laidOutFor === (laidOutFor = panels.clientWidth) || show(true));

@@ -1,4 +1,4 @@
-"""One self-contained HTML page for an explanation. See docs/pictures.md.
+"""One self-contained HTML page for an explanation. See docs/report.md.
 
 Users' text reaches the page only as JSON, and the page's script shows it only as text.
 """
@@ -7,26 +7,25 @@ import base64
 import hashlib
 import html
 import json
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from onnxcshap.display.labels import printable
-from onnxcshap.display.plots.view import Names, View, group_labels, real_parts, shares, views_of
-from onnxcshap.display.trust import assessment
+from onnxcshap.display.plots import captions
+from onnxcshap.display.plots.view import Names, views_of
+from onnxcshap.display.report.contents import Contents, Sample
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.files import StrPath, atomic_write
 
-MAX_NUMBERS = 12_000_000  # 32 MB
-NOTEBOOK_NUMBERS = 750_000  # 2 MB
-_NUMBERS_PER_TITLE = 100  # the room that a target's title, totals and scales take
-_LARGEST_HALF = 2.0**15
+MAX_BYTES = 32_000_000  # of the numbers and names, without the script
+NOTEBOOK_BYTES = 2_000_000
+MAX_EXPLANATIONS = 5000  # samples × targets
+_DATA_BYTES = 16 / 3  # for a complex feature: two half-precision numbers, in base64
+_SCRIPTS = ("numbers.js", "axes.js", "panel.js", "drawings.js", "tables.js", "page.js")
 
 
 def check_report_name(path: StrPath) -> None:
@@ -38,50 +37,96 @@ def write_report(
     e: Explanation, path: StrPath, names: Names, kind: str | None, note: str | None
 ) -> None:
     check_report_name(path)
-    text = page(e, names, kind, note, MAX_NUMBERS)
+    text = page(e, names, kind, note, MAX_BYTES)
     with atomic_write(path) as file:
         file.write(text.encode())
 
 
 def notebook_view(e: Explanation) -> str | None:
     """The page in a frame, which keeps its script and style apart from the notebook's."""
-    if sum(_numbers(e, views_of(e, None, None))) > MAX_NUMBERS // 4:
+    try:
+        inner = html.escape(page(e, Names(), None, None, NOTEBOOK_BYTES), quote=False)
+    except InputError:
         return None  # the notebook then shows the plain text
-    inner = html.escape(page(e, Names(), None, None, NOTEBOOK_NUMBERS))
     return (
-        f'<iframe title="explanation" sandbox="allow-scripts" srcdoc="{inner}" '
+        '<iframe title="explanation" sandbox="allow-scripts" '
+        f"""srcdoc='{inner.replace("'", "&#39;")}' """  # JSON has many more double quotes
         'style="width:100%;height:720px;border:0"></iframe>'
     )
 
 
 def page(e: Explanation, names: Names, kind: str | None, note: str | None, most: int) -> str:
-    """The first samples and targets that fit in `most` numbers, and at least one of each."""
-    views = views_of(e, kind, names.channels)
-    per_sample, per_target = _numbers(e, views)
-    all_samples, all_targets = e.outputs.shape
-    targets = min(all_targets, max(1, (most - per_sample) // per_target))
-    samples = min(all_samples, max(1, most // (per_sample + targets * per_target)))
-    counts = {"samples": (samples, all_samples), "targets": (targets, all_targets)}
-    cuts = " and ".join(f"{n:,} of {of:,} {noun}" for noun, (n, of) in counts.items() if n < of)
-    notes = [note and printable(note), cuts and f"To stay small, this page has the first {cuts}."]
-    contents = {
-        "title": f"{printable(e.method)} contributions",
-        "notes": list(filter(None, notes)),
-        "quantities": [f"contribution{title}" for title in _quantities(e, views[0])],
-        "inputs": [_described(view) for view in views],
-        "groups": group_labels(e, names.channels),
-        "samples": [names.of_sample(e, sample) for sample in range(samples)],
+    """The first samples and targets that fit in `most` bytes."""
+    names = names.completed(e)
+    for contents in _ever_coarser(e, names, kind, most):
+        inputs = list(contents.inputs())
+        if samples := _fitting(contents, most - len(_json(inputs))):
+            break
+    else:
+        raise InputError(f"one sample has too many channels or bars for a report of {most:,} bytes")
+    shown = len(samples), len(samples[0]) - 1
+    overview = {
+        "title": captions.headline(e, e.method),
+        "setting": captions.setting(e),
+        "notes": [*[printable(note or "")] * bool(note), *_cuts(contents, shown)],
+        "inputs": inputs,
+        "samples": [names.of_sample(e, sample) for sample in range(len(samples))],
     }
-    script, style = asset("page.js"), asset("page.css")
+    script = "\n".join(map(asset, _SCRIPTS))
     return "\n".join(
         [
-            *page_head(style, script),
+            *page_head(asset("page.css"), script),
             "<body>\n<noscript>This report needs JavaScript.</noscript>",
-            _block("contents", contents),
-            *(_block(f"sample{s}", _sample(e, views, names, s, targets)) for s in range(samples)),
+            _block("contents", _json(overview)),
+            *(_block(f"sample{n}", f"[{','.join(own)}]") for n, own in enumerate(samples)),
             f"<script>{script}</script>\n</body>\n</html>\n",
         ]
     )
+
+
+def _ever_coarser(e: Explanation, names: Names, kind: str | None, most: int) -> Iterator[Contents]:
+    views = views_of(e, kind, names.channels)
+    outputs = () if e.model_outputs is None else e.model_outputs.shape[1:]
+    side = max([*outputs, *(length for view in views for length in view.planes_shape[1:])])
+    contents = Contents(e, names, views, with_data=True, side=side)
+    if _DATA_BYTES * sum(data[0].size for data in by_input(e.data).values()) < most / 2:
+        yield contents
+    bars = [view.planes_shape[2] for view in views if view.kind == "bars"]
+    while side >= max(bars, default=1):  # neighbouring bars have nothing in common
+        yield replace(contents, with_data=False, side=side)
+        side = min(side - 1, -(-side // 2))
+
+
+def _fitting(contents: Contents, room: int) -> list[list[str]]:
+    """For each sample, what its targets share and then each of them. All have as many."""
+    found: list[list[str]] = []
+    samples, targets = contents.e.outputs.shape
+    for number in range(samples):
+        sample, own = Sample(contents, number), list[str]()
+        shared = _json(sample.shared)
+        room -= len(shared)
+        for column in range(min(targets, MAX_EXPLANATIONS - number * targets)):
+            text = _json(sample.target(column))
+            if (room := room - len(text)) < 0:
+                break
+            own.append(text)
+        if not own or (found and len(own) < targets):
+            break
+        found.append([shared, *own])
+        if len(own) < targets:
+            break
+    return found
+
+
+def _cuts(contents: Contents, shown: tuple[int, int]) -> Iterator[str]:
+    counts = zip(shown, contents.e.outputs.shape, ("samples", "targets"), strict=True)
+    cuts = [f"the first {n:,} of {of:,} {noun}" for n, of, noun in counts if n < of]
+    if any(map(contents.is_pooled, contents.views)):
+        cuts.append("sums over neighbouring features")
+    if not contents.with_data:
+        cuts.append("one picture of the input, without each channel's values")
+    if cuts:
+        yield f"To stay small, this page has {' and '.join(cuts)}."
 
 
 def asset(name: str) -> str:
@@ -102,74 +147,12 @@ def page_head(style: str, script: str = "") -> list[str]:
     ]
 
 
-def _quantities(e: Explanation, view: View) -> dict[str, Array]:
-    return {
-        share + part: array
-        for share, values in shares(e, view.name).items()
-        for part, array in real_parts(values).items()
-    }
-
-
-def _numbers(e: Explanation, views: Sequence[View]) -> tuple[int, int]:
-    """How many a sample needs for its input, and for each of its targets."""
-    features = sum(math.prod(view.shape) for view in views)
-    groups = 0 if e.group_values is None else 2 * e.group_values.shape[1]
-    return 2 * features, features * len(_quantities(e, views[0])) + groups + _NUMBERS_PER_TITLE
-
-
-def _described(view: View) -> dict[str, Any]:
-    return {
-        "name": printable(view.name),
-        "kind": view.kind,
-        "shape": view.shape,
-        "order": view.order,
-        "planes": view.planes_shape,
-        "labels": view.labels,
-        "decibels": view.in_decibels,
-    }
-
-
-def _sample(
-    e: Explanation, views: Sequence[View], names: Names, sample: int, targets: int
-) -> dict[str, Any]:
-    def inputs() -> Iterator[dict[str, Any]]:
-        for view in views:
-            data = view.planes(by_input(e.data)[view.name][sample])
-            quantities = _quantities(e, view).values()
-            yield {
-                "data": [_packed(part) for part in real_parts(data).values()],
-                "values": [
-                    [_packed(view.planes(values[sample, ..., column])) for values in quantities]
-                    for column in range(targets)
-                ],
-            }
-
-    def target(column: int) -> dict[str, Any]:
-        at = sample, column
-        groups = {} if e.group_values is None else real_parts(e.group_values[sample, :, column])
-        return {
-            "name": names.of_target(e, *at),
-            "totals": f"output {e.outputs[at]:.4g}, base value {e.base_values[at]:.4g}, "
-            f"residual {abs(e.residual[at]):.1e}",
-            "trust": " ".join(f"{line[0].upper()}{line[1:]}." for line in assessment(e, *at)),
-            "groups": [_packed(part) for part in groups.values()],
-        }
-
-    return {"targets": [target(column) for column in range(targets)], "inputs": list(inputs())}
-
-
-def _packed(values: Array) -> tuple[float, str]:
-    """A factor and half-precision numbers: three digits, down to 1e-9 of the largest."""
-    largest = float(np.abs(values).max(where=np.isfinite(values), initial=0))
-    if not largest and not values.any():
-        return 0.0, ""
-    factor = (largest or 1.0) / _LARGEST_HALF
-    return factor, base64.b64encode((values / np.float64(factor)).astype("<f2").tobytes()).decode()
-
-
-def _block(name: str, document: Any) -> str:
+def _json(document: Any) -> str:
     # Without any "<", no text can end the block or open a comment.
-    text = json.dumps(document, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    return json.dumps(document, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+
+
+def _block(name: str, text: str) -> str:
     return f'<script type="application/json" id="{name}">{text}</script>'
 
 
