@@ -7,7 +7,7 @@ import soundfile
 from graphs import Graph
 from method_cases import cheap_options
 from shapley import distance, shapley_values
-from small_models import normal
+from small_models import model_of, normal
 from stores import assert_same_explanation
 from streams import FrameByFrame, detector, enhancer, recurrent, with_outputs
 
@@ -315,3 +315,12 @@ def test_public_models_sum_as_the_runtime_does(shared, name, options):
     e = explainer(x, Weights(weights))
     np.testing.assert_allclose(sums(e), (outputs[0] - outputs[1]) @ weights, 1e-4)
     np.testing.assert_allclose(e.model_outputs.ravel(), outputs[0], 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize(("padding", "first"), [("reflect", -32), ("zeros", -32), ("none", 0)])
+def test_a_lone_spectrum_begins_with_its_window(sound, padding, first):
+    model = model_of(lambda x: x * 2.0, [33])
+    e = Explainer(model, device="cpu")(f"x.wav:stft=64,hop=24,window=rect,pad={padding},only=0-3")
+    np.testing.assert_allclose(e.starts * RATE, first + 24 * np.arange(4))
+    padded = np.pad(sound, -first, "constant" if padding == "zeros" else "reflect")
+    close(e.data, [abs(np.fft.rfft(padded[24 * i :][:64])) for i in range(4)])

@@ -14,7 +14,7 @@ from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
 from onnxcshap.inputs.formats.timing import Timing
 from onnxcshap.inputs.formats.tracks import STEREO, Track
 from onnxcshap.inputs.formats.wanted import Dims, Wanted, aligned, shown
-from onnxcshap.legend import is_bins
+from onnxcshap.legend import FREQUENCY, is_bins, named
 from onnxcshap.plumbing.arrays import Array
 
 # The ways to order a frame's axes, with the options that choose each.
@@ -179,7 +179,10 @@ def _cut(track: Track, way: _Way, step: int, is_stream: bool) -> Rows:
         return np.concatenate([run_of(int(index), 1) for index in indices])
 
     def starts(indices: Array) -> Array:
-        return np.asarray(timing.first + indices * (timing.step or 0), float)
+        """A lone spectrum is timed by its centre, and begins half a window before."""
+        bins = named(track.axes, FREQUENCY)
+        early = 0.5 / bins.step if bins and length == 1 else 0
+        return np.asarray(timing.first - early + indices * (timing.step or 0), float)
 
     if is_stream:
         return Rows(1, lambda _: run_of(0, total)[None], timing=timing)
