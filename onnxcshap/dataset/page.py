@@ -15,11 +15,13 @@ from onnxcshap.display.labels import printable
 from onnxcshap.display.report.page import asset, check_report_name, page_head
 from onnxcshap.plumbing.files import StrPath, atomic_write
 
+_DOTS_PER_INCH = 144
 _SHADES = 8  # of red and of blue. They are classes, as the page's policy forbids inline styles.
-_STYLE = """.wide { max-width: 100%; overflow-x: auto; } .wide p { max-width: 42em; }
-img { width: 100%; min-width: 900px; max-width: 1600px; } table { width: auto; table-layout: auto; }
-td, th { padding: 2px 8px; white-space: normal; } th { color: #57606a; font-weight: 400; }
-.words { text-align: left; } .number { width: auto; text-align: right; white-space: nowrap; }
+_STYLE = """.wide { max-width: 100%; margin-top: 12px; overflow-x: auto; }
+.wide p { max-width: 42em; } img { max-width: max(100%, 1000px); }
+table { width: auto; table-layout: auto; } th { color: #57606a; font-weight: 400; }
+td, th, .number { padding: 2px 8px; } .number { width: auto; white-space: nowrap; }
+.words { text-align: left; white-space: normal; } .words:last-child { overflow-wrap: anywhere; }
 """ + "".join(
     f".shade{n} {{background: rgb({'214 96 77' if n > 0 else '67 147 195'} / {abs(n) / _SHADES})}}"
     for n in range(-_SHADES, _SHADES + 1)
@@ -43,9 +45,8 @@ def _table(table: Table) -> Iterator[str]:
 def write_page(summary: DatasetSummary, path: StrPath, class_names: Sequence[str] | None) -> None:
     check_report_name(path)
     picture = io.BytesIO()
-    summary_figure(summary, None, class_names, with_tables=False).savefig(
-        picture, format="png", dpi=110
-    )
+    figure = summary_figure(summary, None, class_names, with_tables=False)
+    figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
     origin = [
         [printable(name), printable(value if isinstance(value, str) else json.dumps(value))]
         for name, value in summary.store.attributes["origin"].items()
@@ -60,6 +61,7 @@ def write_page(summary: DatasetSummary, path: StrPath, class_names: Sequence[str
         *(f'<p class="aside">{escape(note)}</p>' for note in notes(summary)),
         *_table(first),
         '<div class="wide"><img alt="The mean contributions, and the most unusual samples" '
+        f'width="{figure.get_figwidth() * 96:.0f}" '  # CSS pixels
         f'src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"></div>',
         '<div class="tables">',
         *(line for table in rest for line in _table(table)),

@@ -63,7 +63,8 @@ def summary_figure(
     counts = (rows.plural, len(shown), len(names)), ("inputs", len(views), len(mapped))
     cuts = [f"Showing {count} of {of:,} {noun}." for noun, count, of in counts if count < of]
     heading = tables.headline(summary) if with_tables else ""
-    notes = [*tables.notes(summary)] if with_tables else []
+    scoring = [" ".join(["Unusual:", *tables.scoring(summary)])] if summary.unusual else []
+    notes = [*tables.notes(summary), *scoring] if with_tables else []
     figure = sheet(heading, [*cuts, *notes], column(sections))
     if path is not None:
         save(figure, path)

@@ -35,6 +35,7 @@ const unpackRow = (stored) => stored && unpack(stored)[0];
 function range(values) {
   let low = Infinity, high = -Infinity;
   for (let i = 0; i < values.length; i++) {
+    if (!Number.isFinite(values[i])) continue;
     if (values[i] < low) low = values[i];
     if (values[i] > high) high = values[i];
   }
@@ -56,7 +57,7 @@ function strongest(values, most) {
 function robustLimit(maps) {
   const all = new Float64Array(maps.length * maps[0].length);
   maps.forEach((each, n) => all.set(each, n * each.length));
-  const least = 1e-5 * reach(all), sizes = all.map(Math.abs).filter((x) => x > least).sort().reverse();
+  const least = 1e-5 * reach(all), sizes = all.map(Math.abs).filter((x) => x > least && x < Infinity).sort().reverse();
   let left = 0.2 * sizes.reduce((a, b) => a + b, 0), heaviest = 0;
   while ((left -= sizes[heaviest]) > 0) heaviest++;
   return sizes[Math.min(Math.max(heaviest, 8), Math.floor(0.01 * sizes.length))] ?? 1;
