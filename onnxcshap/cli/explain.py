@@ -81,6 +81,18 @@ def _stream_advice(model: Model) -> str | None:
     return f"this is one frame of a model with state ({names}); --stream explains a whole recording"
 
 
+def _label_advice(model: Model) -> str | None:
+    from onnxcshap.frontend.tensor_names import scores_behind
+
+    output, scores = model.outputs[0], scores_behind(model.graph.outputs[0])
+    if scores is None and output.dtype != "int64":
+        return None
+    return printable(
+        f"the output {output.name!r} holds whole numbers, and the size of a class's number means "
+        f"nothing; --output-tensor {scores or 'NAME'} explains the scores behind it"
+    )
+
+
 def run(arguments: argparse.Namespace) -> int:
     begun = time.perf_counter()
     from onnxcshap.cli.summary import Summary
@@ -150,10 +162,8 @@ def run(arguments: argparse.Namespace) -> int:
     if graph:
         show(graph.splitlines(), sys.stdout)
     if not arguments.quiet:
-        show(
-            [*summary.as_lines(), *filter(None, [skipped, _stream_advice(intake.model)])],
-            sys.stdout,
-        )
+        notes = skipped, _stream_advice(intake.model), _label_advice(intake.model)
+        show([*summary.as_lines(), *filter(None, notes)], sys.stdout)
     return 0
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from onnxcshap.graph.node import Axes, Node, ancestors
 from onnxcshap.graph.primitives import scan_of
+from onnxcshap.graph.routines import routine_of
 from onnxcshap.plumbing.arrays import Array, on_host
 from onnxcshap.plumbing.spans import even_slices, length
 from onnxcshap.runtime.budget import Budget
@@ -39,6 +40,8 @@ def work_of(outputs: Sequence[Node]) -> int:
         if node.op == "scan"
         else node.layer.products
         if node.op == "linear"
+        else routine_of(node).work
+        if node.op == "call"
         else node.size
         for node in ancestors(outputs)
     )

@@ -1,4 +1,4 @@
-"""Helps a user who has named a tensor that the model lacks."""
+"""Helps a user who has named a tensor that the model lacks, or who may want another."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import difflib
 
 import onnx_graphsurgeon as gs
 
-_SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
+SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
 
 
 def tensor_hint(graph: gs.Graph, name: str) -> str:
@@ -20,10 +20,21 @@ def tensor_hint(graph: gs.Graph, name: str) -> str:
         for node, result in reversed(results):
             if result not in ends or not node.inputs:
                 continue
-            if node.op in _SQUASHING:
+            if node.op in SQUASHING:
                 return f"; the logits before its {node.op} are {node.inputs[0].name!r}"
             if node.op in ("Identity", "Cast"):
                 ends.add(node.inputs[0].name)
     similar = [result for _, result in results if name.lower() in result.lower()]
     similar = similar[:3] or difflib.get_close_matches(name, [result for _, result in results])
     return f"; similar names are {', '.join(map(repr, similar))}" if similar else ""
+
+
+def scores_behind(tensor: gs.Tensor) -> str | None:
+    """If the tensor holds the indices of winning classes, the name of their scores."""
+    while tensor.inputs and (node := tensor.inputs[0]).inputs:
+        if node.op in ("ArgMax", "ArgMin"):
+            return str(node.inputs[0].name)
+        if node.op not in ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze"):
+            break
+        tensor = node.inputs[0]
+    return None

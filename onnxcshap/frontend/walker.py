@@ -22,17 +22,6 @@ from onnxcshap.frontend.tensor import Constant, Tensor
 from onnxcshap.graph.node import originating_in
 from onnxcshap.plumbing.plugins import load_plugins
 
-_NOT_NUMBERS = (
-    "Greater",
-    "GreaterOrEqual",
-    "Less",
-    "LessOrEqual",
-    "Equal",
-    "Not",
-    "ArgMax",
-    "Cast",
-)
-
 
 @dataclass(frozen=True)
 class Refusal:
@@ -105,32 +94,6 @@ def nodes_on_data(model: Model) -> Iterator[gs.Node]:
         if node.op not in ("Shape", "Size") and any(t.name in varying for t in tensors_read(node)):
             varying.update(tensor.name for tensor in node.outputs)
             yield node
-
-
-def last_explainable(model: Model, refusals: Sequence[Refusal]) -> list[str]:
-    """The tensors that the first refused nodes take from the data."""
-    refused, inputs = {refusal.node for refusal in refusals}, {port.name for port in model.inputs}
-
-    def is_refused(node: gs.Node) -> bool:
-        graphs = [value for value in node.attrs.values() if isinstance(value, gs.Graph)]
-        return label(node) in refused or any(is_refused(n) for g in graphs for n in g.nodes)
-
-    sound: dict[str, gs.Tensor] = {}
-    lost, found = set[str](), []
-    for node in nodes_on_data(model):
-        read = [tensor.name for tensor in tensors_read(node)]
-        if is_refused(node) or not lost.isdisjoint(read):
-            lost.update(tensor.name for tensor in node.outputs)
-            found += [name for name in read if name in sound] * is_refused(node)
-        elif node.op in _NOT_NUMBERS:  # what it was made from says more
-            sound |= {
-                t.name: sound[name] for t in node.outputs for name in read[:1] if name in sound
-            }
-        else:
-            sound |= {tensor.name: tensor for tensor in node.outputs}
-    return [
-        name for name in dict.fromkeys(sound[each].name for each in found) if name not in inputs
-    ]
 
 
 class _Walk:

@@ -34,6 +34,11 @@ class Routine:
         raise NotImplementedError
 
     @property
+    def work(self) -> int:
+        """Roughly, the arithmetic operations of one example."""
+        return self.size
+
+    @property
     def workspace(self) -> int:
         """The numbers that a kernel for it may use as it likes, for each example."""
         return 0

@@ -35,7 +35,13 @@ from onnxcshap.inputs.given import by_name, check_complete, finite_array
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.scopes import Scopes
-from onnxcshap.inputs.shapes import check_unmixed, completed_examples, needed_ports, training_mode
+from onnxcshap.inputs.shapes import (
+    check_numeric,
+    check_unmixed,
+    completed_examples,
+    needed_ports,
+    training_mode,
+)
 from onnxcshap.inputs.wrapping import wrapped
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.regions import Region
@@ -68,6 +74,7 @@ class Intake:
         self.fixed = [fixed] if isinstance(fixed, str) else list(fixed)
         loaded = with_switches(load_model(model, output), self.fixed)
         self.model = as_stream(loaded, stream, self.fixed)
+        check_numeric(self.model)
         self.layout, self.output_layout = layout, output_layout
         self.names = [port.name for port in self.model.inputs]
         self._needed = [port.name for port in needed_ports(self.model)]

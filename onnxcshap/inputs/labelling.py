@@ -31,6 +31,7 @@ from onnxcshap.legend import (
 _FEW = 32  # classes. A longer output that is as long as an axis of the input follows that axis.
 _MANY_CLASSES = 1024
 _SERIES = 8  # times as long as there are channels
+_ARRAY_FRAME = 32  # likewise, in a stream of many channels. A wider frame holds rows of features.
 
 
 def in_units(axis: Axis, clock: Clock) -> Axis:
@@ -72,7 +73,9 @@ def assumed_timing(
             is_time = time != channel_axis(long)
             axes[time] = frame_axis(long[time], 0, hop) if is_time else axes[time]
         return Timing(Clock(), tuple(axes), 0, hop)
-    if not long or not (is_series or longest >= _SERIES * math.prod(long) // longest):
+    channels = math.prod(long) // longest
+    ratio = _ARRAY_FRAME if is_stream and channels > 2 else _SERIES
+    if not long or not (is_series or longest >= ratio * channels):
         return Timing(Clock(), (), 0, hop)
     axes = [Axis(length, CHANNEL * (len(long) == 2)) for length in long]
     axes[len(long) - 1 - long[::-1].index(longest)] = Axis(longest, TIME, 0, 1, SAMPLES)

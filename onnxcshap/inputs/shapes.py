@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onnxcshap.errors import InputError
+from onnxcshap.errors import InputError, UnsupportedError
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.switches import guessed_value, is_rate, is_scalar
 from onnxcshap.frontend.walker import Refusal, UnsupportedNodes
@@ -66,6 +66,14 @@ class _Form:
 
 def takes_rate(port: Port) -> bool:
     return is_rate(port.name) and is_scalar(port.dims)
+
+
+def check_numeric(model: Model) -> None:
+    if texts := [repr(port.name) for port in model.inputs if port.dtype.kind in "OSU"]:
+        raise UnsupportedError(
+            f"the model takes text in {', '.join(texts)}, and only numbers can be explained; "
+            "export it without its encoder or tokenizer, and give it what that makes"
+        )
 
 
 def needed_ports(model: Model) -> list[Port]:

@@ -87,6 +87,8 @@ def _lookup(formulas: _Formulas, points: Array, values: Array) -> str | None:
 
 
 def _of_real(x: Array, values: Array) -> str | None:
+    if _close(values, x):  # a cast to a narrower float
+        return "rounding"
     lowest = x.argmin()
     leaks = _close(values, np.where(x > 0, x, x * values[lowest] / x[lowest]))
     return _lookup(_OF_REAL, x, values) or ("PReLU" if leaks else None)

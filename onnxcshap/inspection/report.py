@@ -80,6 +80,7 @@ class Inspection:
     unsupported: tuple[Refusal, ...] = ()
     state: Mapping[str, str] = dataclasses.field(default_factory=dict)  # as `stream=True` pairs it
     state_doubt: str = ""  # why it would refuse to
+    advice: tuple[str, ...] = ()  # what can be explained in spite of the unsupported nodes
 
     def __str__(self) -> str:
         return "\n".join(self.as_lines())
@@ -96,6 +97,7 @@ class Inspection:
         if self.unsupported:
             yield f"Unsupported: {counted(len(self.unsupported), 'node')}"
             yield from _table([(refusal.node, refusal.reason) for refusal in self.unsupported])
+            yield from map(printable, self.advice)
             return
         yield from _tensors("Output", self.outputs)
         yield (

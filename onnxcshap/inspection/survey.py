@@ -81,7 +81,7 @@ def _inspected(intake: _Surveyed, inputs: Any, rules: GivenRules | None) -> Insp
         network = stabilised(intake.network(given) if given else intake.guessed_network())
     except UnsupportedNodes as error:
         described = _inputs(intake, intake.fixed, None)
-        return Inspection(tuple(described), unsupported=error.refusals)
+        return Inspection(tuple(described), unsupported=error.refusals, advice=error.advice)
     shown = tuple(_inputs(intake, list(network.fixed), network.layouts))
     layers = tuple(_layers(loaded, network))
     ruled = {"linear", *[step for _, step in (*RULES, *own_rules(rules))]}

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +18,7 @@ from onnxcshap.frontend.limits import within_memory
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.session import CannotRun, RuntimeRefusal
 from onnxcshap.frontend.tensor import Tensor, concatenate, flat_node, full, is_integer
-from onnxcshap.frontend.walker import UnsupportedNodes, last_explainable, lower
+from onnxcshap.frontend.walker import UnsupportedNodes, lower
 from onnxcshap.graph import primitives
 from onnxcshap.graph.node import Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import StepKind, is_step
@@ -32,12 +33,7 @@ from onnxcshap.structure.opaque import opaque_outputs
 from onnxcshap.structure.regions import Regions, probe_count
 from onnxcshap.structure.selections import find_selections
 from onnxcshap.structure.steps import find_steps
-
-_TENSORS_NAMED = 4
-_BLACK_BOX = (
-    "The methods occlusion, shapley, kernel-shap and lime only run the model, and can do so "
-    "through ONNX Runtime: add --method shapley, and --groups if there are many features"
-)
+from onnxcshap.structure.ways_on import WaysOn
 
 
 @dataclass(frozen=True)
@@ -227,25 +223,20 @@ def _without_lowering(
 ) -> tuple[dict[str, Tensor], list[Node]]:
     """The outputs from ONNX Runtime, and the last values that can be lowered, which still show the
     inputs' layouts."""
-    last = last_explainable(model, error.refusals)
-    names = ", ".join(map(repr, last[-_TENSORS_NAMED:]))
-    advice = [f"The last tensors that can be explained (--output-tensor): {names}"] * bool(last)
+    ways = WaysOn.find(model, error.refusals, partial(lower_example, model, examples, inputs))
     if not may_be_opaque:
-        raise UnsupportedNodes(error.refusals, [*advice, _BLACK_BOX]) from None
+        raise UnsupportedNodes(error.refusals, [*ways.tensors(), *ways.methods()]) from None
     shapes = dict.fromkeys([model.outputs[0].name, *_possible_partner(model)], ())
     pairs = [each.names for each in named_layouts(shapes)]
     wanted = [model.outputs[0].name, *(model.state or {}).values()]
     try:
-        tensors = opaque_outputs(
-            model, examples, inputs, [*(shapes if pairs else wanted[:1]), *wanted[1:]]
-        )
+        names = [*(shapes if pairs else wanted[:1]), *wanted[1:]]
+        tensors = opaque_outputs(model, examples, inputs, names, ways.tensors())
     except (CannotRun, RuntimeRefusal) as cause:
         cure = f": {cause.advice}" if isinstance(cause, CannotRun) and cause.advice else ""
         reason = f"ONNX Runtime cannot run it either. {cause}{cure}"
-        raise UnsupportedNodes(error.refusals, [*advice, reason]) from None
-    lowered = lower_example(model, examples, inputs, last).values() if last else ()
-    shown = [flat_node(as_pairs(each)) for each in lowered if hasattr(each, "shape") and each.size]
-    return tensors, find_selections(shown)
+        raise UnsupportedNodes(error.refusals, [*ways.tensors(), reason]) from None
+    return tensors, find_selections([flat_node(as_pairs(each)) for each in ways.last.values()])
 
 
 @within_memory("the model")
@@ -283,7 +274,8 @@ def analyse(
     output_shapes = {name: tensor.shape for name, tensor in tensors.items()}
     outputs = find_selections([*map(flat_node, tensors.values()), *state.values()])
 
-    names = _explained_names(model, inputs, outputs, fixed)
+    shown = outputs if shown is None else shown
+    names = _explained_names(model, inputs, shown, fixed)
     explained = {name: inputs[name] for name in (*names, *state)}
     shapes = {name: examples[name].onnx_shape for name in explained}
     typed = [
@@ -294,9 +286,7 @@ def analyse(
         layouts = typed + [own for own in named if all(t.names[0] not in own.names for t in typed)]
     else:
         free = [hint for hint in hints if shapes.keys() >= set(hint.names)]
-        layouts = _found_layouts(
-            outputs if shown is None else shown, explained, shapes, [*typed, *free], state
-        )
+        layouts = _found_layouts(shown, explained, shapes, [*typed, *free], state)
     given = seeds(layouts, explained, shapes, probe_count(ancestors(outputs)))
     regions = Regions([] if refused else outputs, explained.values(), given)
     if output_layout:

@@ -199,3 +199,9 @@ def test_unsupported_nodes_are_all_listed_with_names_kept_as_text(tmp_path, caps
 def test_an_unknown_fixed_input_is_an_error():
     with pytest.raises(InputError, match="unknown input to fix 'mask'; the choices are x"):
         onnxcshap.inspect(DIGITS, fixed="mask")
+
+
+def test_a_cast_to_float16_is_named_as_rounding():
+    graph = Graph()
+    y = graph.input("x", [4], 1).op("Cast", to=onnx.TensorProto.FLOAT16).op("Cast", to=1)
+    assert [layer.name for layer in onnxcshap.inspect(graph.model(y, [4])).layers] == ["rounding"]

@@ -324,3 +324,10 @@ def test_a_lone_spectrum_begins_with_its_window(sound, padding, first):
     np.testing.assert_allclose(e.starts * RATE, first + 24 * np.arange(4))
     padded = np.pad(sound, -first, "constant" if padding == "zeros" else "reflect")
     close(e.data, [abs(np.fft.rfft(padded[24 * i :][:64])) for i in range(4)])
+
+
+@pytest.mark.parametrize("shape, unit", [((5, 64), "frames"), ((2, 64), "samples")])
+def test_a_chunk_of_feature_rows_is_not_taken_for_channels_of_sound(shape, unit):
+    model = model_of(lambda x: x.op("Tanh").op("ReduceSum"), shape)
+    e = explain(normal(1, 3, *shape), None, model=model, stream={}, method="gradient")
+    assert next(iter(e.legend.features.values()))[0].unit == unit

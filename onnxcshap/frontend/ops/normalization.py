@@ -9,6 +9,7 @@ import numpy as np
 from onnxcshap.errors import UnsupportedError
 from onnxcshap.frontend.limits import check_size
 from onnxcshap.frontend.ops.layers import per_channel
+from onnxcshap.frontend.ops.refusals import RANDOM
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Tensor, full
 from onnxcshap.frontend.windows import Windows, mean_over, sum_over
@@ -125,5 +126,5 @@ def dropout(
     node: OnnxNode, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
 ) -> list[Tensor]:
     if training is not None and training.value and node.setting("ratio", ratio, 0.5):
-        raise UnsupportedError("it is in training mode, which is random; export in eval mode")
+        raise UnsupportedError(f"it is in training mode: {RANDOM}")
     return [x, full(x.shape, True, bool)]

@@ -8,16 +8,17 @@ from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Tensor
 
 SHAPED_BY_DATA = "the shape of its result depends on the data"
+RANDOM = (
+    "its result is random, so there is no one function to explain; "
+    "export the model in evaluation mode, or make the noise an input"
+)
 
 
 @op("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 @op("Bernoulli", "Multinomial")
 def random(node: OnnxNode, *inputs: Tensor) -> Tensor:
     """Refused: the result is random."""
-    raise UnsupportedError(
-        "its result is random, so there is no one function to explain; "
-        "export the model in evaluation mode, or make the noise an input"
-    )
+    raise UnsupportedError(RANDOM)
 
 
 @op("NonZero", "Unique", "NonMaxSuppression")
