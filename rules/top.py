@@ -11,13 +11,16 @@ from onnxcshap.graph.formula import finite_or_zero, maximum, minimum
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import ZERO, Node, total
 from onnxcshap.graph.primitives import StepKind, sized, take
-from onnxcshap.graph.routines import CumulativeSum
+from onnxcshap.graph.routines import CumulativeSum, MatMul
 from onnxcshap.graph.top import Top
 from onnxcshap.multipliers.registry import Site, rule
 
+from .rank_slopes import MOST_PLAYERS, RankSlopes
 from .winners import share_along
 
-_TRUST = 4  # of the margin, against the keys' own moves
+_FEWEST_PLAYERS = 64
+_PLAYERS_FOR_A_RANK = 3
+_MOST_SLOPES = 2**21
 
 
 def _before(top: Top, by_rank: Node) -> Node:
@@ -27,9 +30,25 @@ def _before(top: Top, by_rank: Node) -> Node:
     return take(by_rank, Index.grid(rows, (ranks, 1))) if ranks else ZERO
 
 
+def _shapley_values(site: Site, top: Top) -> Node | None:
+    """The change of the ranked keys, unless that costs too much. In a long row, the players are
+    the keys that rank best at either end: the others seldom matter in any coalition."""
+    rows, length = top.rows, top.length
+    players = min(length, max(_FEWEST_PLAYERS, _PLAYERS_FOR_A_RANK * top.count))
+    slopes = RankSlopes(rows, players, top.count)
+    if players > MOST_PLAYERS or slopes.size > _MOST_SLOPES:
+        return None
+    x, r, dx = site.x[0], site.r[0], site.dx[0]
+    if players < length:
+        order, best = Top(rows, length, length), Top(rows, length, players)
+        places = best(-minimum(order(-order(x)), order(-order(r))))
+        x, r, dx = (best.pick.read(keys, places) for keys in (x, r, dx))
+    return MatMul(rows, top.count, players, 1)(slopes(x, r), dx)
+
+
 @rule(StepKind.TOP)
 def top_k(site: Site) -> list[Node]:
-    """A rank follows its two holders, and owes its jump to the margins of the keys that passed."""
+    """The values get Shapley values. A place owes its jump to the keys that passed each other."""
     top, (x,), (r,), (dx,) = site.step.detail_as(Top), site.x, site.r, site.dx
 
     def at_holders(keys: Node) -> list[Node]:
@@ -40,14 +59,16 @@ def top_k(site: Site) -> list[Node]:
 
     run, *runs = at_holders(finite_or_zero(x - r))
     change, *changes = at_holders(dx)
-    # Those that enter were behind at r and are ahead at x, so the ratio is at most ½ either way.
-    slope = minimum(maximum(finite_or_zero(at_holders(x + r)[0] / run), -1), 1) * 0.5
-    values = total(changes) * 0.5 + slope * change - _before(top, slope * change)
+    if (values := _shapley_values(site, top)) is None:
+        # Each rank follows its two holders, and the margins give the rest. Those that enter were
+        # behind at r and are ahead at x, so this slope is at most ½ either way.
+        slope = minimum(maximum(finite_or_zero(at_holders(x + r)[0] / run), -1), 1) * 0.5
+        values = total(changes) * 0.5 + slope * change - _before(top, slope * change)
 
     # A place jumps however little the margin changes. Where that is little beside what the two
     # holders' keys do, they share the jump instead, so that the multipliers stay bounded.
-    runs = [(run + _before(top, run)) * _TRUST, *runs]
-    changes = [(change + _before(top, change)) * _TRUST, *changes]
+    runs = [run + _before(top, run), *runs]
+    changes = [change + _before(top, change), *changes]
     progress = total(share * d for share, d in zip(share_along(runs), changes, strict=True))
     return [values, (site.fx[1] - site.fr[1]) * progress]
 
