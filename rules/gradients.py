@@ -6,7 +6,7 @@ from onnxcshap.errors import UnsupportedError
 from onnxcshap.graph.derivative import derivatives
 from onnxcshap.graph.formula import exp, finite_or_zero, where
 from onnxcshap.graph.index import Index
-from onnxcshap.graph.node import ZERO, Node, total
+from onnxcshap.graph.node import Node, total
 from onnxcshap.graph.primitives import Function, StepKind, concatenate, guide, split
 from onnxcshap.graph.softmax import across_rows
 from onnxcshap.multipliers.registry import ANY_STEP, Site, rule
@@ -62,8 +62,6 @@ def log_softmax(site: Site) -> list[Node]:
 @rule(StepKind.LOOKUP, method="gradient")
 def lookup(site: Site) -> list[Node]:
     """None: a token has no derivative."""
-    if site.dx[0] is ZERO:  # as for the places of a TopK
-        return [ZERO]
     raise UnsupportedError(
         "tokens have no gradient; set the layer to their embedding, "
         "or use a method that compares with a reference, such as deepcshap or occlusion"

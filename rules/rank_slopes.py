@@ -44,6 +44,11 @@ class RankSlopes(Routine):
     def size(self) -> int:
         return self.rows * self.ranks * self.players
 
+    @property
+    def workspace(self) -> int:
+        """So that the memory limit counts some six float64 arrays, of two levels a player."""
+        return 24 * self.size
+
     def _shares(self, xp: Any, up: Any, down: Any, start: Any) -> list[Any]:
         """For each rank and level, the Shapley value of one rising key and of one falling key."""
         tails, j = xp.asarray(_tails(self.players)), xp.arange(self.ranks)[:, None] + 1

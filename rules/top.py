@@ -7,7 +7,7 @@ the margin of j. It is a running sum over the ranks, so the cost follows k.
 
 from __future__ import annotations
 
-from onnxcshap.graph.formula import finite_or_zero, maximum, minimum
+from onnxcshap.graph.formula import finite_or_zero, maximum, minimum, where
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import ZERO, Node, total
 from onnxcshap.graph.primitives import StepKind, sized, take
@@ -20,7 +20,8 @@ from .winners import share_along
 
 _FEWEST_PLAYERS = 64
 _PLAYERS_FOR_A_RANK = 3
-_MOST_SLOPES = 2**21
+_MASKED = 1000  # times the size of the ranked keys, below them
+_MOST_SLOPES = 2**20
 
 
 def _before(top: Top, by_rank: Node) -> Node:
@@ -28,6 +29,18 @@ def _before(top: Top, by_rank: Node) -> Node:
     ranks = Index.counting(top.count - 1, 1).inverse(top.count) if top.count > 1 else None
     rows = Index.counting(top.rows), top.count
     return take(by_rank, Index.grid(rows, (ranks, 1))) if ranks else ZERO
+
+
+def _unmasked(site: Site, top: Top) -> list[Node]:
+    """x, r and their differences, with keys that a mask has sent far down raised to the lowest
+    ranked one. Coalitions with too few open keys would otherwise give values of the mask's size."""
+    first = Index.strided((top.rows, top.count), (top.length, 0))
+    high = take(maximum(site.fx[0], site.fr[0]), first)
+    low = take(minimum(site.fx[0], site.fr[0]), first.shifted(top.count - 1))
+    (at_x,), (at_r,), floor = site.x, site.r, low - _MASKED * (high - low + abs(low))
+    x, r = (where(keys < floor, low, keys) for keys in (at_x, at_r))
+    kept = where(minimum(at_x, at_r) < floor, finite_or_zero((x - r) / (at_x - at_r)), 1)
+    return [x, r, kept * site.dx[0]]
 
 
 def _shapley_values(site: Site, top: Top) -> Node | None:
@@ -38,10 +51,10 @@ def _shapley_values(site: Site, top: Top) -> Node | None:
     slopes = RankSlopes(rows, players, top.count)
     if players > MOST_PLAYERS or slopes.size > _MOST_SLOPES:
         return None
-    x, r, dx = site.x[0], site.r[0], site.dx[0]
+    x, r, dx = _unmasked(site, top)
     if players < length:
         order, best = Top(rows, length, length), Top(rows, length, players)
-        places = best(-minimum(order(-order(x)), order(-order(r))))
+        places = best(-minimum(*[order(-order(end[0])) for end in (site.x, site.r)]))
         x, r, dx = (best.pick.read(keys, places) for keys in (x, r, dx))
     return MatMul(rows, top.count, players, 1)(slopes(x, r), dx)
 

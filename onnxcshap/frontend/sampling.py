@@ -13,12 +13,14 @@ from onnxcshap.frontend.tensor import Constant, Tensor, flat_node, from_node, is
 from onnxcshap.frontend.windows import sum_over
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.graph.formula import where
-from onnxcshap.graph.node import Node
-from onnxcshap.graph.primitives import Function
+from onnxcshap.graph.node import Node, ancestors, literal
+from onnxcshap.graph.primitives import Function, substitute
 from onnxcshap.graph.sampling import Kernel, Sampling, traced_kernel
 from onnxcshap.graph.top import Top
+from onnxcshap.graph.transpose import VIEWS
 
 MAX_PLACES = 2**24  # float32 holds no later index exactly
+_FAR = 1e20  # stands for the infinity of a mask
 
 
 def check_places(count: int) -> None:
@@ -75,10 +77,18 @@ def gathered(data: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     return sampled(table, at, [by_index] * count).reshape(*indices.shape[:-1], *within)
 
 
+def _with_finite_masks(keys: Node) -> Node:
+    """A key that a mask sets to −∞ at one end has no difference, which its rule would need."""
+    formula = ancestors([keys], lambda node: not (node.is_elementwise or node.op in VIEWS))
+    leaves = [node for node in formula if not (node.is_elementwise or node.op in VIEWS)]
+    far = {literal(side * math.inf): literal(side * _FAR) for side in (1, -1)}
+    return substitute([keys], {leaf: far.get(leaf, leaf) for leaf in leaves})[0]
+
+
 def greatest(keys: Tensor, count: int) -> list[Tensor]:
     """So many keys along the last axis, from the greatest down, and their places."""
     *outer, length = keys.shape
     check_places(length)
-    values, places = Top(math.prod(outer), length, count).step(flat_node(keys))
+    values, places = Top(math.prod(outer), length, count).step(_with_finite_masks(flat_node(keys)))
     shape = (*outer, count)
     return [from_node(values, shape, keys.dtype), from_node(places, shape, np.int64)]

@@ -36,6 +36,11 @@ class Pick(Routine):
     def size(self) -> int:
         return self.rows * (self.length if self.backwards else self.picks) * self.width
 
+    @property
+    def workspace(self) -> int:
+        """So that the memory limit counts the 64-bit places, terms and sums."""
+        return (4 * self.rows * self.picks * self.width + 2 * self.size) * self.backwards
+
     def run(self, xp: Any, *arrays: Any) -> Any:
         values, places = arrays
         batch = values.shape[:-1]

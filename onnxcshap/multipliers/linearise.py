@@ -51,6 +51,8 @@ def _scan(node: Node, dx: Sequence[Node], at: Sequence[ValueAt], settings: Setti
 
 
 def _step(node: Node, dx: Sequence[Node], at: Sequence[ValueAt], settings: Settings) -> list[Node]:
+    if all(difference is ZERO for difference in dx):  # as a gradient is behind a TopK's places
+        return [ZERO] * len(step_of(node).sizes)
     rule = settings.rule_for(step_of(node).rule)
     if rule is None:
         raise UnsupportedError(

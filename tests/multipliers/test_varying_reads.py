@@ -53,6 +53,16 @@ def two_rounds(x, rng):
     return where.op("Concat", best, places.op("Mod", 3).op("Cast", to=1), axis=1)
 
 
+def grouped_experts(x, rng):
+    """Only the best two of four groups stay open. The others' scores become −∞."""
+    scores = dense(x, rng, 4, 3).op("Sigmoid")
+    _, groups = scores.op("ReduceSum", [2], keepdims=0).op("TopK", [2], results=2)
+    is_open = x.graph.op("ScatterElements", np.zeros((1, 4)), groups, np.ones((1, 2)), axis=1)
+    masked = is_open.op("Cast", to=9).op("Unsqueeze", [2]).op("Where", scores, -np.inf)
+    gates, places = masked.op("Flatten").op("TopK", [3], results=2)
+    return gates * dense(x, rng, 12).op("GatherElements", places, axis=1)
+
+
 def smallest(x, rng):
     return dense(x, rng, 5, 2).op("Relu").op("TopK", [5], results=2, axis=1, largest=0)[0]
 
@@ -66,7 +76,9 @@ def everything(x, rng):
 MODELS = {
     "two rounds": two_rounds,
     "smallest, with ties": smallest,
-    "experts": varying_reads.experts,
+    "grouped experts": grouped_experts,
+    "a long row": lambda x, rng: dense(x, rng, 200).op("TopK", [4], results=2)[0],
+    "a sort": lambda x, rng: dense(x, rng, 1100).op("TopK", [1100], results=2)[0],
     "MVDR": varying_reads.mvdr(6, 1e-2),
     "linear, zeros": grid_sample("bilinear", "zeros", 0, 4, 3),
     "linear, reflection": grid_sample("bilinear", "reflection", 1, 4, 3),
@@ -86,6 +98,26 @@ def test_the_sums_match_onnx_runtime(name):
     model = model_of(MODELS[name])
     explanation = Explainer(model, R, guard=False, dtype="float64")(X, "all")
     assert_sums_match(model, {"x": X}, {"x": R}, explanation)
+    assert abs(explanation.values).max() < 10 * abs(explanation.outputs).max()
+
+
+@pytest.mark.parametrize("name", ["top 3 of 8 inputs", "top 3 of 8 inputs, near ties"])
+def test_top_values_get_their_shapley_values(name):
+    assert max(varying_reads.distances(name, 3)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        ("a 3×3 inverse", 0.3),
+        ("MVDR weights, nearly singular", 2),
+        ("Wiener filter, against zeros", 2),
+        ("2 of 6 experts", 1),
+        ("unpooling, near ties", 1.2),
+    ],
+)
+def test_the_rules_alone_stay_near_the_shapley_values(name, most):
+    assert np.median(varying_reads.distances(name, 5)) < most
 
 
 def test_the_gradient_matches_finite_differences():
@@ -104,6 +136,7 @@ def test_relevance_is_conserved_through_a_ranking_an_inverse_and_a_grid():
         image = inverted(ranked + 1e-12 * np.eye(3))  # finite at zero, with next to no bias
         return dense(image.op("GridSample", dense(x, rng, 1, 2, 2) * 0.3), rng, 1, inputs=2)
 
+    assert Explainer(model_of(two_rounds), method="lrp-epsilon")(X, [0]).values.any()
     explanation = Explainer(model_of(build), method="lrp-epsilon", epsilon=0, dtype="float64")(
         X, [0]
     )
