@@ -158,6 +158,20 @@ def test_inspect_names_the_steps():
     assert names >= {"top 3 of 12", "gather", "matrix inverse 3×3", "grid sample"}
 
 
+@pytest.mark.parametrize("adjoint", [0, 1])
+def test_a_complex_matrix_is_inverted(adjoint):
+    def build(x, rng):
+        parts = x.op("Reshape", [1, 2, 2, 2])
+        z = parts.op("Gather", 0, axis=3).op("Complex", parts.op("Gather", 1, axis=3))
+        y = z.op("MatrixInverse", adjoint=adjoint)
+        return y.op("Real").op("Concat", y.op("Imag"), axis=1)
+
+    z = X.view(np.complex64).reshape(-1, 2, 2)
+    y = np.linalg.inv(z.conj().swapaxes(1, 2) if adjoint else z)
+    found = Explainer(model_of(build), R, layout="real", output_layout="real")(X, "all").outputs
+    np.testing.assert_allclose(found, np.hstack([y.real, y.imag]).reshape(2, -1), 1e-4, 1e-5)
+
+
 def test_a_singular_reference_is_named():
     model = model_of(lambda x, rng: inverted(dense(x, rng, 3, 3)))
     with pytest.raises(InputError, match="not finite at reference 0, from com.microsoft.Inverse"):

@@ -29,7 +29,8 @@ def _order(x: Tensor) -> int:
 @op("Inverse", "MatrixInverse")
 @op("MatrixInverse", domain="ai.onnx.converters.tensorflow")
 def inverse(node: OnnxNode, x: Tensor) -> Tensor:
-    """Of real or complex matrices, as an `inverse` step."""
+    """Of real or complex matrices. PyTorch's exporter writes it only for
+    `torch.onnx.ops.symbolic("com.microsoft::Inverse", [a], dtype=a.dtype, shape=a.shape)`."""
     order, is_adjoint = _order(x), node.get("adjoint", 0)
     if is_complex(x):
         real, imaginary = parts(x)
