@@ -14,6 +14,7 @@ import tempfile
 import traceback
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -21,9 +22,11 @@ import onnxruntime
 from PIL import Image
 
 from onnxcshap import Explainer, Explanation, Store, explain_dataset
+from onnxcshap.runtime.cpu import device
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 DIGITS = CHECKOUT / "models" / "digits"
+HEADER = '<ir_version: 9, opset_import: ["": 18]>'
 # It waits, with the store's lock, once some samples are written.
 STALLING_RUN = """
 import sys, threading
@@ -65,16 +68,22 @@ def reference_case(folder):
 
 def shared_kernels():
     """Threads that share each kernel must give one thread's bits, and ONNX Runtime's outputs."""
-    model, x = DIGITS / "model.onnx", np.load(DIGITS / "inputs.npz")["x"][:1]
-    one, several = (
-        Explainer(model, DIGITS / "background.npz", device="cpu", threads=threads)
-        for threads in (1, 4)
+    model = onnx.parser.parse_model(
+        f"{HEADER} f (float[N, 32, 40, 40] x) => (float[N, 32] y) {{"
+        " a = Conv(x, w) b = Tanh(a) c = Conv(b, w) d = GlobalAveragePool(c) y = Flatten(d) }"
     )
-    expected = one(x, "all")
-    for _ in range(3):  # the third call has optimised kernels, in place of drafts
-        np.testing.assert_array_equal(several(x, "all").values, expected.values)
-    outputs = onnxruntime.InferenceSession(model).run(None, {"x": x})
-    return assert_near([expected.outputs], outputs, 1e-5)
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=(32, 32, 3, 3)).astype("f4") / 17
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    x = rng.random((1, 32, 40, 40), "f4")
+    one, four = (Explainer(model, device="cpu", threads=n, layout="real") for n in (1, 4))
+    expected = one(x, 0)
+    with patch.object(device, "ask_helper", wraps=device.ask_helper) as asked:
+        for _ in range(3):  # the third call has optimised kernels, in place of drafts
+            np.testing.assert_array_equal(four(x, 0).values, expected.values)
+    assert "walk" in {call.args[1].__name__ for call in asked.mock_calls}, "no kernel was shared"
+    (y,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    return assert_near([expected.outputs, expected.values.sum()], [y[0, 0]] * 2, 1e-5)
 
 
 def c_library():
@@ -86,7 +95,7 @@ def c_library():
     }  # fmt: skip
     lines = " ".join(f"{op.lower()} = {op}(x)" for op in ops)
     model = onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["": 18]> f (double[N, 1] x) => (double[N, {len(ops)}] y)'
+        f"{HEADER} f (double[N, 1] x) => (double[N, {len(ops)}] y)"
         f"{{ {lines} y = Concat<axis = 1>({', '.join(ops).lower()}) }}"
     )
     x, r = np.array([[0.2], [0.9]]), np.array([[0.5]])
