@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -91,8 +92,7 @@ def open_rows(data: Any, wanted: Wanted, role: str) -> dict[str, Rows]:
 
 
 def _state(path: Path) -> tuple[int, int, int, int]:
-    """What any change to a file changes. The first, unlike the second, cannot be set back; but on
-    Windows it is the time of creation."""
+    """What any change to a file changes. The first, unlike the second, cannot be set back."""
     try:
         found = path.stat()
     except OSError:
@@ -130,9 +130,11 @@ class Inputs:
 
     def stamp(self) -> str | None:
         """A name for the files as they are now. None if it might outlast a change to the data."""
+        if sys.platform == "win32":  # whose st_ctime is the time of creation
+            return None
         settled = self._opened_at - _CLOCK_TICK
         if not all(map(is_path, self._given.values())) or not all(
-            0 < max(state[:2]) < settled for state in self._states.values()
+            0 < changed < settled for changed, *_ in self._states.values()
         ):
             return None
         return hashlib.sha256(repr((self._given, self._states)).encode()).hexdigest()

@@ -45,6 +45,7 @@ def test_a_helper_works_beside_the_caller_and_hands_back_its_error():
         Cpu(2).map(work, range(2))
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no nameless users")
 @pytest.mark.parametrize(
     "variables",
     [{}, {"HOME": "gone"}, {"XDG_CACHE_HOME": "~/.cache"}, {"ONNXCSHAP_CACHE": "~/kernels"}],
@@ -61,7 +62,7 @@ def test_no_home_means_no_cache(variables, tmp_path, monkeypatch):
 
 
 def test_the_cache_is_in_the_home_directory(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path))
     monkeypatch.setenv("ONNXCSHAP_CACHE", "~/kernels")
     assert cache_folder() == tmp_path / "kernels"
     monkeypatch.delenv("ONNXCSHAP_CACHE")
