@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from onnxcshap.graph.derivative import derivatives
 from onnxcshap.graph.formula import finite_or_zero, maximum, where
 from onnxcshap.graph.node import ZERO, Node, total
 from onnxcshap.graph.primitives import Function, StepKind
 from onnxcshap.multipliers.registry import Site, legs, rule
+
+from .rounding import progress, reads_inputs, runs_of, without_rounding
 
 
 @rule(StepKind.RELU)
@@ -78,7 +81,14 @@ def _along(site: Site, orders: Sequence[Sequence[int]]) -> list[Node]:
 @rule(StepKind.ACTIVATION)
 def activation(site: Site) -> list[Node]:
     """Equation 15: with z = Re x + i·Im r, the parts give g(z) − g(r) and g(x) − g(z)."""
-    return _along(site, site.orders())
+    body, orders = site.step.body, site.orders()
+    if (smooth := without_rounding(body)) is None or reads_inputs(site):
+        return _along(site, orders)
+    unrounded, runs = replace(site, step=replace(site.step, body=smooth)), runs_of(site)
+    explained = _along(replace(unrounded, dx=runs), orders)
+    errors = [a - b - c for a, b, c in zip(body(*site.x), body(*site.r), explained, strict=True)]
+    shared = progress(runs, site.dx)
+    return [d + error * shared for d, error in zip(_along(unrounded, orders), errors, strict=True)]
 
 
 @rule(StepKind.TWO_PLAYER)

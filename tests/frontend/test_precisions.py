@@ -207,3 +207,28 @@ def test_a_slice_whose_end_overflows_float16_still_runs_to_the_end(end, step, ke
 
     inputs = normal(1, 5)
     np.testing.assert_array_equal(explained(model_of(body, [5]), inputs).outputs, inputs[:, kept])
+
+
+def rounded_by_onnx(x):
+    return x.op("QuantizeLinear", *IN).op("DequantizeLinear", *IN)
+
+
+def rounded_by_qonnx(x):
+    return x.op("Quant", STEP, 0.0, 8.0, signed=1, narrow=0, domain="qonnx.custom_op.general")
+
+
+@pytest.mark.parametrize("quantiser", [rounded_by_onnx, rounded_by_qonnx])
+def test_rounding_in_many_layers_does_not_drown_the_values(quantiser):
+    """Rotations keep each feature's exact value. Secants across the levels would miss it widely."""
+    turns = [np.linalg.qr(normal(24, 24, seed=seed))[0] for seed in range(12)]
+
+    def body(x):
+        for turn in turns:
+            x = quantiser(x.op("MatMul", turn))
+        return x
+
+    x, r = normal(8, 24) / 2, normal(1, 24, seed=1) / 2
+    e = explained(model_of(body, [24], 21), x, r, [0])
+    exact = (x - r) * np.linalg.multi_dot(turns)[:, 0]
+    errors = np.linalg.norm(e.values[..., 0] - exact, axis=1) / np.linalg.norm(exact, axis=1)
+    assert errors.max() < 0.1 and abs(e.residual).max() < 1e-5
