@@ -90,10 +90,10 @@ class Batch:
     targets: Targets
 
     def of_sample(self, i: int) -> Batch:
-        """One sample, on the host, with only its own references."""
+        """One sample, with only its own references."""
         one, own = slice(i, i + 1), self.references.of_sample(i)
         results = self.records[one], self.outputs[one], self.predictions[one]
-        return Batch(self.samples[one].on_host(), *results, own, self.targets.of_samples(one))
+        return Batch(self.samples[one], *results, own, self.targets.of_samples(one))
 
     def attribution(
         self, contributions: Array, errors: Array | None = None, magnitude: Array | None = None

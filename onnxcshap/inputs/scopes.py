@@ -19,7 +19,7 @@ from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.shapes import takes_rate
 from onnxcshap.inputs.wrapping import Scope, main_signal
 from onnxcshap.legend import TIME, Axes, named, plain_axes
-from onnxcshap.plumbing.arrays import Array, on_host
+from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.example import Example
 from onnxcshap.structure.network import Network
 
@@ -108,9 +108,11 @@ class Scopes:
         domain = self.domain
         if domain and domain.kind == "image" and domain.is_centred is None and samples:
             signal = main_signal(base)
-            arrays = {name: on_host(samples.arrays[name]) for name in signal.names}
+            arrays = {name: samples.arrays[name] for name in signal.names}
             parts = signal.layout.parts(arrays) if signal.layout else [arrays[signal.name]]
-            magnitudes = np.linalg.norm(np.array(parts, float), axis=0).reshape(-1, *signal.shape)
+            magnitudes = np.linalg.norm(np.stack(parts).astype(float), axis=0).reshape(
+                -1, *signal.shape
+            )
             found = is_centred(magnitudes, plane_of(plain_axes(signal.shape)))
             domain = self.domain = replace(domain, is_centred=found)
         return domain

@@ -1,5 +1,6 @@
 """Arrays that live on the GPU, TF32 and running out of memory, through the API."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 from device_arrays import DeviceArray
 from measures import relative_error
 from method_cases import cheap_options, complex_cnn
+from small_models import model_of, normal
+from streams import detector, enhancer
 
 from onnxcshap import Explainer, Explanation, PerSample
 from onnxcshap.errors import InputError
@@ -101,3 +104,48 @@ def test_the_default_memory_limit_follows_what_is_free(host):
     assert host.memory_limit() == 2**32
     host.xp.pool.limit = 3000
     assert host.memory_limit() == 1024
+
+
+def dense_on(*shape):
+    size = math.prod(shape)
+    return model_of(
+        lambda x: x.op("Flatten").op("MatMul", normal(size, 3) / 8).op("Tanh"), list(shape)
+    )
+
+
+# A model, the shape of a sample, a target, and the options.
+SIGNALS = {
+    "stream": (detector(), (9, 80), 8, {"stream": True}),
+    "history": (detector(), (9, 80), 8, {"stream": True, "history": 4}),
+    "measure": (enhancer(), (6, 33, 2), "energy", {"stream": True}),
+    "stream-stft": (detector(), (9, 80), 8, {"stream": True, "domain": "stft:40,20"}),
+    "fft": (dense_on(96), (96,), 1, {"domain": "fft"}),
+    "image": (dense_on(8, 6, 2), (8, 6, 2), 1, {"domain": "image", "layout": "axis:-1"}),
+    "kspace": (dense_on(8, 6, 2), (8, 6, 2), 1, {"domain": "kspace", "layout": "axis:-1"}),
+    "chains": (dense_on(96), (96,), 1, {"refine": 64}),
+    "coalitions": (dense_on(5), (5,), 1, {"refine": 64}),
+    "check": (dense_on(96), (96,), 1, {"check": True}),
+}
+
+
+@pytest.mark.parametrize("name", SIGNALS)
+def test_streams_domains_and_refining_leave_the_samples_on_the_device(cuda, monkeypatch, name):
+    model, shape, target, options = SIGNALS[name]
+    references, samples = normal(2, *shape, seed=1) / 4, normal(1, *shape, seed=2)
+    expected = Explainer(model, references, device="cpu", **options)(samples, target)
+    explainer, given = (
+        Explainer(model, references, device="cuda", **options),
+        cuda.xp.asarray(samples),
+    )
+    first = explainer(given, target).to_numpy()  # which is compared with the CPU
+    fetched, get = [], DeviceArray.get
+    monkeypatch.setattr(DeviceArray, "get", lambda self: fetched.append(get(self)) or fetched[-1])
+    found = explainer(given, target)
+    monkeypatch.setattr(DeviceArray, "get", get)
+    assert found.values.__dlpack_device__() == (2, 0)
+    assert relative_error(first.parts, expected.parts) <= 1e-4
+    assert np.array_equal(found.to_numpy().values, first.values)
+    # Neither the samples nor their coefficients are among what the host has read.
+    data = np.concatenate([samples, expected.data.real], axis=None, dtype=np.float32)
+    read = np.concatenate([[0], *[each.real for each in fetched]], axis=None, dtype=np.float32)
+    assert not np.isin(data[data != 0], read).any()

@@ -58,7 +58,9 @@ class DeviceArray(NDArrayOperatorsMixin):
         return _on_device(getattr(ufunc, method))(*args, **options)
 
     def __array_function__(self, function, types, args, options):
-        return _on_device(function)(*args, **options)
+        return _on_device(function, host_allowed=function is np.asarray)(
+            *args, **options
+        )  # `like=`
 
     def __getattr__(self, name):
         if name.startswith("__"):
@@ -74,6 +76,9 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def __len__(self):
         return len(self.memory)
+
+    def __float__(self):
+        return float(self.memory)
 
     def __bool__(self):
         return bool(self.memory)

@@ -120,17 +120,17 @@ class Chains:
     def _walked(self, loops: slice, targets: Targets, advance: Advance) -> Array:
         """(chains, targets, slots), with the two chains of each loop side by side."""
         shape = (2 * length(loops), targets.indices.shape[1], len(self.players.of_slot))
-        totals = np.zeros(shape, complex if self.engine.is_complex else float)
+        totals = self.xp.zeros(shape, complex if self.engine.is_complex else float)
         for points, records, _ in self._runs(loops):
             each = targets.of_samples(np.zeros(len(points) - 1, int))
             legs = self.engine.pairwise(records[1:], records[:-1], each)
             chains = points[:-1] // self.legs - 2 * loops.start
             for chain in range(chains[0], chains[-1] + 1):
                 first, last = np.searchsorted(chains, [chain, chain + 1]).tolist()
-                totals[chain] += on_host(legs[first:last].sum(0))
+                totals[chain] += legs[first:last].sum(0)
             advance(len(chains) / (2 * self.legs * self.loops))
         totals[::2] *= -1  # these went from x to r
-        return totals
+        return on_host(totals)
 
     def _rounds(self, most: int) -> list[slice]:
         """Runs of loops that are damped together: of one reference, if it has enough."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxcshap.inputs.features import Features
 from onnxcshap.inputs.points import Points
-from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.arrays import Array, on_host
 
 
 class Estimate(NamedTuple):
@@ -22,7 +22,7 @@ class Players:
     def __init__(self, features: Features, sample: Points, references: Points, dtype: Any) -> None:
         self.features, self.sample, self.references = features, sample, references
         self.x, self.r = sample.slots.astype(dtype), references.slots.astype(dtype)
-        self.differs = (self.x != self.r).any(0)
+        self.differs = on_host((self.x != np.asarray(self.r, like=self.x)).any(0))
         slots = np.bincount(features.group_of_slot, self.differs, features.groups)
         self.groups = np.flatnonzero(slots)
         self.count, self._slots = len(self.groups), slots[self.groups]

@@ -71,9 +71,10 @@ class DeepCShap(Engine):
             refining.is_exact or not responses.are_overstated_by(better, change, limit)
         ):
             return None if is_done else better
+        node = unstable_node(self, one.samples.on_host(), one.references.points)
         raise UnstableError(
             f"the values of sample {one.samples.places[0]} are far larger than the model's "
-            f"response, from {unstable_node(self, one.samples, one.references.points)} on, and "
+            f"response, from {node} on, and "
             "refining does not mend them; give a background of realistic samples, or a few groups"
         )
 
