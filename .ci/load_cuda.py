@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from onnxcshap.errors import DeviceError
+from onnxcshap.runtime.cuda.cublas import load_library
 from onnxcshap.runtime.cuda.installation import check_cufft, working_cupy
 from onnxcshap.runtime.cuda.layer_source import layer_source
 from onnxcshap.runtime.cuda.source import OPTIONS
@@ -25,6 +26,7 @@ cupy, onnxruntime = sys.modules["cupy"], sys.modules["onnxruntime"]
 assert cupy.cuda.runtime.runtimeGetVersion() // 1000 == major
 assert cupy.cuda.nvrtc.getVersion()[0] == major
 assert cupy.cuda.cublas.getMathMode and cupy.cuda.Stream.begin_capture
+assert load_library().cublasSgemmStridedBatched and load_library().cublasSetWorkspace_v2
 check_cufft(cupy)
 source = layer_source(Tile(64, 64, 2, 1), np.dtype(np.float32), aligned=True)
 program = cupy.cuda.nvrtc.createProgram(source, "layer.cu", [], [])

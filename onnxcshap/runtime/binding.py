@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.runtime.device import Launch, Operand, Stretch, StripSizes
+from onnxcshap.runtime.device import Item, Launch, Operand, Stretch, StripSizes, Turn
 from onnxcshap.runtime.planning.kernels import Kernel
 from onnxcshap.runtime.planning.loop_nest import LEVELS
 from onnxcshap.runtime.planning.memory import (
@@ -24,10 +24,8 @@ from onnxcshap.runtime.planning.plan import Call, Loop, Operation, Strips
 from onnxcshap.runtime.planning.stages import in_stages
 from onnxcshap.runtime.resources import Resources
 
-_Item = tuple[Launch, int] | Stretch  # a launch at its turn, or a call of the array library
 
-
-def _as_one_launch(bound: list[_Item] | Launch | None) -> Launch | None:
+def _as_one_launch(bound: list[Item] | Launch | None) -> Launch | None:
     if not isinstance(bound, list):
         return bound
     return bound[0][0] if len(bound) == 1 and not callable(bound[0]) else None
@@ -51,6 +49,9 @@ class _Binder:
 
     def _kernel(self, kernel: Kernel) -> Launch:
         device, width = self.resources.device, self.resources.dtype.itemsize
+        operands = (self._operand(access.place) for access in kernel.accesses)
+        if shaped := device.shaped(kernel, self.resources.dtype, operands, self.counts):
+            return shaped
         counts = self.counts.along(kernel.axes)
         arguments = [*kernel.nest, counts.references, counts.targets]
         for access, index, legs in zip(kernel.accesses, kernel.indexes, kernel.legs, strict=True):
@@ -68,12 +69,12 @@ class _Binder:
         function = self.resources.functions[kernel]
         return Launch(function, on_device, units, kernel.nest.length, kernel.work * counts.total)
 
-    def _library(self, call: Call, turn: int) -> Stretch:
+    def _library(self, call: Call, turn: int | Turn) -> Stretch:
         def view(slots: Sequence[Any], place: Place, size: int) -> Any:
             buffer, counts = place.buffer, self.counts.along(place.buffer.axes)
             array = slots[buffer.slot] if buffer.data is None else self.resources.constants[buffer]
             rows = array[self.offsets.get(buffer, 0) :][: counts.total * buffer.size]
-            return rows.reshape(*counts.shape, -1)[..., place.offset + turn * place.step :][
+            return rows.reshape(*counts.shape, -1)[..., place.offset + int(turn) * place.step :][
                 ..., :size
             ]
 
@@ -112,7 +113,7 @@ class _Binder:
             return launch
         return None
 
-    def unrolled(self, operations: Sequence[Operation], turns: range = range(1)) -> Iterator[_Item]:
+    def unrolled(self, operations: Sequence[Operation], turns: range = range(1)) -> Iterator[Item]:
         """An inner loop reads nothing that moves with the outer one's turn."""
         bound = [
             list(self.unrolled(each.body, each.turns))
@@ -126,7 +127,8 @@ class _Binder:
         ):
             yield whole, 0
             return
-        for turn in turns:
+
+        def body(turn: int | Turn) -> Iterator[Item]:
             for operation, launch in zip(operations, bound, strict=True):
                 if isinstance(launch, list):
                     yield from launch
@@ -134,6 +136,12 @@ class _Binder:
                     yield launch, turn
                 elif isinstance(operation, Call):
                     yield self._library(operation, turn)
+
+        if len(turns) > 1 and (loop := self.resources.device.replayed(body, turns)):
+            yield loop
+            return
+        for turn in turns:
+            yield from body(turn)
 
 
 def bind(

@@ -12,7 +12,7 @@ import numpy as np
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.node import Node
 from onnxcshap.graph.routines import Routine
-from onnxcshap.runtime.planning.kernels import Code
+from onnxcshap.runtime.planning.kernels import Code, Kernel
 from onnxcshap.runtime.planning.memory import Counts
 
 T = TypeVar("T")
@@ -32,6 +32,20 @@ class Launch:
     unit_size: int  # elements
     work: int
     tables: tuple[Any, ...] = ()  # what the arguments point to
+
+
+@dataclass
+class Turn:
+    """Of a loop that the device replays. It is known only while the loop runs."""
+
+    address: int  # of its copy on the device
+    number: int = 0
+
+    def __int__(self) -> int:
+        return self.number
+
+
+Item = tuple[Launch, int | Turn] | Stretch  # a launch at its turn, or a call of the array library
 
 
 @dataclass(frozen=True)
@@ -96,6 +110,12 @@ class Device:
         """For those that it would take long to compile: slower functions with the same results."""
         return {}
 
+    def shaped(
+        self, kernel: Kernel, dtype: np.dtype[Any], operands: Iterable[Operand], counts: Counts
+    ) -> Launch | None:
+        """A launch of code for this kernel's own shape, if the device has that and it pays."""
+        return None
+
     def compile_layer(
         self, layer: Layer, dtype: np.dtype[Any]
     ) -> Callable[[Operand, Operand, int], Launch]:
@@ -114,6 +134,12 @@ class Device:
 
     def repeated(self, launches: Sequence[Launch], turns: range) -> Launch | None:
         """One launch for all the turns of a loop, if the device has one and it pays."""
+        return None
+
+    def replayed(
+        self, body: Callable[[int | Turn], Iterable[Item]], turns: range
+    ) -> Stretch | None:
+        """Runs one body for all the turns of a loop, if the device can and it pays."""
         return None
 
     def stretch(self, launches: Sequence[tuple[Launch, int]]) -> Stretch:

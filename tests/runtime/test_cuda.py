@@ -40,8 +40,8 @@ def compare(cuda, request):
         assert relative_error(found.parts, expected.parts) <= tolerance
         assert relative_error(found.outputs, expected.outputs) <= tolerance
         if isinstance(cuda.xp, HostCupy):
-            assert cuda.xp.sources
-            for source in cuda.xp.sources:
+            assert cuda.xp.modules
+            for source in cuda.xp.modules:
                 request.getfixturevalue("nvrtc")(source)
 
     return run
@@ -74,6 +74,13 @@ def compare_folder(compare, folder):
 
 def test_digits(compare):
     compare_folder(compare, DIGITS)
+
+
+def test_digits_in_other_forms(compare, forced):
+    wanted = {"slices 2", "slices 4", "neighbours", "Winograd 6×6", "cuBLAS", "thin"}
+    offered = forced(*wanted)
+    compare_folder(compare, DIGITS)
+    assert wanted <= offered
 
 
 @pytest.mark.parametrize("name", SHARED_MODELS)

@@ -17,7 +17,7 @@ from onnxcshap.errors import DeviceError
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.methods.table import METHODS
 from onnxcshap.options import Options
-from onnxcshap.runtime.cuda import device, layers
+from onnxcshap.runtime.cuda import device, fused, layers
 from onnxcshap.runtime.machine import open_machine
 from onnxcshap.runtime.planning.memory import FIRST_OPEN
 
@@ -59,6 +59,16 @@ def plant(monkeypatch, module, printer, pattern, replacement):
     monkeypatch.setattr(module, printer, lambda *args: re.sub(pattern, replacement, right(*args)))
 
 
+def skip_a_term(monkeypatch):
+    plant(
+        monkeypatch,
+        layers,
+        "layer_source",
+        r"rounded\(next_patches|terms\[k / RUN",
+        r"(k > 0) * \g<0>",
+    )
+
+
 @pytest.mark.parametrize(
     "method", ["deepcshap", "gradient", "integrated-gradients", "gradcam", "occlusion"]
 )
@@ -69,7 +79,7 @@ def test_right_kernels_pass(cuda, method):
 @pytest.mark.parametrize("tf32", [False, True])
 @pytest.mark.parametrize("method", ["deepcshap", "gradient", "integrated-gradients", "occlusion"])
 def test_a_layer_that_skips_a_term(host, monkeypatch, method, tf32):
-    plant(monkeypatch, layers, "layer_source", r"rounded\(next_patches", r"(k > 0) * \g<0>")
+    skip_a_term(monkeypatch)
     with pytest.raises(DeviceError, match="cuda:0 computes this model wrongly: its outputs"):
         Trial(*dense(), method, tf32).check()
 
@@ -79,6 +89,7 @@ def test_a_layer_that_skips_a_term(host, monkeypatch, method, tf32):
 def test_a_fused_kernel_that_swaps_neighbours(host, monkeypatch, method, tf32):
     """Only where it stores the contributions, so that the outputs and the sums stay right."""
     store = r"(real\* (v\d+p) = memory<real>\(slot\((.*?)\) \+.*\n.*)\2\[at\] ="
+    monkeypatch.setattr(fused, "can_be_shaped", lambda kernel: False)
     plant(monkeypatch, device, "cuda_source", store, rf"\1\2[at ^ (\3 == {FIRST_OPEN + 3})] =")
     trial = Trial(*dense(), method, tf32)
     with pytest.raises(DeviceError, match="wrongly: its contributions"):
@@ -111,7 +122,7 @@ def test_a_model_that_is_not_finite_is_no_alarm(cuda):
 
 @pytest.mark.parametrize("method", ["deepcshap", "gradient"])
 def test_an_explainer_does_not_trust_a_wrong_card(host, monkeypatch, method):
-    plant(monkeypatch, layers, "layer_source", r"rounded\(next_patches", r"(k > 0) * \g<0>")
+    skip_a_term(monkeypatch)
     model, references, samples = dense()
     with pytest.raises(DeviceError, match="computes this model wrongly"):
         Explainer(model, references, method, "cuda")(samples)
@@ -131,7 +142,7 @@ def test_an_explainer_does_not_trust_a_wrong_card(host, monkeypatch, method):
     ],
 )
 def test_work_that_is_no_method_is_compared_too(host, monkeypatch, work):
-    plant(monkeypatch, layers, "layer_source", r"rounded\(next_patches", r"(k > 0) * \g<0>")
+    skip_a_term(monkeypatch)
     model, references, samples = dense()
     with pytest.raises(DeviceError, match="computes this model wrongly"):
         work(model, samples, references, device="cuda", dtype="float32")

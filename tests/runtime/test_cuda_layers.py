@@ -1,27 +1,26 @@
 """The CUDA kernel of a layer, in each tile and form, against the layer's NumPy meaning."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 from measures import relative_error
 from stencils import stencil_of
 
 from onnxcshap.graph.layer import Layer
-from onnxcshap.graph.node import Axes, ancestors, variable
+from onnxcshap.graph.node import Axes, variable
 from onnxcshap.graph.primitives import linear
 from onnxcshap.plumbing.arrays import on_host
 from onnxcshap.runtime.cuda.device import Cuda
 from onnxcshap.runtime.cuda.layer_source import layer_source
-from onnxcshap.runtime.cuda.layers import RowOrder
-from onnxcshap.runtime.cuda.tiles import Card
+from onnxcshap.runtime.cuda.layers import CompiledLayer, RowOrder
+from onnxcshap.runtime.cuda.tiles import THIN, Card
 from onnxcshap.runtime.cuda.tiles import MatrixSizes as Product
-from onnxcshap.runtime.device import Operand, Workload
+from onnxcshap.runtime.device import Operand
 from onnxcshap.runtime.planning.memory import FIRST_OPEN, Buffer, Counts, Place
 from onnxcshap.runtime.program import Program
 from onnxcshap.runtime.scratch import Scratch
 
 SINGLE, DOUBLE = np.dtype("float32"), np.dtype("float64")
+BACKWARD = Axes.SAMPLE | Axes.REFERENCE | Axes.TARGET
 TOLERANCE = {SINGLE: 1e-6, DOUBLE: 1e-14}
 VARIANTS = [
     (tile, dtype, aligned)
@@ -31,6 +30,7 @@ VARIANTS = [
     ]
     for tile in Card(1, tf32).tiles(Product(1, 1, 1, 64, aligned), dtype)
 ]
+VARIANTS += [(THIN, dtype, aligned) for dtype in TOLERANCE for aligned in (True, False)]
 
 
 def name_of(variant):
@@ -58,25 +58,15 @@ def inputs(layer, examples):
     return np.random.default_rng(1).standard_normal(shape, np.float32)
 
 
-@dataclass(frozen=True)
-class OneTile(Card):
-    tile: object = None
-
-    def tiles(self, product, dtype):
-        return (self.tile,)
-
-
 def launched(cuda, layer, x, dtype=SINGLE, tile=None, margin=4):
     """The layer at turn 1 of a loop, between margins that it must neither read nor write."""
-    if tile:
-        cuda.card = OneTile(1, tile.tensor_cores, tile)
     source = np.pad(x.astype(dtype), ((0, 0), (2 * margin, 0)), constant_values=np.nan)
     target = np.full((len(x), layer.size + 2 * margin), np.nan, dtype)
     step = margin * dtype.itemsize
     with cuda.active():
         arrays = [cuda.xp.asarray(array) for array in (source, target)]
         operands = [Operand(1 + i, step, step, array.shape[1]) for i, array in enumerate(arrays)]
-        launch = cuda.compile_layer(layer, dtype)(*operands, len(x))
+        launch = CompiledLayer(layer, dtype, cuda.card, cuda.xp)(*operands, len(x), tile)
         cuda.stretch([(launch, 1)])([None, *arrays], False)
         target = on_host(arrays[1])
     assert np.isnan(target[:, : 2 * margin]).all()
@@ -120,7 +110,9 @@ LAYERS = {
 def test_shapes(cuda, name, margin):
     layer, examples = LAYERS[name]
     x = inputs(layer, examples)
-    assert relative_error(launched(cuda, layer, x, margin=margin), truth(layer, x)) <= 1e-6
+    found = launched(cuda, layer, x, margin=margin)
+    assert relative_error(found, truth(layer, x)) <= 1e-6
+    assert np.array_equal(launched(cuda, layer, x, tile=THIN, margin=margin), found)
 
 
 def test_neither_the_tile_nor_the_other_examples_change_a_bit(cuda):
@@ -153,7 +145,7 @@ def test_small_images_skip_their_borders_too():
 
 def test_the_tile_follows_the_shape():
     def tile(*product, tf32=False):
-        return Card(132, tf32).fastest(Product(1, *product, True), SINGLE)[1]
+        return Card(132, tf32).tile(Product(1, *product, True), SINGLE)
 
     assert tile(62500, 1152, 128).columns >= 64 and tile(62500, 1152, 128).rows == 128
     assert tile(16, 9216, 1024).rows * tile(16, 9216, 1024).columns <= 1024
@@ -167,48 +159,87 @@ def test_tf32_needs_a_request_and_tensor_cores(host, monkeypatch):
     assert not Cuda(host.xp, 0, tf32=True).card.tf32
 
 
-def weight_shapes(cuda, layer, examples, spare_bytes):
-    x = variable("x", inputs(layer, 1).size, Axes.SAMPLE)
-    node = cuda.layer_form(x, layer, Workload(SINGLE, examples, spare_bytes))
-    return {each.attr.weights.shape for each in ancestors([node]) if each.op == "linear"}
+def run_layer(cuda, layer, x, counts, axes=BACKWARD, dtype=SINGLE):
+    """As a program would, three times: the last replays a graph if there is one."""
+    node = variable("x", x.shape[1], axes)
+    source, target = (
+        Place(Buffer(size, axes, FIRST_OPEN + i)) for i, size in enumerate((node.size, layer.size))
+    )
+    with cuda.active():
+        outputs = [(linear(node, layer), target, layer.size)]
+        program = Program({node: source}, outputs, Scratch(cuda, dtype), counts.references, 2**30)
+        arrays = [cuda.xp.asarray(x.astype(dtype).ravel()), cuda.empty(len(x) * layer.size, dtype)]
+        for _ in range(3):
+            program.run(counts, arrays, False)
+        return on_host(arrays[1]).reshape(len(x), -1)
 
 
-# A layer, the examples and spare bytes that it is formed for, and its weights' last axes then.
 FORMS = {
-    "direct": (convolution((6, 6), (3, 3), 8, 40), 1, None, (9, 8, 40)),
-    "depthwise": (convolution((6, 6), (3, 3), 1, 1, groups=5), 1, None, None),
-    "sliced": (convolution((2, 2), (3, 3), 192, 33, groups=2), 1, None, (9, 64, 33)),
-    "scattered": (convolution((8, 8), (3, 3), 32, 2), 1000, None, (1, 32, 18)),
-    "widened": (convolution((8, 8), (3, 3), 2, 2), 10**5, 0, None),
-    "winograd": (convolution((4, 8), (3, 3), 128, 128), 10**4, 2**30, (1, 128, 128)),
+    "direct": convolution((6, 6), (3, 3), 8, 40),
+    "slices 2": convolution((2, 2), (3, 3), 64, 5, groups=2),
+    "wide product": convolution((8, 8), (3, 3), 32, 2),
+    "neighbours": convolution((8, 8), (3, 3), 2, 2),
+    "Winograd 6×6": convolution((4, 8), (3, 3), 16, 20),
+    "Winograd 1×6": convolution((4, 8), (3, 3), 16, 20),
 }
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_forms(cuda, name):
-    layer, examples, spare_bytes, expected = FORMS[name]
-    cuda.card = Card(132, False)
-    shapes = {shape[1:] for shape in weight_shapes(cuda, layer, examples, spare_bytes)}
-    if name == "widened":
-        assert {shape[-1] for shape in shapes} == {32}
-    else:
-        assert shapes == ({expected} if expected else set())
+def test_forms(cuda, forced, name):
+    layer, offered = FORMS[name], forced(name, "cuBLAS", "thin")
+    x = inputs(layer, 4)
+    assert relative_error(run_layer(cuda, layer, x, Counts(2, 2)), truth(layer, x)) <= 1e-5
+    assert name in offered
+    assert ("cuBLAS" in offered) == (name in ("wide product", "Winograd 6×6"))
+
+
+def test_a_depthwise_layer_is_elementwise(cuda, forced):
+    layer, offered = convolution((6, 6), (3, 3), 1, 1, groups=5), forced()
     x = inputs(layer, 2)
-    node = variable("x", x.shape[1], Axes.SAMPLE | Axes.TARGET)
-    source, target = (
-        Place(Buffer(size, node.axes, FIRST_OPEN + i))
-        for i, size in enumerate((node.size, layer.size))
+    assert relative_error(run_layer(cuda, layer, x, Counts(2)), truth(layer, x)) <= 1e-6
+    assert not offered
+
+
+@pytest.mark.parametrize("name", ["neighbours", "Winograd 6×6", "wide product"])
+def test_the_forward_pass_sums_every_position_alike(host, forced, name):
+    layer, offered = FORMS[name], forced(name, "cuBLAS", "thin")
+    run_layer(host, layer, inputs(layer, 4), Counts(2, 2), Axes.SAMPLE | Axes.REFERENCE)
+    assert offered <= {"direct", "wide product", "tiles", "thin"}
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("image", [(1, 1), (3, 2)])
+def test_cublas_gives_a_sample_the_same_bits_among_others(cuda, forced, image, dtype):
+    layer, offered = convolution(image, (1, 1), 37, 6, groups=3).unbiased, forced("cuBLAS")
+    x = inputs(layer, 3 * 8)
+    together = run_layer(cuda, layer, x, Counts(3, 4, 2), dtype=dtype)
+    assert "cuBLAS" in offered and relative_error(together, truth(layer, x)) <= TOLERANCE[dtype]
+    assert np.array_equal(
+        run_layer(cuda, layer, x[16:], Counts(1, 4, 2), dtype=dtype), together[16:]
     )
-    with cuda.active():
-        outputs = [(linear(node, layer), target, layer.size)]
-        program = Program({node: source}, outputs, Scratch(cuda, SINGLE), examples, spare_bytes)
-        y = cuda.empty(2 * layer.size, SINGLE)
-        program.run(Counts(2), [cuda.xp.asarray(x.ravel()), y], False)
-        assert relative_error(on_host(y).reshape(2, -1), truth(layer, x)) <= 1e-5
 
 
-@pytest.mark.parametrize("name", ["widened", "winograd"])
-def test_the_forward_pass_sums_every_position_alike(host, name):
-    layer, examples, spare_bytes, _ = FORMS[name]
-    forward = weight_shapes(host, layer, examples, None)
-    assert forward.isdisjoint(weight_shapes(host, layer, examples, spare_bytes))
+@pytest.mark.parametrize("tf32", [False, True])
+def test_cublas_has_one_shape_joins_the_graph_and_is_strict_unless_asked(host, forced, tf32):
+    forced("cuBLAS")
+    cuda = Cuda(host.xp, 0, tf32)
+    launch = cuda.compile_layer(convolution((4, 1), (1, 1), 8, 8).unbiased, SINGLE)
+    operands = [Operand(slot, 0, 0, 32, (64, 32, 32)) for slot in (1, 2)]
+    stretch = cuda.stretch([(launch(*operands, 6), 0)] * 3)
+    slots = [None, *[cuda.xp.zeros(6 * 32, SINGLE) for _ in operands]]
+    for _ in range(2):
+        stretch(slots, False)
+    assert [kind for kind, _ in host.xp.events] == ["cuBLAS"] * 9 + ["capture", "graph"]
+    assert set(host.xp.cublas_library.shapes) == {(1, 8, 2 * 4, 8)}
+    assert host.xp.cublas_library.mode == 3 * tf32
+
+
+@pytest.mark.parametrize(("fan_in", "fan_out"), [(20, 256), (256, 1152)])
+def test_a_small_layer_is_offered_blocks_for_every_multiprocessor(host, forced, fan_in, fan_out):
+    """The digits' dense layers, backwards."""
+    layer = host.compile_layer(convolution((1, 1), (1, 1), fan_in, fan_out), SINGLE)
+    operands = Operand(1, 0, 0, fan_in), Operand(2, 0, 0, fan_out)
+    forced("tiles")
+    assert layer(*operands, 100).units < 132
+    forced("thin")
+    assert layer(*operands, 100).units >= 3 * 132

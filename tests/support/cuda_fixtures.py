@@ -1,19 +1,17 @@
 """The CUDA back end on the host and on a GPU, and the compiler that checks its source."""
 
-import ctypes
 import importlib.metadata
-import re
 import shutil
-from functools import cache
 
 import pytest
-from host_cuda import HostCupy
+from host_cuda import HostCupy, stand_in
 from host_kernels import HostKernels
+from nvrtc import PACKAGE, compiled, library
 
 from onnxcshap.errors import DeviceError
-from onnxcshap.runtime.cuda import device
+from onnxcshap.runtime.cuda import forms, products
+from onnxcshap.runtime.cuda.choices import Choices
 from onnxcshap.runtime.cuda.device import Cuda, open_cuda
-from onnxcshap.runtime.cuda.source import OPTIONS
 
 
 def pytest_configure(config):
@@ -24,26 +22,10 @@ def pytest_configure(config):
 def nvrtc():
     """Compiles CUDA C for an H100, which needs no GPU. Gives the bytes that spill to the stack."""
     try:
-        files = importlib.metadata.files("nvidia-cuda-nvrtc-cu12")
+        library()
     except importlib.metadata.PackageNotFoundError:
-        pytest.skip("needs the package nvidia-cuda-nvrtc-cu12")
-    paths = sorted(str(file.locate()) for file in files if ".so." in file.name)
-    library = [ctypes.CDLL(path) for path in paths if ".alt." not in path][-1]
-    added_by_cupy = "-ftz=true", "-arch=sm_90"
-    options = [option.encode() for option in (*OPTIONS, *added_by_cupy, "--ptxas-options=-v")]
-
-    @cache
-    def spills(source):
-        program, log = ctypes.c_void_p(), ctypes.create_string_buffer(1 << 20)
-        library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
-        given = (ctypes.c_char_p * len(options))(*options)
-        status = library.nvrtcCompileProgram(program, len(options), given)
-        library.nvrtcGetProgramLog(program, log)
-        library.nvrtcDestroyProgram(ctypes.byref(program))
-        assert status == 0, log.value.decode()
-        return int(re.search(r"(\d+) bytes stack frame", log.value.decode())[1])
-
-    return spills
+        pytest.skip(f"needs the package {PACKAGE}")
+    return lambda source: compiled(source).spills
 
 
 @pytest.fixture(scope="session")
@@ -57,7 +39,7 @@ def host_kernels(tmp_path_factory):
 def host(host_kernels, monkeypatch):
     """The stand-in, which `device="cuda"` then opens too."""
     cupy = HostCupy(host_kernels)
-    monkeypatch.setattr(device, "working_cupy", lambda number: cupy)
+    stand_in(cupy, monkeypatch.setattr)
     return Cuda(cupy, 0)
 
 
@@ -70,3 +52,22 @@ def cuda(request):
         return open_cuda(0)
     except DeviceError as error:
         pytest.skip(f"needs a GPU: {error}")
+
+
+@pytest.fixture
+def forced(monkeypatch):
+    """Lets the ways with these names win, however small the layer. Gives all that were offered."""
+    offered = set()
+
+    def force(*names):
+        def fastest(self, work, ways):
+            offered.update(ways)
+            return next((name for name in ways if name in names), next(iter(ways)))
+
+        monkeypatch.setattr(Choices, "fastest", fastest)
+        return offered
+
+    monkeypatch.setattr(forms, "_HEAVY", 0)
+    monkeypatch.setattr(products, "FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(products, "FEWEST_ROWS", 0)
+    return force

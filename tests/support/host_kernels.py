@@ -7,11 +7,11 @@ import subprocess
 
 from onnxcshap.runtime.cuda.layer_source import TENSOR_INSTRUCTIONS
 from onnxcshap.runtime.cuda.source import NAME
-from onnxcshap.runtime.planning.memory import SLOTS
 
 HEADER = r"""
 #include <math.h>
 #include <ucontext.h>
+#include <utility>
 #define __global__
 #define __device__ static
 #define __forceinline__
@@ -25,11 +25,20 @@ typedef long long word;
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
 static struct { ucontext_t context; bool ended; char stack[1 << 16]; } fibres[256];
 static ucontext_t scheduler;
-static void (*running)(PARAMETERS);
+static int (*running)(word*);
 static word* given;
 
+template <class... T, size_t... i>
+static void spread(void (*kernel)(T...), word* words, std::index_sequence<i...>) {
+    kernel((T)words[i]...);
+}
+template <class... T> static int call(void (*kernel)(T...), word* words) {
+    if (words) spread(kernel, words, std::index_sequence_for<T...>());
+    return sizeof...(T);
+}
+
 static void __syncthreads() { swapcontext(&fibres[threadIdx.x].context, &scheduler); }
-static void run_thread() { running(ARGUMENTS); }
+static void run_thread() { running(given); }
 static void run_fibre() { run_thread(); fibres[threadIdx.x].ended = true; }
 
 // Threads run one at a time up to the next barrier, in the other order in every second block.
@@ -52,7 +61,7 @@ static bool run_block() {
     return ended == blockDim.x;
 }
 
-extern "C" int launch(void (*kernel)(PARAMETERS), int blocks, int threads, int barriers, word* a) {
+extern "C" int launch(int (*kernel)(word*), int blocks, int threads, int barriers, word* a) {
     running = kernel, given = a, blockDim.x = threads;
     for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)
         if (!barriers) for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) run_thread();
@@ -81,9 +90,7 @@ static void warp_product(
         c2 += a[g + 8][k] * b[k][2 * t], c3 += a[g + 8][k] * b[k][2 * t + 1];
     }
 }
-""".replace("PARAMETERS", ", ".join(["word"] * (SLOTS + 2))).replace(
-    "ARGUMENTS", ", ".join(f"given[{i}]" for i in range(SLOTS + 2))
-)
+"""
 # A misaligned vector is a fault on a GPU. CXXFLAGS may add, say, -fsanitize=address.
 COMMAND = [
     *["g++", "-x", "c++", "-std=c++17", "-shared", "-fPIC", "-ffp-contract=off"],
@@ -98,15 +105,14 @@ class HostKernels:
     def __init__(self, folder):
         self.folder, self.names, self.libraries = folder, {}, {}
 
-    def add(self, source):
-        self.names.setdefault(source, f"kernel{len(self.names)}")
-
-    def build(self):
-        waiting = {text: name for text, name in self.names.items() if text not in self.libraries}
+    def build(self, sources):
+        new = sorted(sources - self.libraries.keys())
+        waiting = {text: self.names.setdefault(text, f"kernel{len(self.names)}") for text in new}
         if not waiting:
             return
         units = [
-            f"namespace in_{name} {{\n{text.replace(f' {NAME}(', f' {name}(')}\n}}"
+            f"namespace in_{name} {{\n{text.replace(f' {NAME}(', f' own_{name}(')}\n}}\n"
+            f'extern "C" int {name}(word* words) {{ return call(in_{name}::own_{name}, words); }}'
             for text, name in waiting.items()
         ]
         source = "\n".join([HEADER, *units]).replace(TENSOR_INSTRUCTIONS, "")
@@ -118,5 +124,6 @@ class HostKernels:
     def run(self, source, blocks, threads, words):
         library, arguments = self.libraries[source], (ctypes.c_int64 * len(words))(*words)
         kernel, has_barriers = library[self.names[source]], "__syncthreads" in source
+        assert kernel(None) == len(words), "a launch has the wrong number of parameters"
         failed = library.launch(kernel, blocks, threads, has_barriers, arguments)
         assert not failed, "only some threads of a block reached a barrier"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxcshap.runtime.cuda.source import kernel_head
-from onnxcshap.runtime.cuda.tiles import DEPTH, QUAD, Tile
+from onnxcshap.runtime.cuda.tiles import DEPTH, QUAD, THIN, Tile
 
 _REGISTERS = 2**16  # of a multiprocessor
 
@@ -31,6 +31,7 @@ class Arguments(NamedTuple):
     y_aligned: int
     examples: int
     bundle: int
+    groups: int
     outputs: int
     taps: int
     fan_in: int
@@ -71,6 +72,8 @@ _TYPES = r"""
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 struct alignas(16) Quad { real at[4]; };
 struct alignas(RUN == 4 ? 16 : sizeof(real)) Run { real at[RUN]; };
+"""
+_TILE_TYPES = r"""
 // One step of each matrix. The two spare quads spread its lines over the banks.
 typedef Quad Patches[DEPTH][ROWS / 4 + 2];
 typedef Quad Filters[DEPTH][COLUMNS / 4 + 2];
@@ -241,6 +244,39 @@ EACH(j, COLUMN_QUADS) {
 }
 """
 
+# A thread for each result, which adds its terms in the order that `multiply` does.
+_THIN_BODY = r"""
+const unsigned fan_in = given(fan_in), fan_out = given(fan_out), outputs = given(outputs);
+const unsigned groups = given(groups), width = given(width), taps = given(taps);
+const unsigned thread = blockIdx.x * THREADS + threadIdx.x, column = thread % fan_out;
+const unsigned group = thread / fan_out % groups, row = thread / fan_out / groups;
+const unsigned example = row / outputs, rank = row % outputs;
+if (example >= given(examples)) return;
+
+const real* x = memory<real>(start(x)) + example * given(x_stride) + group * fan_in;
+const real* weights = memory<real>(given(weights)) + group * given(depth) * width + column;
+const int* reads = memory<int>(given(reads)) + rank;
+real sum = 0;
+#pragma unroll 2
+for (unsigned first = 0; first < taps * fan_in; first += DEPTH) {
+    Run terms[DEPTH / RUN] = {};
+    real factors[DEPTH];
+    EACH(k, DEPTH) factors[k] = weights[(long long)(first + k) * width];
+    EACH(j, DEPTH / RUN) {
+        const unsigned term = first + j * RUN, tap = term / fan_in;
+        const int place = tap < taps ? reads[tap * outputs] : -1;
+        if (place >= 0) terms[j] = *(Run*)(x + (place + term - tap * fan_in));
+    }
+    EACH(line, DEPTH) {
+        const int k = line % 4 * 4 + line / 4;
+        sum = fma(terms[k / RUN].at[k % RUN], factors[k], sum);
+    }
+}
+real* y = memory<real>(start(y)) + example * given(y_stride) + memory<int>(given(writes))[rank];
+y[group * fan_out + column] = sum + memory<real>(given(bias))[group * width + column];
+}
+"""
+
 
 def _registers(tile: Tile, dtype: np.dtype[Any]) -> int:
     """The most for a thread: so few that other blocks multiply while one waits at its barrier."""
@@ -267,7 +303,9 @@ def layer_source(tile: Tile, dtype: np.dtype[Any], aligned: bool) -> str:
         "#define given(name) arguments[at_##name]",
         "#define start(v) (slot(given(v##_slot)) + given(v##_offset) + given(v##_step) * turn)",
         _TYPES,
-        TENSOR_INSTRUCTIONS + _TENSOR if tile.tensor_cores else _STRICT,
     ]
+    if tile == THIN:
+        return "\n".join([*kernel_head(dtype, "THREADS", declarations), _THIN_BODY])
+    declarations += [_TILE_TYPES, TENSOR_INSTRUCTIONS + _TENSOR if tile.tensor_cores else _STRICT]
     blocks = _REGISTERS // (_registers(tile, dtype) * tile.threads)
     return "\n".join([*kernel_head(dtype, f"THREADS, {blocks}", declarations), _BODY])

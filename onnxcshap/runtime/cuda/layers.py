@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +9,14 @@ import numpy as np
 from onnxcshap.graph.index import PAD
 from onnxcshap.graph.layer import Layer
 from onnxcshap.graph.stencil import Stencil
+from onnxcshap.runtime.cuda.launching import CompiledKernel
 from onnxcshap.runtime.cuda.layer_source import Arguments, layer_source
-from onnxcshap.runtime.cuda.tiles import DEPTH, QUAD, Card, MatrixSizes
+from onnxcshap.runtime.cuda.source import VECTOR_BYTES
+from onnxcshap.runtime.cuda.tiles import DEPTH, QUAD, Card, MatrixSizes, Tile
 from onnxcshap.runtime.device import Launch, Operand
 
 _PARTS = 64  # the bits of a mask
 _BUNDLE_ROWS = 4096  # enough that few blocks have rows of two patterns
-_VECTOR_BYTES = 16
 
 
 class RowOrder:
@@ -52,16 +52,8 @@ class Tables(NamedTuple):
 
 
 class CompiledLayer:
-    def __init__(
-        self,
-        layer: Layer,
-        dtype: np.dtype[Any],
-        card: Card,
-        cupy: Any,
-        kernel: Callable[[str, int], Any],
-    ) -> None:
-        """`kernel` compiles a source, for so many threads in a block."""
-        self.dtype, self.card, self.cupy, self.kernel = dtype, card, cupy, kernel
+    def __init__(self, layer: Layer, dtype: np.dtype[Any], card: Card, cupy: Any) -> None:
+        self.dtype, self.card, self.cupy = dtype, card, cupy
         self.product = MatrixSizes.of(layer.stencil, layer.weights.shape, 1)
         self.products = layer.products
         groups, taps, fan_in, fan_out = layer.weights.shape
@@ -82,6 +74,7 @@ class CompiledLayer:
         self.tables = Tables(*map(cupy.asarray, tables))
         self.constants = {name: table.data.ptr for name, table in self.tables._asdict().items()} | {
             "bundle": order.bundle,
+            "groups": groups,
             "outputs": layer.stencil.outputs,
             "taps": taps,
             "fan_in": fan_in,
@@ -95,19 +88,22 @@ class CompiledLayer:
     def _is_aligned(self, operand: Operand, channels: int) -> bool:
         """A slot holds whole rows of an allocation, so it is aligned if its stride is."""
         distances = operand.offset, operand.step, operand.stride * self.dtype.itemsize
-        return channels % QUAD == 0 and not any(size % _VECTOR_BYTES for size in distances)
+        return channels % QUAD == 0 and not any(size % VECTOR_BYTES for size in distances)
 
-    def __call__(self, x: Operand, y: Operand, examples: int) -> Launch:
+    def sizes(self, x: Operand, examples: int) -> MatrixSizes:
         aligned = self._is_aligned(x, self.constants["fan_in"])
-        product = self.product._replace(rows=examples * self.product.rows, aligned=aligned)
-        _, tile = self.card.fastest(product, self.dtype)
+        return self.product._replace(rows=examples * self.product.rows, aligned=aligned)
+
+    def __call__(self, x: Operand, y: Operand, examples: int, tile: Tile | None = None) -> Launch:
+        product = self.sizes(x, examples)
+        tile = tile or self.card.tile(product, self.dtype)
         places = [
             size for each in (x, y) for size in (each.slot, each.offset, each.step, each.stride)
         ]
         varying = *places, self._is_aligned(y, product.columns), examples
         arguments = np.array(Arguments(*varying, **self.constants), np.int64)
         return Launch(
-            self.kernel(layer_source(tile, self.dtype, aligned), tile.threads),
+            CompiledKernel(layer_source(tile, self.dtype, product.aligned), tile.threads),
             self.cupy.asarray(arguments),
             product.blocks(tile),
             tile.threads,

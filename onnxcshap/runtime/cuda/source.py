@@ -1,4 +1,7 @@
-"""Prints a fused kernel as CUDA C. A thread takes one element of one sample-reference pair."""
+"""Prints a fused kernel as CUDA C, for any shape. A thread takes one element of one pair.
+
+It is for those past the limits of `shaped.py`, with which it shares the arithmetic.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,7 @@ from onnxcshap.runtime.planning.memory import SLOTS
 OPTIONS = ("--fmad=false",)
 NAME = "kernel"
 FUSED_THREADS = 128
+VECTOR_BYTES = 16
 _COUNTERS = ("term", "plane", "row", "column")  # of the levels
 
 _FORMS = {
@@ -48,6 +52,29 @@ def _number(value: float) -> str:
         return f"(real){value!r}"
     bits = "0x7fc00000" if math.isnan(value) else "0x7f800000"
     return f"{'-' * (value < 0)}(real)__int_as_float({bits})"
+
+
+def real_type(dtype: np.dtype[Any]) -> str:
+    return f"typedef {'float' if dtype.itemsize == 4 else 'double'} real;"
+
+
+def unread(combine: str | None) -> str:
+    """What padding counts as."""
+    return _number(-math.inf if combine == "max" else 0)
+
+
+def combined(combine: str, total: str, term: str) -> str:
+    return _FORMS[combine].format(total, term)
+
+
+def arithmetic(instruction: Instruction, suffix: str = "") -> str:
+    """The value of an instruction that is no load or store."""
+    operands = [f"v{i}{suffix}" for i in instruction.operands]
+    if instruction.op == "literal":
+        return _number(instruction.number)
+    if instruction.op in _FORMS:
+        return _FORMS[instruction.op].format(*operands)
+    return f"{instruction.op}({', '.join(operands)})"
 
 
 def _field(access: int, field: str) -> str:
@@ -93,43 +120,40 @@ def _memory(code: Code, instruction: Instruction, name: str, target: str) -> Ite
         value = f"v{instruction.operands[0]}"
         yield f"{{ {_position(code, access)} {present}{name}p[at] = {value}; }}"
         return
-    yield f"real {name} = {_number(-math.inf if pattern.combine == 'max' else 0)};"
+    yield f"real {name} = {unread(pattern.combine)};"
     if not pattern.combine:
         yield f"{{ {_position(code, access)} {present}{name} = {name}p[at]; }}"
         return
     yield f"for (int term = 0; term < {_field(access, 'terms')}; ++term) {{"
     yield _position(code, access)
-    yield f"{present}{name} = {_FORMS[pattern.combine].format(name, name + 'p[at]')}; }}"
+    yield f"{present}{name} = {combined(pattern.combine, name, name + 'p[at]')}; }}"
 
 
 def _statements(code: Code, numbers: range, target: str) -> Iterator[str]:
     # Stores come last: the compiler cannot start a load that follows one early.
     for number in sorted(numbers, key=lambda i: code.instructions[i].op == "store"):
         instruction, name = code.instructions[number], f"v{number}"
-        operands = [f"v{i}" for i in instruction.operands]
         if instruction.op in ("load", "store"):
             yield from _memory(code, instruction, name, target)
-        elif instruction.op == "literal":
-            yield f"const real {name} = {_number(instruction.number)};"
-        elif instruction.op in _FORMS:
-            yield f"const real {name} = {_FORMS[instruction.op].format(*operands)};"
         else:
-            yield f"const real {name} = {instruction.op}({', '.join(operands)});"
+            yield f"const real {name} = {arithmetic(instruction)};"
 
 
 def kernel_head(dtype: np.dtype[Any], bounds: str, declarations: Sequence[str] = ()) -> list[str]:
-    """Every kernel takes its arguments, the loop's turn, its count of threads, and the slots."""
+    """A kernel takes its arguments, the loop's turn or counter, its threads and the slots."""
     slots = range(1, SLOTS)
     return [
-        f"typedef {'float' if dtype.itemsize == 4 else 'double'} real;",
+        real_type(dtype),
         f"#define slot(i) ({''.join(f'i == {i} ? slot{i} : ' for i in slots)}0)",
         # A plain cast: __cvta_global_to_generic sends CUDA 13.0's compiler into an endless loop.
         "template <class T> __device__ T* memory(long long address) { return (T*)address; }",
         *declarations,
         f'extern "C" __global__ void __launch_bounds__({bounds}) {NAME}(',
-        "const long long* __restrict__ table, long long turn, long long count,",
+        "const long long* __restrict__ table, long long turn, const long long* counter,",
+        "long long count,",
         ", ".join(f"long long slot{i}" for i in slots) + ") {",
         "const long long* arguments = (const long long*)__builtin_assume_aligned(table, 16);",
+        "if (counter) turn = *counter;",
     ]
 
 

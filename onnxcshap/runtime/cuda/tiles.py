@@ -1,4 +1,4 @@
-"""The shapes in which blocks of threads cover a matrix product, and how long each takes."""
+"""The shapes in which blocks of threads cover a matrix product."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ DEPTH = 16  # terms of the sum in one step
 # Estimates for one multiprocessor of an H100, for each clock cycle.
 _PRODUCTS = {4: 128, 8: 64}  # by the size of a number
 _TENSOR_PRODUCTS = 512
-_CACHED_BYTES, _MEMORY_BYTES = 32, 12
-# And in cycles.
-_STEP_LATENCY, _LAUNCH = 600, 4000
+_CACHED_BYTES = 32
+_STEP_LATENCY = 600  # cycles
 _IDLE_STEPS = 2  # of a block, before its first products and after its last
 
 
@@ -33,9 +32,11 @@ class Tile(NamedTuple):
 
     @property
     def threads(self) -> int:
-        return self.rows * self.columns // (self.row_quads * self.column_quads * QUAD**2)
+        return self.rows * self.columns // (self.row_quads * self.column_quads * QUAD**2 or 1)
 
 
+# One result for each thread, whatever its row: for a layer too small to fill the GPU with tiles.
+THIN = Tile(1, 64, 0, 0)
 _SMALL = (Tile(64, 64, 2, 1), Tile(16, 64, 1, 1), Tile(64, 16, 1, 1))
 # These have registers only for float32 that is loaded as vectors.
 _LARGE = (Tile(128, 128, 2, 2), Tile(128, 64, 2, 2), Tile(128, 32, 2, 1))
@@ -60,12 +61,14 @@ class MatrixSizes(NamedTuple):
         return cls(groups, examples * stencil.outputs, depth, fan_out, fan_in % QUAD == 0)
 
     def blocks(self, tile: Tile) -> int:
+        if tile == THIN:
+            return -(-self.groups * self.rows * self.columns // tile.threads)
         return self.groups * -(-self.rows // tile.rows) * -(-self.columns // tile.columns)
 
 
 @dataclass(frozen=True)
 class Card:
-    """What the choice of a tile or a form needs to know of the GPU."""
+    """What the choice of a tile needs to know of the GPU."""
 
     multiprocessors: int
     tf32: bool
@@ -76,8 +79,8 @@ class Card:
             return _SMALL
         return _TENSOR if self.tf32 and product.columns >= _TENSOR_COLUMNS else _LARGE + _SMALL
 
-    def fastest(self, product: MatrixSizes, dtype: np.dtype[Any]) -> tuple[float, Tile]:
-        """The cycles of a launch that finds its data in the cache, and its tile."""
+    def tile(self, product: MatrixSizes, dtype: np.dtype[Any]) -> Tile:
+        """By an estimate, since timing would have to compile them all, and for each count."""
 
         def cycles(tile: Tile) -> float:
             rate = _TENSOR_PRODUCTS if tile.tensor_cores else _PRODUCTS[dtype.itemsize]
@@ -85,10 +88,6 @@ class Card:
             step = DEPTH * (tile.rows * tile.columns / rate + loading)
             turns = -(-product.blocks(tile) // self.multiprocessors)
             steps = -(-product.depth // DEPTH) + _IDLE_STEPS
-            return float(_LAUNCH + steps * (turns * step + _STEP_LATENCY))
+            return float(steps * (turns * step + _STEP_LATENCY))
 
-        return min((cycles(tile), tile) for tile in self.tiles(product, dtype))
-
-    def moving(self, numbers: float, dtype: np.dtype[Any]) -> float:
-        """The cycles of a launch that only reads and writes memory."""
-        return _LAUNCH + numbers * dtype.itemsize / (_MEMORY_BYTES * self.multiprocessors)
+        return min(self.tiles(product, dtype), key=lambda tile: (cycles(tile), tile))
