@@ -25,7 +25,9 @@ from onnxcshap.runtime.cuda.device import open_cuda
 # One result. It has failed if its "passed" is false, and is not printed if "detail" is true.
 Row = dict[str, Any]
 
-TIMINGS = {"race": 0.35, "launches": 0.15}  # the most of the whole time that each may take
+# The share of the time that each may take, beside the checks' 0.5.
+TIMINGS = {"race": 0.4, "launches": 0.15, "signals": 0.15, "large": 0.2, "forms": 0.02}
+MODULES = {"gpu_timing": ("race", "launches"), "gpu_uses": ("signals", "large", "forms")}
 CHECKS = ("kernels", "methods", "models", "sanitizer", "suite")
 
 
@@ -35,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--output", type=Path, required=True, help="the folder for results.json and the logs")
     add("--stages", nargs="+", choices=stages, default=stages)
     add("--models", type=Path, default=Path("models"), help="searched for model.onnx files")
+    add("--shared", type=Path, default=Path("../shared"), help="with public/gtcrn, large/varnet320")
     add("--networks", nargs="+", choices=["cnn", "resnet18"], default=["cnn", "resnet18"])
     add("--samples", nargs="+", type=positive, default=[1, 256], help="of a call, in the race")
     add("--references", type=positive, default=100)
@@ -48,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_stage(arguments: argparse.Namespace) -> None:
     """Writes each row at once, so that a crash or the time limit loses only the rest."""
-    module = "gpu_timing" if arguments.stage in TIMINGS else "gpu_checks"
+    module = next((name for name in MODULES if arguments.stage in MODULES[name]), "gpu_checks")
     stage = getattr(importlib.import_module(f"benchmarks.{module}"), arguments.stage)
     with (arguments.output / f"{arguments.stage}.jsonl").open("a", buffering=1) as file:
         for row in stage(arguments):
@@ -129,6 +132,7 @@ def main() -> None:
     checks = [name for name in CHECKS if name in arguments.stages]
     groups = [*[([name], TIMINGS[name]) for name in timings], *[(checks, 0.5)] * bool(checks)]
     with tempfile.TemporaryDirectory() as exports, contextlib.ExitStack() as running:
+        os.environ["ONNXCSHAP_CACHE"] = exports  # so that this run times every form itself
         for i, (names, share) in enumerate(groups):
             left = start + arguments.seconds - time.monotonic()
             deadline = time.monotonic() + left * share / sum(each for _, each in groups[i:])

@@ -41,10 +41,12 @@ def against_cpu(folder: Path, examples: int | None = None, **options: Any) -> Ro
         for file in ("inputs", "background")
     )
     explainer = partial(Explainer, folder / "model.onnx", background, threads=1, **options)
-    expected, on_gpu = explainer(device="cpu")(inputs), explainer(device="cuda")
+    on_cpu, on_gpu = explainer(device="cpu"), explainer(device="cuda")
+    expected = on_cpu(inputs)
     found, *again = (on_gpu(inputs, expected.targets) for _ in range(3))
     repeats = all(distance(other, found) == 0 for other in again)
     row = {"difference": distance(found, expected), "repeats": repeats}
+    row["more redone in float64"] = max(0, on_gpu.redone_in_float64 // 3 - on_cpu.redone_in_float64)
     if row["difference"] > TOLERANCE:  # which of the two is off, if either is more than the other?
         exact = explainer(device="cpu", dtype="float64")(inputs, expected.targets)
         row["CPU from float64"], row["GPU from float64"] = (
@@ -65,6 +67,7 @@ def compared(cases: dict[str, dict[str, Any]], workers: int) -> Iterator[Row]:
             row = future.result()
             differences.append(row["difference"])
             passed = row["difference"] <= TOLERANCE and row["repeats"]
+            passed = passed and not row["more redone in float64"]
             yield {"case": names[future], **row, "passed": passed, "detail": True}
     largest = max(differences, default=np.nan)
     yield {
@@ -109,7 +112,7 @@ def pytest_command(workers: int) -> list[str]:
 
 def kernels(arguments: Namespace) -> Iterator[Row]:
     """The tests of the back end, which the whole suite might not reach in time."""
-    files = map(str, sorted(Path("tests").glob("test_cuda*.py")))
+    files = map(str, sorted(Path("tests").rglob("test_cuda*.py")))
     command = [*pytest_command(arguments.workers), "-m", "on_gpu", *files]
     return pytest_rows("kernels", command, arguments.output)
 
@@ -124,6 +127,7 @@ def sanitizer(arguments: Namespace) -> Iterator[Row]:
         yield {"skipped": "compute-sanitizer is not on PATH"}
         return
     whole_networks = [
+        "tests/runtime/test_cuda_shaped.py",
         "tests/runtime/test_cuda.py::test_digits",
         "tests/runtime/test_cuda.py::test_real_exports",
     ]

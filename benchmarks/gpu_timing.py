@@ -6,9 +6,9 @@ import timeit
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -20,13 +20,13 @@ from benchmarks.jobs import Bench, Cell, configure_torch
 from benchmarks.race import OURS, Race, enter_peers
 from benchmarks.timing import Call, interleaved_times
 from onnxcshap import Explainer
-from onnxcshap.plumbing.arrays import on_host
+from onnxcshap.graph.index import PAD
 from onnxcshap.runtime.cuda.device import Cuda, open_cuda
 from onnxcshap.runtime.cuda.launching import Launcher
-from onnxcshap.runtime.cuda.layer_source import Arguments
-from onnxcshap.runtime.cuda.layers import Tables
-from onnxcshap.runtime.device import Launch, Stretch
-from onnxcshap.runtime.planning.kernels import FIELDS, HEADER
+from onnxcshap.runtime.cuda.products import TimedLayer
+from onnxcshap.runtime.device import Launch, Operand
+from onnxcshap.runtime.planning.kernels import Kernel
+from onnxcshap.runtime.planning.memory import Counts
 
 # For one sample and 100 references in strict float32: the most milliseconds, and the least lead.
 GOALS = {"cnn": (1, 10), "resnet18": (12, 4)}
@@ -37,8 +37,14 @@ MATRIX_SIDE, COPIED_NUMBERS = 8192, 2**28
 LAUNCHES_IN_A_GRAPH, LAUNCHES_SHOWN = 10, 6
 
 
-def allow_tf32(allowed: bool) -> None:
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+STRICT, DEFAULTS, TF32 = "TF32 off", "own defaults", "TF32 on"
+
+
+def set_precision(mode: str) -> None:
+    """By default, PyTorch convolves in TF32, multiplies strictly, and tries no algorithms."""
+    torch.backends.cuda.matmul.allow_tf32 = mode == TF32
+    torch.backends.cudnn.allow_tf32 = mode != STRICT
+    torch.backends.cudnn.benchmark = mode != DEFAULTS
 
 
 def gpu_job(arguments: Namespace, network: str, samples: int) -> Job:
@@ -60,14 +66,14 @@ def back_to_back(call: Call) -> float:
     return statistics.median(timeit.repeat(call, number=1, repeat=count))
 
 
-def race_row(job: Job, explain: Callable[[], Array], tf32: bool) -> Row:
+def race_row(job: Job, explain: Callable[[], Array], mode: str) -> Row:
     """Each tool's calls follow a pause here, as they do in the race on the CPU."""
     race, steady = Race(job), back_to_back(explain)
-    allow_tf32(tf32)
+    set_precision(mode)
     tools = {OURS: explain} | enter_peers(race, SECONDS_A_TOOL / 2)
     race.values = {name: tool() for name, tool in tools.items()}
     race.times = interleaved_times(tools, REPEATS, SECONDS_A_TOOL)
-    allow_tf32(False)  # PyTorch judges the sums
+    set_precision(STRICT)  # PyTorch judges the sums
     peer = race.faster_peer()
     return {
         "back to back, ms": 1e3 * steady,
@@ -79,16 +85,18 @@ def race_row(job: Job, explain: Callable[[], Array], tf32: bool) -> Row:
 
 
 def race(arguments: Namespace) -> Iterator[Row]:
-    for tf32, network in product((False, True), arguments.networks):
-        job = gpu_job(arguments, network, max(arguments.samples))
-        explain = ours(job, tf32)
-        for count in arguments.samples:
+    """The rows that the goals are for come first, in case the time runs out."""
+    jobs = {name: gpu_job(arguments, name, max(arguments.samples)) for name in arguments.networks}
+    explainer = cache(lambda network, tf32: ours(jobs[network], tf32))
+    for count, mode in product(arguments.samples, (STRICT, DEFAULTS, TF32)):
+        for network, job in jobs.items():
+            explain = explainer(network, mode == TF32)
             part = replace(job, samples=job.samples[:count])
-            row = race_row(part, partial(explain, part.samples), tf32)
+            row = race_row(part, partial(explain, part.samples), mode)
             (most, least), passed = GOALS[network], None
-            if (count, tf32, arguments.references) == (1, False, GOAL_REFERENCES):
+            if (count, mode, arguments.references) == (1, STRICT, GOAL_REFERENCES):
                 passed = row["back to back, ms"] <= most and (row["lead"] or 0) >= least
-            yield {"network": network, "samples": count, "tf32": tf32, **row, "passed": passed}
+            yield {"network": network, "samples": count, "mode": mode, **row, "passed": passed}
 
 
 def device_seconds(cupy: Any, call: Call) -> float:
@@ -116,69 +124,74 @@ class Limits:
     def measured(cls, cupy: Any) -> "Limits":
         matrix, flops = torch.randn(MATRIX_SIDE, MATRIX_SIDE).to("cuda"), {}
         for tf32 in (True, False):
-            allow_tf32(tf32)
+            set_precision(TF32 if tf32 else STRICT)
             flops[tf32] = 2 * MATRIX_SIDE**3 / device_seconds(cupy, lambda: matrix @ matrix)
         numbers = matrix.ravel().repeat(COPIED_NUMBERS // matrix.numel())
         return cls(2 * numbers.nbytes / device_seconds(cupy, numbers.clone), flops)
 
 
-def layer_work(launch: Launch) -> tuple[str, int, int]:
-    """A name, the operations apart from padding, and the numbers to move."""
-    tables = Tables(*launch.tables)
-    given, groups = Arguments(*on_host(launch.arguments).tolist()), len(tables.weights)
-    reads, matrix = on_host(tables.reads), groups * given.fan_in * given.fan_out
-    reads = reads[reads >= 0]
-    example = groups * (np.unique(reads).size * given.fan_in + given.outputs * given.fan_out)
-    sizes = f"{groups} × {given.fan_in}→{given.fan_out}, {given.taps} taps"
-    name = f"layer of {given.examples} × {given.outputs} rows, {sizes}"
-    operations = 2 * given.examples * reads.size * matrix
-    return name, operations, given.examples * example + given.taps * matrix
+class Work(NamedTuple):
+    name: str
+    operations: int
+    numbers: int  # to move
+    is_layer: bool
 
 
-def fused_work(launch: Launch) -> tuple[str, int, int]:
-    """The same, roughly: overlapping windows count each time, and an instruction counts as two."""
-    words = on_host(launch.arguments).tolist()
-    header = dict(zip(HEADER, words, strict=False))
-    rows_in_all = header["planes"] * header["rows"]
-    counts = {"by_sample": launch.units // (rows_in_all * header["references"])}
-    counts |= {"by_reference": header["references"], "by_target": header["targets"]}
-    rows = np.reshape(words[len(HEADER) :], (-1, len(FIELDS))).tolist()
-    accesses = [dict(zip(FIELDS, row, strict=True)) for row in rows]
-    copies = sum(a["terms"] * math.prod(n for by, n in counts.items() if a[by]) for a in accesses)
-    name = f"fused, {launch.units * launch.unit_size} threads, {len(accesses)} accesses"
-    return name, 2 * launch.work, copies * rows_in_all * header["length"]
+def layer_work(launch: Launch, layer: TimedLayer, x: Operand, y: Operand, examples: int) -> Work:
+    """Apart from padding."""
+    stencil, matrix = layer.stencil, layer.groups * layer.fan_in * layer.fan_out
+    read = np.setdiff1d(stencil.table(), [PAD]).size
+    example = layer.groups * (read * layer.fan_in + stencil.outputs * layer.fan_out)
+    sizes = f"{layer.groups} × {layer.fan_in}→{layer.fan_out}, {stencil.taps} taps"
+    way = "cuBLAS" if callable(launch.function) else f"{launch.units} blocks"
+    name = f"layer of {examples} × {stencil.outputs} rows, {sizes}, {way}"
+    operations = 2 * examples * stencil.reads * matrix
+    return Work(name, operations, examples * example + stencil.taps * matrix, True)
+
+
+def fused_work(
+    launch: Launch, cuda: Cuda, kernel: Kernel, dtype: Any, operands: Any, counts: Counts
+) -> Work:
+    """Roughly: overlapping windows count each time, and an instruction counts as two."""
+    copies = sum(a.terms * counts.along(a.place.buffer.axes).total for a in kernel.accesses)
+    name = f"fused, {launch.units * launch.unit_size} threads, {len(kernel.accesses)} accesses"
+    return Work(name, 2 * launch.work, copies * kernel.size, False)
 
 
 def time_launches(job: Job, tf32: bool, limits: Limits) -> tuple[float, list[Row]]:
     """The seconds of a call, and a row for each launch. Repeats may find their data in cache."""
-    rows: list[Row] = []
-    recording = False
+    rows, works = list[Row](), dict[Any, Work]()
 
-    def timed(cuda: Cuda, launch: Launch, turn: int, slots: Sequence[Any]) -> Row:
-        repeated = Launcher(cuda.xp, [(launch, turn)] * LAUNCHES_IN_A_GRAPH)
-        seconds = device_seconds(cuda.xp, lambda: repeated(slots, False)) / LAUNCHES_IN_A_GRAPH
-        name, operations, numbers = (layer_work if launch.tables else fused_work)(launch)
-        return {
-            "launch": name,
-            "µs": 1e6 * seconds,
-            "arithmetic, µs": 1e6 * operations / limits.flops[tf32 and bool(launch.tables)],
-            "memory, µs": 1e6 * 4 * numbers / limits.bytes_a_second,
-        }
+    def described(method: Callable[..., Launch], work: Callable[..., Work]) -> Any:
+        def call(*arguments: Any) -> Launch:
+            launch = method(*arguments)
+            works[launch.function] = work(launch, *arguments)
+            return launch
 
-    def stretch(cuda: Cuda, launches: Sequence[tuple[Launch, int]]) -> Stretch:
-        whole = Launcher(cuda.xp, launches)
+        return call
 
-        def run(slots: Sequence[Any], shared: bool) -> None:
-            if recording:
-                rows.extend(timed(cuda, *launch, slots) for launch in launches)
-            else:
-                whole(slots, shared)
+    def timed(launcher: Launcher, slots: Sequence[Any], shared: bool) -> None:
+        for launch, turn in launcher.launches:
+            repeated = Launcher(launcher.kernels, [(launch, turn)] * LAUNCHES_IN_A_GRAPH)
+            seconds = device_seconds(launcher.kernels.cupy, partial(run, repeated, slots, False))
+            work = works[launch.function]
+            rows.append(
+                {
+                    "launch": work.name,
+                    "µs": 1e6 * seconds / LAUNCHES_IN_A_GRAPH,
+                    "arithmetic, µs": 1e6 * work.operations / limits.flops[tf32 and work.is_layer],
+                    "memory, µs": 1e6 * 4 * work.numbers / limits.bytes_a_second,
+                }
+            )
 
-        return run
-
-    with mock.patch.object(Cuda, "stretch", stretch):
+    run = Launcher.__call__
+    with (
+        mock.patch.object(TimedLayer, "__call__", described(TimedLayer.__call__, layer_work)),
+        mock.patch.object(Cuda, "shaped", described(Cuda.shaped, fused_work)),
+    ):
         explain = partial(ours(job, tf32), job.samples)
-        seconds, recording = back_to_back(explain), True
+        seconds = back_to_back(explain)
+    with mock.patch.object(Launcher, "__call__", timed):
         explain()
     return seconds, rows
 
