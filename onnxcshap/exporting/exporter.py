@@ -57,8 +57,8 @@ def _check_sizes_known(model: Model, given: Collection[str]) -> None:
     for port in model.inputs:
         if port.name not in given and port.is_switch and not is_rate(port.name):
             raise InputError(
-                f"the input {port.name!r} chooses the model's branch, which an export must fix; "
-                "give a background or an input that has its value"
+                f"the input {port.name!r} chooses the model's branch or sizes, which an export "
+                "must fix; give a background or an input that has its value"
             )
         if port.name not in given and not declared_example(model, port, guess=False):
             raise InputError(

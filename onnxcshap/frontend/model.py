@@ -38,7 +38,7 @@ class Port:
     dims: tuple[int | str, ...] | None
     dtype: np.dtype[Any]
     is_complex: bool = False  # an input of a complex type is taken as reals with a last axis of 2
-    is_switch: bool = False  # whether it is one whole or fixed number that chooses a branch
+    is_switch: bool = False  # whether it is one whole or fixed number that sets a branch or size
     frames: Literal["yes", "no", "maybe"] = "no"  # whether a stream has it for each frame
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from onnxcshap.errors import InputError, choice
 from onnxcshap.frontend.model import Model, Port
+from onnxcshap.frontend.switches import is_length
 
 _SIDE = re.compile(r"^(in|out)(put)?$|^(new|next|old|prev|previous|past|present|updated|initial)$")
 _STATE = re.compile(r"state|cache|hidden|cell|mem|buf|^[hc]\d*$")
@@ -55,12 +56,19 @@ def _is_answer(port: Port, outputs: Sequence[Port]) -> bool:
     return port is outputs[0] or bool(is_part and _alike(port, outputs[0]))
 
 
+def _is_length(port: Port) -> bool:
+    """A model of speech takes its utterances' lengths, and gives those of its outputs."""
+    return port.dtype.kind == "i" and is_length(port.name)
+
+
 def find_pairs(model: Model) -> Pairing:
     """By name, and then by order among those of one shape."""
-    pairs = _by_name(model.inputs, model.declared_outputs)
-    inputs = [port for port in model.inputs if port.name not in pairs]
+    given = [p for p in model.inputs if not _is_length(p)]
+    pairs = _by_name(given, model.declared_outputs)
+    inputs = [port for port in given if port.name not in pairs]
     answers = [port for port in model.declared_outputs if port.name not in pairs.values()]
     outputs = [port for port in answers if not _is_answer(port, answers)]
+    outputs = [p for p in outputs if not _is_length(p)]
     for output in outputs:
         ours = [port for port in inputs if _alike(port, output)]
         theirs = [port for port in outputs if any(_alike(port, each) for each in ours)]
@@ -71,8 +79,8 @@ def find_pairs(model: Model) -> Pairing:
         elif ours:
             doubt = f"the inputs {_names(ours)} and the outputs {_names(theirs)} have one shape"
             return Pairing(pairs, f"{doubt}; {_HOW.format(ours[0].name, theirs[0].name)}")
-    if len(pairs) == len(model.inputs):  # the frame is named like state
-        del pairs[model.inputs[0].name]
+    if given and len(pairs) == len(given):  # the frame is named like state
+        del pairs[given[0].name]
     return Pairing({port.name: pairs[port.name] for port in model.inputs if port.name in pairs})
 
 
@@ -128,7 +136,9 @@ def as_stream(model: Model, stream: object, fixed: Sequence[str]) -> Model:
     pairs = _checked(model, stream)
     outputs = tuple(port for port in model.outputs if port.name not in pairs.values())
     inputs = tuple(
-        replace(port, frames="no" if port.name in pairs else "maybe" if is_held else "yes")
+        replace(port, frames="no", is_switch=False)  # since state changes from frame to frame
+        if port.name in pairs
+        else replace(port, frames="maybe" if is_held else "yes")
         for port in model.inputs
         for is_held in [port.name in fixed or port.dtype.kind in "biu"]
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.errors import InputError, UnsupportedError, choice
+from onnxcshap.errors import InputError, ModelError, choice
 from onnxcshap.frontend.model import Latest, Model, ModelSource, load_model, with_switches
 from onnxcshap.frontend.state import as_stream
 from onnxcshap.frontend.tensor import is_integer
@@ -136,7 +136,7 @@ class Intake:
         def layouts() -> Sequence[Layout]:
             try:
                 return self.analysed(completed_examples(self.model, {}), None, ()).layouts
-            except (InputError, UnsupportedError):  # the graph leaves the layout open
+            except (InputError, ModelError):  # the layout is open, or the guessed sizes are wrong
                 return ()
 
         return Declared(self.model, layouts)

@@ -36,8 +36,8 @@ def _as_the_model_sees(array: Array, port: Port, role: str) -> Array:
 def _switch_value(array: Array, port: Port, role: str) -> float:
     if len(values := np.unique(array)) > 1:
         raise InputError(
-            f"{port.name!r} chooses the model's branch, and has several values in the {role}: "
-            f"{values[:4].tolist()}; explain the samples of each value in a call of their own"
+            f"{port.name!r} chooses the model's branch or sizes, and has several values in the "
+            f"{role}: {values[:4].tolist()}; explain each value's samples in a call of their own"
         )
     return float(values[0]) if port.dtype.kind == "f" else int(values[0])
 

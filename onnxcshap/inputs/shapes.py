@@ -223,9 +223,9 @@ def completed_examples(
         for place, (axis, dim) in enumerate(dynamic[name].items()):
             is_state = name in (model.state or ())  # whose dynamic size is the batch's
             shape[axis] = 1 if is_state else by_name.get(dim) or by_place.get(place) or shape[axis]
-        examples[name] = replace(
-            form.example(shape),
-            frames=frames if port.frames == "yes" else None,
-            value=guessed_value(name) if port.is_switch else None,
-        )
-    return examples | dict(given)
+        example = replace(form.example(shape), frames=frames if port.frames == "yes" else None)
+        examples[name], lead = given.get(name, example), model.inputs[0]
+        if port.is_switch and name not in given:
+            value = guessed_value(name, lead.dims, examples[lead.name].onnx_shape)
+            examples[name] = replace(example, value=value)
+    return examples

@@ -153,7 +153,9 @@ def _lowered(model: Model, axes: Axes, size: int) -> _Lowered | None:
                 node = variable(port.name, math.prod(shape := shapes[port.name]))
                 tensor: Tensor = Addressed.of(node, shape, port.dtype)
                 if port.is_switch:
-                    tensor = full(shape, guessed_value(port.name), port.dtype)
+                    lead = model.inputs[0]
+                    value = guessed_value(port.name, lead.dims, shapes[lead.name])
+                    tensor = full(shape, value, port.dtype)
                 inputs[port.name] = from_pairs(tensor) if port.is_complex else tensor
                 nodes[node] = shape, axes.get(port.name)
             (output,) = lower(model, inputs, [model.outputs[0].name])

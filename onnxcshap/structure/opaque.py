@@ -64,10 +64,15 @@ class RuntimeCall(Routine):
         rng, probe = np.random.default_rng(0), {}
         for port in model.inputs:
             example, is_whole = examples[port.name], is_integer(port.dtype) or port.dtype == bool
-            shape = example.shape
-            probe[port.name] = np.full(shape, example.value or 1) if is_whole else rng.random(shape)
+            guess = 1 if is_whole else rng.random(example.shape)
+            probe[port.name] = np.full(
+                example.shape, guess if example.value is None else example.value
+            )
         start = time.perf_counter()
-        self.shapes = {name: array.shape for name, array in self._outputs(probe).items()}
+        try:
+            self.shapes = {name: array.shape for name, array in self._outputs(probe).items()}
+        except RuntimeRefusal as error:
+            raise RuntimeRefusal(f"A trial on random data fails: {error}") from None
         self._seconds = time.perf_counter() - start
 
     def _outputs(self, example: Tensors) -> Tensors:

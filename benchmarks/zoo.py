@@ -1,0 +1,108 @@
+"""Exports public and library models, and explains each from the command line.
+
+    python -m benchmarks.zoo FOLDER [MODEL ...]
+
+It needs torch, torchvision, torchaudio, timm, transformers and skl2onnx, and downloads about 1 GB.
+Models that are already in the folder are not exported again. docs/tested-models.md has the results.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from benchmarks.terminal import new_parser, print_table
+
+SHAPLEY = "--method shapley"
+# The options of each run. A refusal is followed by the ways on that it names.
+RUNS = {
+    "mobilenet_v3": [""],
+    "mobilenet_v3_float16": [""],
+    "resnet18_int8": [""],
+    "convnext": [""],
+    "swin": [""],
+    "lraspp": ["--output-tensor scores"],
+    "raft": [""],
+    "detr": ["", "--output-tensor logits"],
+    "ssdlite": [
+        "",
+        "--output-tensor /network/Softmax_output_0",
+        f"{SHAPLEY} --groups patch:160 --output-tensor scores",
+    ],
+    "faster_rcnn": [
+        "",
+        "--output-tensor /network/rpn/Sigmoid_output_0",
+        f"{SHAPLEY} --groups patch:80",
+    ],
+    "whisper": ["--fixed tokens"],
+    "distilgpt2": [""],
+    "distilgpt2_cache": [""],
+    "piper": ["", "--output-tensor /Transpose_2_output_0"],
+    "conv_tasnet": [""],
+    "conformer": [""],
+    "masked_encoder": [""],
+    "emformer": ["--stream", f"--stream {SHAPLEY} --groups band:2:0"],
+    "mvdr": [""],
+    "sklearn_mlp": [""],
+    "sklearn_knn": [""],
+    "sklearn_svm": ["", SHAPLEY],
+    "sklearn_forest": ["", SHAPLEY],
+    "sklearn_boosting": ["", SHAPLEY],
+    "sklearn_columns": [SHAPLEY],
+}
+_EXPORT = (
+    "import pathlib, sys, torch, benchmarks.zoo_models as zoo; torch.manual_seed(0); "
+    "zoo.MODELS[sys.argv[1]](pathlib.Path(sys.argv[2]))"
+)
+
+
+def exported(name: str, folder: Path) -> Path:
+    """In a process of its own, whose memory would otherwise count towards each run's peak."""
+    if not (folder / "model.onnx").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run([sys.executable, "-c", _EXPORT, name, folder], check=True, stdout=sys.stderr)
+    return folder
+
+
+def explained(folder: Path, options: Sequence[str]) -> tuple[str, str, str]:
+    """The outcome, the CPU time and the peak memory. The command checks the sum, and compares the
+    output with ONNX Runtime's."""
+    command = [sys.executable, "-m", "onnxcshap", "explain", folder / "model.onnx", *options]
+    command += ["--input", folder / "inputs.npz", "--json", "--threads", "1"]
+    if (background := folder / "background.npz").exists():
+        command += ["--background", background]
+    if "--method" not in options:
+        command.append("--check")
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=out, stderr=err).pid, 0)
+        out.seek(0), err.seek(0)
+        if status:
+            lines = err.read().splitlines()
+            outcome = f"exit {os.waitstatus_to_exitcode(status)}: {' '.join(lines[:2])}"
+        else:
+            first = (found := json.load(out))["samples"][0]
+            distance = first["targets"][0]["distance"]
+            outcome = f"residual {found['largest_residual']:.0e}"
+            outcome += f", distance {distance:.2f}" if distance is not None else ""
+            outcome += ", redone by the guard" * first["refined"]
+    return outcome, f"{usage.ru_utime + usage.ru_stime:.0f} s", f"{usage.ru_maxrss / 2**20:.1f} GB"
+
+
+def rows(folder: Path, names: Sequence[str]) -> Iterator[Sequence[str]]:
+    for name in names:
+        for options in RUNS[name]:
+            yield name, options, *explained(exported(name, folder / name), options.split())
+
+
+if __name__ == "__main__":
+    parser = new_parser(__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("models", nargs="*", help=f"of {', '.join(RUNS)} (default: all)")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.models) - RUNS.keys():
+        parser.error(f"unknown models: {', '.join(sorted(unknown))}")
+    header = ["model", "options", "outcome", "CPU", "memory"]
+    print_table(header, rows(arguments.folder, arguments.models or list(RUNS)))
