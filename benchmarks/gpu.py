@@ -26,7 +26,7 @@ from onnxcshap.runtime.cuda.device import open_cuda
 Row = dict[str, Any]
 
 # The share of the time that each may take, beside the checks' 0.5.
-TIMINGS = {"race": 0.4, "launches": 0.15, "signals": 0.15, "large": 0.2, "forms": 0.02}
+TIMINGS = {"race": 0.4, "launches": 0.15, "signals": 0.15, "large": 0.2, "forms": 0.05}
 MODULES = {"gpu_timing": ("race", "launches"), "gpu_uses": ("signals", "large", "forms")}
 CHECKS = ("kernels", "methods", "models", "sanitizer", "suite")
 
