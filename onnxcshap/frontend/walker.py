@@ -9,6 +9,7 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+import onnx
 import onnx_graphsurgeon as gs
 
 from onnxcshap.errors import ModelError, UnsupportedError
@@ -51,6 +52,26 @@ def label(node: gs.Node) -> str:
     """How messages name a node: by its name, or else by what it makes."""
     op_type = ".".join(filter(None, [_domain(node), node.op]))
     return f"{op_type} {node.name or next((t.name for t in node.outputs if t.name), '')!r}"
+
+
+def is_custom(node: gs.Node) -> bool:
+    """Whether its operator is neither ONNX's nor ONNX Runtime's."""
+    domain = _domain(node)
+    return not (domain.startswith("com.microsoft") or onnx.defs.has(node.op, domain))
+
+
+def foreign_operators(graph: gs.Graph) -> list[str]:
+    """QONNX's and those of plug-ins, which are meant for another runtime than ONNX Runtime.
+    The other custom operators that have a rule are left by a conversion that failed."""
+    load_plugins()
+    found = []
+    for node in graph.nodes:
+        if (lowering := LOWERINGS.get((_domain(node), node.op))) and is_custom(node):
+            home = lowering.__module__
+            found += [node.op] * (home.endswith(".qonnx") or not home.startswith("onnxcshap."))
+        for inner in node.attrs.values():
+            found += foreign_operators(inner) if isinstance(inner, gs.Graph) else []
+    return list(dict.fromkeys(found))
 
 
 def tensors_read(node: gs.Node) -> Iterator[gs.Tensor]:

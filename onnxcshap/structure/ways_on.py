@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-import onnx
 import onnx_graphsurgeon as gs
 
 from onnxcshap.errors import ModelError, UnsupportedError
@@ -14,7 +13,14 @@ from onnxcshap.frontend.ops.refusals import RANDOM, SHAPED_BY_DATA
 from onnxcshap.frontend.state import find_pairs
 from onnxcshap.frontend.tensor import Constant, Tensor
 from onnxcshap.frontend.tensor_names import SQUASHING
-from onnxcshap.frontend.walker import Refusal, UnsupportedNodes, label, nodes_on_data, tensors_read
+from onnxcshap.frontend.walker import (
+    Refusal,
+    UnsupportedNodes,
+    is_custom,
+    label,
+    nodes_on_data,
+    tensors_read,
+)
 
 _TENSORS_NAMED = 4
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal")
@@ -76,11 +82,6 @@ def _lowered(model: Model, lower: Lower, names: Sequence[str]) -> dict[str, Tens
     }
 
 
-def _is_custom(node: gs.Node) -> bool:
-    domain = "" if node.domain in (None, "ai.onnx") else node.domain
-    return not (domain.startswith("com.microsoft") or onnx.defs.has(node.op, domain))
-
-
 def _listed(title: str, tensors: Mapping[str, Tensor]) -> list[str]:
     named = [f"{name!r} {list(t.shape)}" for name, t in tensors.items() if t.dtype.kind in "fc"]
     return [f"{title} (--output-tensor): {', '.join(named[-_TENSORS_NAMED:])}"] * bool(named)
@@ -103,7 +104,7 @@ class WaysOn:
         return WaysOn(
             model.outputs[0].name,
             [refusal.reason for refusal in refusals],
-            any(map(_is_custom, nodes_on_data(model))),
+            any(map(is_custom, nodes_on_data(model))),
             {name: found[name] for name in others if name in found},
             {name: found[name] for name in last if name in found},
         )

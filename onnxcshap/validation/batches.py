@@ -110,6 +110,9 @@ def check_batches(subject: Subject) -> Iterator[Finding]:
         if mixer := batching_of(subject.model).mixer:
             yield Finding(Status.INFO, "axis 0 is not read as a batch, since it is mixed", [mixer])
         return
+    if subject.foreign:
+        yield Finding(Status.INFO, "only ONNX Runtime could run a batch, so none was tried")
+        return
     subject.session(subject.feed(subject.samples[0]))
     size = _SAMPLES if fixed_at <= 1 else fixed_at
     try:

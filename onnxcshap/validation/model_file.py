@@ -42,7 +42,8 @@ def check_format(subject: Subject) -> Iterator[Finding]:
         )
     except (onnx.checker.ValidationError, ValueError) as error:
         message = " ".join(str(error).split())
-        harmless = any(text in message for text in _HARMLESS) and not subject.refusal
+        unknown = [f"No Op registered for {name} " for name in subject.foreign]
+        harmless = any(text in message for text in (*_HARMLESS, *unknown)) and not subject.refusal
         yield Finding(
             Status.INFO if harmless else Status.FAIL,
             f"ONNX's checker says: {message}",

@@ -98,6 +98,8 @@ def validate(
         "zero": partial(check_zero, subject),
         **{name: partial(lambda own: sweeps().check(own), name) for name in DISTORTIONS},
     }
+    if subject.foreign and recorded:
+        del checks["forward"]
     if against is not None:
         comparison = Comparison(subject, _trusted(subject, against))
         checks["output drift"] = partial(comparison.check_outputs, max_output_drift)

@@ -16,6 +16,7 @@ from onnxcshap.errors import InputError, ModelError
 from onnxcshap.explainer import Explainer
 from onnxcshap.frontend.model import ModelSource, load_model, with_switches
 from onnxcshap.frontend.session import CannotRun, RuntimeRefusal, Session, Tensors
+from onnxcshap.frontend.walker import foreign_operators
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.shapes import completed_examples
 from onnxcshap.plumbing.arrays import Array
@@ -149,7 +150,17 @@ class Subject:
         return precision_of(self.model)
 
     @cached_property
+    def foreign(self) -> list[str]:
+        return foreign_operators(self.model.graph)
+
+    @cached_property
     def session(self) -> Session:
+        if self.foreign:
+            raise CannotRun(
+                f"ONNX Runtime has no operator {', '.join(self.foreign)}, so the other checks "
+                "use onnxcshap's own forward pass",
+                "give the framework's outputs (--expected), which then take ONNX Runtime's place",
+            )
         inner = self.reading.output is not None
         return Session(self.source, self.model, self._computed, inner, self.reading.threads)
 

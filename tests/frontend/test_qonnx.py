@@ -6,7 +6,7 @@ import pytest
 from graphs import Graph
 from varying_reads import finished
 
-from onnxcshap import Explainer
+from onnxcshap import Explainer, validate
 
 QONNX = "qonnx.custom_op.general"
 STEPS = np.float32([[-9, -3.5, -2.5, -1.1, -0.5, 0, 0.5, 1.5, 1.6, 2.5, 6.5, 9]])
@@ -93,3 +93,16 @@ def test_a_published_modulation_classifier(shared):
     explanation = Explainer(folder / "model.onnx", r)(x, "all")
     np.testing.assert_allclose(explanation.outputs[0], at_x, 1e-5, 1e-4)
     np.testing.assert_allclose(explanation.values.sum((0, 1, 2)), at_x - at_r, 1e-4, 1e-3)
+
+
+@pytest.mark.parametrize("domain", [QONNX, ""])
+def test_validation_does_without_onnx_runtime(domain):
+    x = Graph().input("x", [STEPS.size])
+    model = x.graph.model(x.op("Quant", 0.5, 0.0, 3.0, domain=domain, narrow=0), [STEPS.size])
+    report = validate(model, STEPS * 0.5)
+    (skipped,) = [each for each in report.findings if each.status in ("fail", "not run")]
+    assert (skipped.check, skipped.status) == ("forward", "not run")
+    assert "ONNX Runtime has no operator Quant" in skipped.evidence
+    record = np.float32([THREE_BITS[1, 0, "ROUND"]]) * 0.5
+    assert validate(model, STEPS * 0.5, expected=record).passed
+    assert not validate(model, STEPS * 0.5, expected=record + 0.5).passed
