@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -24,6 +25,7 @@ from onnxcshap.frontend.tensor_names import tensor_hint
 from onnxcshap.quantities import read_hertz
 
 _OLDEST_OPSET = 7
+_SETTLED_OPSET = 21  # later ones add operators and types, and change no meaning
 
 _Made = TypeVar("_Made")
 
@@ -161,6 +163,18 @@ class _Survey:
         return count
 
 
+def inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's converter of opsets fails on untyped functions, so it gets only those that need it."""
+    if not proto.functions:
+        return proto
+    version = next((each.version for each in proto.opset_import if not each.domain), 0)
+    proto = copy.deepcopy(proto)
+    for each in (each for function in proto.functions for each in function.opset_import):
+        if not each.domain and _SETTLED_OPSET <= each.version < version:
+            each.version = version
+    return onnx.inliner.inline_local_functions(proto, convert_version=True)
+
+
 def _detach(graph: gs.Graph) -> None:
     """Reads all weights now. Any reference into the file's message would keep a second copy."""
     graph.import_domains = None
@@ -192,8 +206,7 @@ def load_model(source: ModelSource | Model, output: str | None = None) -> Model:
     has_maps, classes = bool(maps_of(proto)), class_names(proto) if output is None else ()
     proto = with_scores_first(proto)
     try:
-        if proto.functions:
-            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+        proto = inlined(proto)
         with quietly():
             graph = gs.import_onnx(proto)
             _detach(graph)

@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 
 from onnxcshap.frontend.classifiers import with_scores_first
-from onnxcshap.frontend.model import Model, ModelSource
+from onnxcshap.frontend.model import Model, ModelSource, inlined
 from onnxcshap.plumbing.arrays import Array
 
 Tensors = dict[str, Array]
@@ -50,9 +49,7 @@ def onnx_runtime() -> Any:
 
 def _with_outputs(source: ModelSource, names: Sequence[str]) -> bytes:
     proto = copy.deepcopy(source) if isinstance(source, onnx.ModelProto) else onnx.load(source)
-    proto = with_scores_first(proto)
-    if proto.functions:
-        proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+    proto = inlined(with_scores_first(proto))
     own = {output.name for output in proto.graph.output}
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in own)
     if proto.ByteSize() >= 2**31:

@@ -125,7 +125,11 @@ class _Mean(Background):
         return 1
 
     def rows(self, network: Network, samples: Points | None = None) -> list[Array]:
-        return [rows.mean(0, np.float64, keepdims=True) for rows in self.of.rows(network)]
+        with np.errstate(invalid="ignore"):  # of the values that are not missing
+            return [
+                np.nansum(rows, 0, np.float64, keepdims=True) / (~np.isnan(rows)).sum(0)
+                for rows in self.of.rows(network)
+            ]
 
 
 def _check_draws(name: str, copies: int, seed: int) -> None:

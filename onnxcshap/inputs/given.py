@@ -38,7 +38,7 @@ def _converted(value: Any, xp: Any) -> Array:
     return as_array(value.cpu(), xp)  # PyTorch exports a tensor only from its current GPU
 
 
-def finite_array(value: Any, what: str, may_be_infinite: bool, xp: Any) -> Array:
+def finite_array(value: Any, what: str, may_be_infinite: bool, may_be_nan: bool, xp: Any) -> Array:
     """With CuPy as `xp`, an array on a GPU stays there."""
     if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
         place = tuple(np.argwhere(np.ma.getmaskarray(np.ma.asarray(value)))[0].tolist())
@@ -51,7 +51,10 @@ def finite_array(value: Any, what: str, may_be_infinite: bool, xp: Any) -> Array
         raise InputError(f"{what} must hold numbers, not {array.dtype}")
     if array.size == 0:
         raise InputError(f"{what} is empty: it has shape {array.shape}")
-    if not (good := ~np.isnan(array) if may_be_infinite else np.isfinite(array)).all():
+    good = ~np.isnan(array) if may_be_infinite else np.isfinite(array)
+    if not (
+        good := good | np.isnan(array) if may_be_nan and array.dtype.kind == "f" else good
+    ).all():
         place = tuple(int(i) for i in np.argwhere(~on_host(good))[0])
         kind = "NaN" if np.isnan(array[place]) else "an infinity"
         raise InputError(f"{what} has {kind} at index {place}")

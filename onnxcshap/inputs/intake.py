@@ -32,6 +32,7 @@ from onnxcshap.inputs.formats.stored import sample_names
 from onnxcshap.inputs.formats.timing import Recorded
 from onnxcshap.inputs.formats.wanted import Wanted
 from onnxcshap.inputs.given import by_name, check_complete, finite_array
+from onnxcshap.inputs.missing import imputed, takes_missing
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.scopes import Scopes
@@ -78,6 +79,7 @@ class Intake:
         self.layout, self.output_layout = layout, output_layout
         self.names = [port.name for port in self.model.inputs]
         self._needed = [port.name for port in needed_ports(self.model)]
+        self._takes_missing = takes_missing(self.model)
         self.scopes = Scopes(self.model, domain, sample_rate, hop)
         self._networks = Latest()
         for name in self.fixed:
@@ -179,9 +181,9 @@ class Intake:
             what = f"the {role}" + f" {name!r}" * (len(given) > 1)
             if (table := tables.as_table(value)) is not None:
                 table, columns[name] = tables.in_order(table, self.columns.get(name), what)
-                value = tables.numbers(table, what).reshape(value.shape)
+                value = tables.numbers(table, what, self._takes_missing).reshape(value.shape)
             # An input that is held still may be an attention mask of −inf.
-            arrays[name] = finite_array(value, what, name in self.fixed, xp)
+            arrays[name] = finite_array(value, what, name in self.fixed, self._takes_missing, xp)
         if role == "background":
             self.columns = columns
         return arrays, self.columns | columns, described
@@ -206,6 +208,9 @@ class Intake:
         arrays, hints = unpack_complex(self.model, given, self.layout, self.fixed, found_for, role)
         self._check_batching(arrays, role)
         samples = Samples.of(self.model, arrays, role)
+        if self._takes_missing:
+            filled = imputed(self.model, samples.arrays, self.examples(samples.examples), role)
+            samples = replace(samples, arrays=filled)
         if is_complete:
             samples = self._with_state(samples)
             samples.rows(self.names, self.names, role)

@@ -36,12 +36,15 @@ def by_input(model: Model, data: Any) -> Any:
     return {n: a if example_dims(model, ports[n]) else a[:, 0] for n, a in arrays.items()}
 
 
-def numbers(table: Any, what: str) -> Array:
+def numbers(table: Any, what: str, may_lack: bool = True) -> Array:
     """As (rows, columns). Columns may be of different types, bool and nullable ones among them."""
     arrays = []
     for name, column in table.items():
         if (missing := np.flatnonzero(column.isna())).size:
-            raise InputError(f"{what} lacks a value in row {missing[0]} of the column {name!r}")
+            if not may_lack:
+                raise InputError(f"{what} lacks a value in row {missing[0]} of the column {name!r}")
+            if getattr(column.dtype, "numpy_dtype", column.dtype).kind in "biu":  # a nullable one
+                column = column.astype(float)
         arrays.append(np.asarray(column.to_numpy(getattr(column.dtype, "numpy_dtype", None))))
         if arrays[-1].dtype.kind not in "biufc":
             raise InputError(f"the column {name!r} of {what} must hold numbers, not {column.dtype}")

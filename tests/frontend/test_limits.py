@@ -75,6 +75,14 @@ def with_functions(depth, calls, callee=lambda level: f"f{level - 1}"):
     return model
 
 
+def test_functions_of_an_older_opset_need_no_types():
+    model = with_functions(2, 2)
+    model.opset_import[0].version = 22
+    for function in model.functions:
+        function.opset_import[0].version = 21
+    assert Explainer(model)(np.array([1.0, -2, 3, 4]), 2).values.ravel().tolist() == [0, 0, 3, 0]
+
+
 def test_functions_are_inlined_within_the_limits():
     values = Explainer(with_functions(3, 2))(np.array([1.0, -2, 3, 4]), 2).values
     np.testing.assert_array_equal(values.ravel(), [0, 0, 3, 0])

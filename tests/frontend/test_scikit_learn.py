@@ -10,6 +10,7 @@ from varying_reads import finished
 
 import onnxcshap
 from onnxcshap import Explainer
+from onnxcshap.errors import InputError
 
 ML = "ai.onnx.ml"
 RNG = np.random.default_rng(0)
@@ -110,3 +111,58 @@ def test_the_probabilities_are_explained_where_the_label_comes_first(labels, has
 def test_the_keys_of_a_map_name_the_classes():
     explainer = Explainer(classifier(["wheat", "rape", "rye"], True)[0], R)
     np.testing.assert_array_equal(explainer(X, "rye").values, explainer(X, [2]).values)
+
+
+def with_gaps(array, *places):
+    array = array.copy()
+    array[tuple(zip(*places, strict=True))] = np.nan
+    return array
+
+
+def imputing():
+    """The last column and the first are imputed, and the others are used as they are."""
+    x = Graph().input("x", [4])
+    fill = {"imputed_value_floats": [3.0, -1.0], "replaced_value_float": np.nan}
+    filled = x.op("ArrayFeatureExtractor", [3, 0], domain=ML).op("Imputer", domain=ML, **fill)
+    return x.graph.model((filled * x.op("Gather", [1, 2], axis=1)).op("Tanh"), [2])
+
+
+def one_tree():
+    """Gives 1 where the first column is below 0.5 or missing, and else 5."""
+    x = Graph().input("x", [4])
+    nodes = {"treeids": [0] * 3, "nodeids": [0, 1, 2], "featureids": [0] * 3, "values": [0.5] * 3}
+    nodes |= {"truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0]}
+    nodes |= {"modes": ["BRANCH_LT", "LEAF", "LEAF"], "missing_value_tracks_true": [1, 0, 0]}
+    leaves = {"treeids": [0, 0], "nodeids": [1, 2], "ids": [0, 0], "weights": [1.0, 5.0]}
+    given = {f"nodes_{k}": v for k, v in nodes.items()} | {
+        f"target_{k}": v for k, v in leaves.items()
+    }
+    return x.graph.model(x.op("TreeEnsembleRegressor", domain=ML, n_targets=1, **given), [1])
+
+
+@pytest.mark.parametrize("method", ["deepcshap", "shapley"])
+def test_an_imputer_takes_nan(method):
+    x, r = with_gaps(X, (0, 0), (1, 3)), with_gaps(R, (2, 0), (2, 3))
+    explainer = Explainer(imputing(), r, method=method)
+    assert_sums_match(imputing(), {"x": x}, {"x": r}, explainer(x, "all"))
+    with pytest.raises(InputError, match=r"NaN at index \(1, 2\).*before any imputer"):
+        explainer(with_gaps(X, (1, 2)))
+
+
+def test_a_table_may_lack_what_is_imputed():
+    table = pytest.importorskip("pandas").DataFrame(X).astype({0: "Int64", 3: "Float32"})
+    table.iloc[0, 0] = table.iloc[1, 3] = None
+    explainer = Explainer(imputing(), R)
+    wanted = explainer(with_gaps(X, (0, 0), (1, 3)), [0, 1])
+    np.testing.assert_array_equal(explainer(table, [0, 1]).values, wanted.values)
+
+
+@pytest.mark.filterwarnings("ignore::onnxcshap.errors.OnnxCShapWarning")
+def test_a_tree_takes_nan():
+    explanation = Explainer(one_tree(), with_gaps(R, (1, 0)), method="shapley")(
+        with_gaps(X, (0, 0))
+    )
+    np.testing.assert_allclose(
+        explanation.values[:, :, 0].sum(1), np.array([1, 5, 1]) - 11 / 3, 1e-6
+    )
+    assert not explanation.values[:, 1:].any()

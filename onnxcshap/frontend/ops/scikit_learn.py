@@ -92,7 +92,7 @@ def binarizer(node: OnnxNode, x: Tensor) -> Tensor:
 
 @op("Imputer", domain=MACHINE_LEARNING)
 def imputer(node: OnnxNode, x: Tensor) -> Tensor:
-    """The data must still be finite: fill in NaN before it is explained."""
+    """A NaN in the data is explained as the number that is put in for it."""
     if "imputed_value_floats" in node.attrs:
         missing, fill = node.get("replaced_value_float", 0), node.attrs["imputed_value_floats"]
     else:
