@@ -156,6 +156,7 @@ class Legend:
         skipped: how many outputs of a stream come before those in `output`, and were not computed.
         targets: one for each column, if the targets were given as regions.
         annotations: of the recording, in its own time.
+        groups: their names, if they are the annotations.
         model, output_name, background: what was explained, and against what, in a few words.
     """
 
@@ -170,6 +171,7 @@ class Legend:
     model: str = ""
     output_name: str = ""
     background: str = ""
+    groups: tuple[str, ...] = ()
 
     @property
     def class_place(self) -> int | None:
@@ -215,4 +217,5 @@ class Legend:
         found = json.loads(text)
         found["features"] = {name: axes(each) for name, each in found["features"].items()}
         marks = {key: tuple(map(mark, found[key])) for key in ("targets", "annotations")}
+        found["groups"] = tuple(found.get("groups", ()))
         return cls(**found | marks | {"output": axes(found["output"])})

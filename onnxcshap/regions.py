@@ -186,6 +186,12 @@ def find_annotation(annotations: Sequence[Mark], wanted: str) -> Mark:
     )
 
 
+def next_start(annotations: Sequence[Mark], time: float) -> float:
+    """Where the stretch ends that a marker, which has no length, begins."""
+    starts = (each.spans[TIME][0] for each in annotations)
+    return min((start for start in starts if start > time), default=math.inf)
+
+
 def _position(given: tuple[int, ...], axes: Axes, shape: tuple[int, ...]) -> tuple[int, ...]:
     """The model's axes of length 1 may be given or left out."""
     lengths = shape_of(axes)

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.display.labels import counted, json_number
-from onnxcshap.display.plots.view import Names, axes_of, group_extent, index_label, later
+from onnxcshap.display.plots.view import (
+    Names,
+    annotation_name,
+    axes_of,
+    group_extent,
+    index_label,
+    later,
+)
 from onnxcshap.display.trust import assessment, distance_of, noise_of
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.legend import Axes, position_text
@@ -43,9 +50,10 @@ class Group:
     number: int
     extent: str
     value: complex
+    name: str
 
     def __str__(self) -> str:
-        return f"{self.number} in {self.extent} {self.value:+.3g}"
+        return f"{self.name or self.number} in {self.extent} {self.value:+.3g}"
 
 
 @dataclass(frozen=True)
@@ -146,6 +154,7 @@ class Summary:
             ],
             "top_groups": [
                 {"group": g.number, "extent": g.extent, "value": json_number(g.value)}
+                | ({"name": g.name} if g.name else {})
                 for g in top_groups(e, sample, column)
             ],
         }
@@ -175,7 +184,10 @@ def top_groups(explanation: Explanation, sample: int, column: int) -> list[Group
     if explanation.groups is None or explanation.group_values is None:
         return []
     values = explanation.group_values[sample, :, column]
-    return [Group(n, group_extent(explanation, n), values[n].item()) for (n,) in _largest(values)]
+    return [
+        Group(n, group_extent(explanation, n), values[n].item(), annotation_name(explanation, n))
+        for (n,) in _largest(values)
+    ]
 
 
 def densest_spans(explanation: Explanation, sample: int, column: int) -> str:

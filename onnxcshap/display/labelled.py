@@ -73,6 +73,8 @@ def to_xarray(e: Explanation) -> Any:
         coordinates["start" if TIME in coordinates else TIME] = "sample", e.starts, {"units": unit}
     if legend.targets:
         coordinates["label"] = "target", [mark.label for mark in legend.targets]
+    if legend.groups:
+        coordinates["annotation"] = "group", list(legend.groups)
     known = {"sample_rate": legend.sample_rate, "centre_frequency": legend.centre_frequency}
     attributes: dict[str, Any] = {"method": e.method, "device": e.device}
     attributes |= {name: value for name, value in known.items() if value is not None}

@@ -54,6 +54,13 @@ class Declared:
     def takes_complex(self, name: str | None) -> bool:
         return any(name is None or (name,) == layout.names for layout in self._layouts())
 
+    def may_take_complex(self, name: str | None) -> bool:
+        names = [port.name for port in self._ports(name)]
+        own = (each for each in self._possible if each.names[0] in names)
+        is_state = set(self.model.state or ()).intersection
+        plain = (each.kind in ("axis", "inputs") and not is_state(each.names) for each in own)
+        return any(plain) or self.takes_complex(name)
+
     def __str__(self) -> str:
         return " and ".join(
             f"{port.name!r} of shape {shown(example_dims(self.model, port))}"

@@ -99,20 +99,31 @@ def _cells(axes: Axes, item: str) -> Array:
 def _annotated(axes: Axes, legend: Legend | None) -> Array:
     """0 outside all annotations, and else the last that holds the feature, from 1.
 
-    One that lies within another starts later, and so keeps its own group.
+    One that lies within another starts later, and so keeps its own group. Where all are markers,
+    with no length, each lasts until the next.
     """
     if not legend or not legend.annotations or not named(axes, TIME):
         raise InputError(
-            "the groups 'annotations' need a SigMF recording with some, and a domain with time"
+            "the groups 'annotations' need a recording with some, and a domain with time"
         )
     labels = np.zeros(shape_of(axes), int)
-    for number, mark in enumerate(legend.annotations, 1):
+    marks = legend.annotations
+    is_divided = all(first == last for first, last in (mark.spans[TIME] for mark in marks))
+    for number, mark in enumerate(marks, 1):
+        spans = {**mark.spans, TIME: (mark.spans[TIME][0], math.inf)} if is_divided else mark.spans
         inside = [
-            axis.within(*mark.spans[axis.name]) if axis.name in mark.spans and axis.unit else True
+            axis.within(*spans[axis.name]) if axis.name in spans and axis.unit else True
             for axis in axes
         ]
         labels[np.ix_(*map(np.broadcast_to, inside, shape_of(axes)))] = number
     return labels
+
+
+def _annotation_names(labels: Array, name: str, legend: Legend) -> tuple[str, ...]:
+    """Of the groups that `_annotated` made for one input."""
+    texts = [mark.label or f"annotation {i}" for i, mark in enumerate(legend.annotations)]
+    texts = ["the rest", *texts]
+    return tuple(f"{name} {texts[label]}".lstrip() for label in np.unique(labels))
 
 
 def _in_units(axes: Axes, groups: Any, legend: Legend | None) -> Array:
@@ -154,6 +165,7 @@ class Features:
             self.of_slot[slots] = self.numbers[name] = self.count + positions(*slots.shape[1:])
             self.partner[slots] = slots[::-1] if len(slots) == 2 else PAD
             self.count += math.prod(slots.shape[1:])
+        self.group_names: tuple[str, ...] = ()  # if they are annotations
         self.group = np.arange(self.count) if groups is None else self._groups(groups)
         self.groups, self.is_grouped = int(self.group.max()) + 1, groups is not None
 
@@ -165,6 +177,8 @@ class Features:
                 axes = legend.features[name] if legend else plain_axes(shape)
                 own = _in_units(axes, groups, legend) if needs_units(groups) else None
                 own = _tiled(shape, _block(axes, groups)) if own is None else own
+                if groups == "annotations" and legend:
+                    self.group_names += _annotation_names(own, name, legend)
                 labels.append(own + (labels[-1].max() + 1 if labels else 0))
         else:
             masks = dict(groups) if isinstance(groups, Mapping) else {"": groups}

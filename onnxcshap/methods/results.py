@@ -136,6 +136,7 @@ def name_fields(runner: Runner, question: Question) -> dict[str, Any]:
         model=model.name,
         output_name=model.outputs[0].name,
         background=str(question.background),
+        groups=runner.valued.features.group_names,
     )
     found: dict[str, Any] = {"legend": legend, "regions": _regions(question)}
     columns = [name for each in network.explained for name in given.columns.get(each, ())]

@@ -123,7 +123,10 @@ class Tracks:
                 for (span, _), lane in zip(runs, lanes, strict=True)
             ]
             fills = [colours.get(label, panels.OTHER) for _, label in runs]
-            axes.add_collection(PolyCollection(corners, facecolors=fills, edgecolors=fills, lw=0.2))
+            edges = [0.2 if high > low else 2 for (low, high), _ in runs]  # a marker is all edge
+            axes.add_collection(
+                PolyCollection(corners, facecolors=fills, edgecolors=fills, lw=edges)
+            )
             for ((low, high), label), lane, fill in zip(runs, lanes, fills, strict=True):
                 low, high = max(low, self.span[0]), min(high, self.span[1])
                 if inches_of(text := shortened(label, 40), 7) < (high - low) / per_inch:

@@ -85,7 +85,7 @@ def _ways(track: Track, source: Source, wanted: Wanted | None, name: str | None)
     return found_ways if wanted else found_ways[:1]
 
 
-def _tracks(track: Track, source: Source) -> Iterator[Track]:
+def _tracks(track: Track, source: Source, is_real: bool) -> Iterator[Track]:
     """Those that may be meant, the likeliest first."""
     if "stft" not in source.options:
         for option in source.options.keys() & set(tracks.STFT_OPTIONS):
@@ -93,16 +93,24 @@ def _tracks(track: Track, source: Source) -> Iterator[Track]:
         yield track
         return
     stated = source.choice("spectrum", ["complex", "magnitude"])
-    for kind in [stated] if stated else ["complex", "magnitude"]:
+    for kind in [stated] if stated else ["complex", "magnitude"][:: -1 if is_real else 1]:
         yield tracks.spectra(track, source, kind == "magnitude")
 
 
-def _stft_hint(wanted: Wanted | None, name: str | None) -> dict[str, str]:
+def _is_round(length: int, track: Track) -> bool:
+    """Whether frames of so many samples are likely to lie back to back."""
+    rate = track.stored.clock.rate
+    is_tens = not length % _TEN_MILLISECONDS or bool(rate and not length * 100 % rate)
+    return is_tens or not length & (length - 1)
+
+
+def _stft_hint(track: Track, wanted: Wanted | None, name: str | None) -> dict[str, str]:
     """For a model that has an axis as long as a usual spectrum."""
     sizes = [size for form in _forms(wanted, name, False) for size in form or () if size]
     return {
         f"stft={2 * bins - 2},hop={bins - 1},window=hann": "with the model's own hop and window"
         for bins in filter(is_bins, sizes[:4])
+        if not _is_round(bins, track)
     }
 
 
@@ -114,11 +122,11 @@ def _misfit(
         frames = f", in frames of {source.options['frame']}," if "frame" in source.options else ""
         channels = f" of {stored.shape[1]} channels" * (stored.shape[1] > 1)
         bins = f"its STFT{channels}{frames} has {stored.shape[2]:,} bins"
-        advice = "; add stereo=left or stereo=right for one" * (stereo == "channels")
+        advice = "; add stereo=left, right or mean for one" * (stereo == "channels")
         return InputError(f"{bins}, and does not fit {wanted}{advice}")
     kind = "complex" if stored.is_complex else "real"
     problem = f"a {kind} recording of shape {shown(stored.shape)} does not fit {wanted}"
-    if hint := _stft_hint(wanted, name):
+    if hint := _stft_hint(track, wanted, name):
         return source.needs(problem, hint)
     if stereo == "channels":
         return source.needs(problem, {f"stereo={k}": v for k, v in list(STEREO.items())[:-1]})
@@ -137,14 +145,13 @@ def _step(track: Track, way: _Way, source: Source, wanted: Wanted | None, name: 
         if is_stream and step > length:
             raise InputError(f"{option}={step} would skip {noun} between frames of {length:,}")
         return step
-    is_round = not length & (length - 1) or not length % _TEN_MILLISECONDS
-    if is_stream and option == "hop" and not is_round:
+    if is_stream and option == "hop" and not _is_round(length, track):
         shorter = 1 << length.bit_length() - 1
         choices = {
             f"hop={shorter}": f"if each repeats {length - shorter:,} samples of the one before",
             f"hop={length}": "if they are back to back",
         }
-        if hint := _stft_hint(wanted, name):
+        if hint := _stft_hint(track, wanted, name):
             raise source.needs(f"the model's frames of {length:,} look like spectra", hint)
         raise source.needs(f"the model's frames of {length:,} may overlap", choices)
     if not is_stream and duration % length:
@@ -195,10 +202,12 @@ def framed(stored: Stored, source: Source, wanted: Wanted | None, name: str | No
     if stereo and not is_stereo:
         raise InputError("stereo= is for a real recording of two channels")
     if is_stereo:
-        is_iq = wanted and "stft" not in source.options and wanted.takes_complex(name)
+        is_tuned = stored.clock.centre or "centre" in source.options
+        is_iq = is_tuned or (wanted and "stft" not in source.options and wanted.takes_complex(name))
         stereo = stereo or ("iq" if is_iq else "channels")
         stored = tracks.from_stereo(stored, stereo)
-    for track in _tracks(tracks.excerpt(stored, source), source):
+    is_real = bool("stft" in source.options and wanted and not wanted.may_take_complex(name))
+    for track in _tracks(tracks.excerpt(stored, source), source, is_real):
         if ways := _ways(track, source, wanted, name):
             break
     else:

@@ -15,6 +15,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.faults import library, reading
+from onnxcshap.inputs.formats.riff import wav_clock
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Contents, Key, Stored, joined, part_of
 from onnxcshap.inputs.formats.timing import Clock
@@ -110,22 +111,25 @@ def _sigmf_samples(sigmf: Any, path: Path) -> Any:
 
 
 def _sigmf_clock(handle: Any) -> Clock:
-    """A recording that was retuned has no one centre, and so no bands."""
-    centres = {capture.get("core:frequency") for capture in handle.get_captures()} or {None}
-    offset, marks = handle.get_global_field("core:offset", 0), []
+    offset, marks, tunings = handle.get_global_field("core:offset", 0), [], []
+    for each in handle.get_captures():
+        centre = each.get("core:frequency")
+        tunings.append(
+            (each["core:sample_start"] - offset, centre if centre is None else float(centre))
+        )
     for each in handle.get_annotations():
         start = each["core:sample_start"] - offset
-        spans = {TIME: (start, start + each.get("core:sample_count", len(handle) - start) - 1)}
+        end = min(
+            [len(handle), *[first for first, _ in tunings if first > start]]
+        )  # of its capture
+        spans = {TIME: (start, start + each.get("core:sample_count", end - start) - 1)}
         band = each.get("core:freq_lower_edge"), each.get("core:freq_upper_edge")
-        if None not in band and len(centres) == 1:
+        if None not in band:
             spans[FREQUENCY] = float(band[0]), float(band[1])
-        marks.append(Mark(str(each.get("core:label") or each.get("core:comment", "")), spans))
-    rate, centre = handle.get_global_field("core:sample_rate"), centres.pop()
-    return Clock(
-        float(rate) if rate else None,
-        None if centres or centre is None else float(centre),
-        tuple(marks),
-    )
+        texts = (each.get(f"core:{key}") for key in ("label", "description", "comment"))
+        marks.append(Mark(str(next(filter(None, texts), "")), spans))
+    rate = handle.get_global_field("core:sample_rate")
+    return Clock(float(rate) if rate else None, None, tuple(marks), tuple(tunings))
 
 
 def open_sigmf(source: Source) -> Contents:
@@ -158,7 +162,7 @@ def open_wav(source: Source) -> Contents:
         sound, _ = soundfile.read(source.path, start=start, stop=stop, dtype=dtype, always_2d=True)
         return np.asarray(sound * (full_scale or 1))
 
-    shape, clock = (info.frames, info.channels), Clock(float(info.samplerate))
+    shape, clock = (info.frames, info.channels), wav_clock(source.path, float(info.samplerate))
     stored = Stored(shape, False, read, "recording", full_scale, "unit", clock)
     return {"": lambda: stored}
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from onnxcshap.legend import Axes, Mark
+from onnxcshap.legend import TIME, Axes, Mark
 from onnxcshap.plumbing.arrays import Array
 
 
@@ -13,6 +13,18 @@ class Clock:
     rate: float | None = None  # in hertz
     centre: float | None = None
     annotations: tuple[Mark, ...] = field(default=(), hash=False)  # with times in samples
+    tunings: tuple[tuple[int, float | None], ...] = ()  # where each capture begins, and its centre
+
+    def between(self, start: int, stop: int) -> Clock:
+        """With the centre of these samples. Across a retuning there is none, and so no bands."""
+        if not self.tunings:
+            return self
+        first = max((each for each, _ in self.tunings if each <= start), default=start)
+        centres = {centre for each, centre in self.tunings if first <= each < stop}
+        if len(centres) < 2:
+            return Clock(self.rate, next(iter(centres), None), self.annotations)
+        marks = (replace(mark, spans={TIME: mark.spans[TIME]}) for mark in self.annotations)
+        return Clock(self.rate, None, tuple(marks))
 
 
 @dataclass(frozen=True)

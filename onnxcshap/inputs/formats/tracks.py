@@ -14,9 +14,10 @@ from onnxcshap.inputs.formats.timing import Clock
 from onnxcshap.legend import CHANNEL, HERTZ, SAMPLES, SECONDS, TIME, Axes, Axis
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.quantities import read_hertz, read_quantity
-from onnxcshap.regions import find_annotation, spectrum_axis
+from onnxcshap.regions import find_annotation, next_start, spectrum_axis
 
 STEREO = {
+    "mean": "of the two",
     "iq": "left is I, right is Q",
     "qi": "the reverse",
     "left": "",
@@ -41,6 +42,8 @@ def from_stereo(stored: Stored, stereo: str) -> Stored:
 
     def read(key: tuple[Key, ...]) -> Array:
         left, right = np.split(stored.read(key), 2, axis=1)
+        if stereo == "mean":
+            return np.asarray(left / 2 + right / 2)
         first, second = (left, right) if stereo in ("iq", "left") else (right, left)
         return joined(first, second) if is_complex else first
 
@@ -78,7 +81,8 @@ def excerpt(stored: Stored, source: Source) -> Track:
     clock, total, ends = _stated_clock(stored.clock, source), stored.shape[0], [0, stored.shape[0]]
     if (wanted := source.options.get("annotation")) is not None:
         first, last = find_annotation(clock.annotations, wanted).spans[TIME]
-        ends = [max(int(first), 0), min(int(last) + 1, total)]
+        end = last + 1 if last > first else next_start(clock.annotations, first)
+        ends = [max(int(first), 0), int(min(end, total))]
     stated = (_place(source, option, clock.rate) for option in ("start", "stop"))
     start, stop = (end if own is None else own for own, end in zip(stated, ends, strict=True))
     if start >= stop or stop > total:
@@ -91,6 +95,7 @@ def excerpt(stored: Stored, source: Source) -> Track:
         assert isinstance(key[0], slice)
         return stored.read((slice(start + key[0].start, start + key[0].stop),))
 
+    clock = _stated_clock(stored.clock.between(start, stop), source)
     shape = stop - start, stored.shape[1]
     axes = Axis(shape[0], TIME, start, 1, SAMPLES), Axis(shape[1], CHANNEL)
     return Track(replace(stored, shape=shape, read=read, clock=clock), axes)

@@ -25,6 +25,9 @@ class Wanted(Protocol):
     def takes_complex(self, name: str | None) -> bool:
         """Whether one array can hold all of a complex input."""
 
+    def may_take_complex(self, name: str | None) -> bool:
+        """Whether it does, or has a second input or an axis of 2 for the imaginary part."""
+
 
 def shown(dims: Sequence[int | None]) -> str:
     return f"({', '.join('any' if dim is None else str(dim) for dim in dims)})"
