@@ -93,6 +93,27 @@ def _first_to_mix(subject: Subject, size: int, level: float) -> list[str]:
     return subject.output_names[:1]
 
 
+def _quick_gap(subject: Subject) -> float:
+    """Of one batch from its samples alone. A sound model is spared the batches of copies."""
+    if any(example.axis is None or example.batch > 1 for example in subject.examples.values()):
+        return np.inf
+    samples = subject.variants(_SAMPLES)
+    together, alone = subject.session(subject.feed(*samples)), list(map(subject.run, samples))
+
+    def gap(name: str) -> float:
+        if any(name not in run for run in (together, *alone)):
+            return 0
+        many, ones = together[name], [run[name] for run in alone]
+        axes = [
+            axis
+            for axis, length in enumerate(many.shape)
+            if length == _SAMPLES and all(one.shape == many.take([0], axis).shape for one in ones)
+        ]
+        return min((distance(many, np.concatenate(ones, axis)) for axis in axes), default=np.inf)
+
+    return max(map(gap, subject.output_names))
+
+
 def _gap_to_alone(subject: Subject, copies: Tensors) -> float:
     """How far a sample among copies of itself is from the same in a batch of one."""
     alone, gaps = subject.session(subject.feed(subject.variants(1)[0])), [0.0]
@@ -113,9 +134,14 @@ def check_batches(subject: Subject) -> Iterator[Finding]:
     if subject.foreign:
         yield Finding(Status.INFO, "only ONNX Runtime could run a batch, so none was tried")
         return
-    subject.session(subject.feed(subject.samples[0]))
+    if not subject.has_runtime:  # for the reason
+        subject.session(subject.feed(subject.samples[0]))
     size = _SAMPLES if fixed_at <= 1 else fixed_at
+    sound = f"in a batch of {size}, no sample's output depends on the others"
     try:
+        if (gap := _quick_gap(subject)) <= FLOAT32.output:
+            yield Finding(Status.PASS, sound, figures={"distance": gap})
+            return
         runs = _Runs(subject, subject.session, size)
     except RuntimeRefusal as error:
         yield Finding(
@@ -142,5 +168,4 @@ def check_batches(subject: Subject) -> Iterator[Finding]:
         advice = "look for a shape's first entry in the arithmetic, as in a mean written by hand"
         yield Finding(Status.FAIL, evidence, subject.wiring.labels(subject.output_names), advice)
     else:
-        evidence = f"in a batch of {size}, no sample's output depends on the others"
-        yield Finding(Status.PASS, evidence, figures=figures)
+        yield Finding(Status.PASS, sound, figures=figures)
