@@ -31,6 +31,10 @@ def _quadratic(users: Users, inputs: Collection[Node]) -> list[Node]:
     return [node for node, degree in degrees.items() if degree == 2]
 
 
+def _is_cross_term(node: Node) -> bool:
+    return node.op == "mul" and len({arg for arg in node.args if arg.axes}) == 2
+
+
 def multiplies_by_conjugate(
     users: Users, layout: Layout, inputs: Mapping[str, Node], shapes: Shapes
 ) -> bool:
@@ -40,7 +44,8 @@ def multiplies_by_conjugate(
     imaginary one, and that tells it from the energy of a real signal.
     """
     products = _quadratic(users, [inputs[name] for name in layout.names])
-    if not products:
+    # Squares alone, as in a norm's variance, make no imaginary part.
+    if not any(node.op == "call" or _is_cross_term(node) for node in products):
         return False
     arrays = {name: np.zeros((3, *shapes[name])) for name in layout.names}
     real, imaginary = layout.parts(arrays)

@@ -54,7 +54,7 @@ def _reduced(reduction: str, data: Tensor, targets: Array, written: Tensor, new:
         return (mean.apply("floor") if is_integer(data.dtype) else mean).retyped(data.dtype)
     if reduction not in ("mul", "max", "min"):
         raise UnsupportedError(f"no rule for the reduction {reduction!r}")
-    old, touched = data.reshape(-1), np.unique(targets)
+    old, touched = data.reshape(-1), np.flatnonzero(np.bincount(targets.ravel()))
     new = where(written, new, 1 if reduction == "mul" else old[targets])
     values = concatenate([old[touched], new.reshape(-1)], 0)
     _, table = grouped(np.concatenate([touched, targets.ravel()]))
