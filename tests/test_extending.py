@@ -302,6 +302,21 @@ def test_a_fault_in_a_lowering_is_not_blamed_on_the_model():
         Explainer(model)
 
 
+@pytest.mark.parametrize(
+    ("lowering", "cause"),
+    [
+        (lambda node, v, g: v if g > 0 else -v, "cannot see the data"),
+        (lambda node, v, g: max(v, g), "cannot see the data"),
+        (lambda node, v, g: None, "returns NoneType"),
+        (lambda node, v, g: np.ones(3), "returns ndarray"),
+    ],
+)
+def test_a_lowering_that_is_not_a_formula_is_refused(lowering, cause):
+    op("Gate", domain="com.acme")(lowering)
+    with pytest.raises(ModelError, match=cause):
+        Explainer(gate_model())
+
+
 def test_a_plug_in_may_be_one_file(package):
     (package / "acme-1.0.dist-info" / "entry_points.txt").unlink()
     onnx.save(complex_network(fused_mod_relu), package / "fused.onnx")
@@ -314,3 +329,6 @@ def test_a_plug_in_may_be_one_file(package):
     assert line.endswith(
         "acme_ops.py does not load: ZeroDivisionError: division by zero, in line 2"
     )
+    (package / "acme_ops.py").write_text(EXAMPLES["acme_ops.py"].replace("= sqrt(", "= root("))
+    (line,) = python(package, *command).stderr.splitlines()
+    assert line.endswith("acme_ops.py fails: NameError: name 'root' is not defined, in line 7")

@@ -64,6 +64,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(BAD_INPUT, "out of memory; lower --memory-limit, or the samples or targets")
     except KeyboardInterrupt:
         return _fail(BAD_INPUT, "interrupted")
+    except Exception as error:
+        from onnxcshap.plumbing.plugins import plugin_fault
+
+        if fault := plugin_fault(error):
+            return _fail(BAD_INPUT, fault)
+        raise
     finally:
         gc.set_threshold(*thresholds)
     return status

@@ -26,6 +26,10 @@ from onnxcshap.structure.network import Network
 Point = Mapping[Node, Array]
 
 _ABSURD_GAIN = 10
+_BOXES = (
+    "; with a sampling_ratio of 0, no box may be larger than the image: clip the boxes, "
+    "or export with a ratio above 0"
+)
 _BACKGROUNDS = (
     "give a background of realistic samples, each sample's own reference (paired:FILE), "
     "or noise (noise:level=-20dB)"
@@ -63,6 +67,7 @@ def not_finite_error(output: Node, point: Point, role: str, number: int) -> Inpu
     cure = f"; {_BACKGROUNDS}. With no background, the one reference is all zeros"
     return InputError(
         f"the model is not finite at {role} {number}, from {node.origin} on"
+        + _BOXES * node.origin.startswith("RoiAlign ")
         + cure * (role == "reference")
     )
 

@@ -97,7 +97,10 @@ def _product(
 
 
 def _by_part(linear: Callable[..., Any], inputs: Sequence[Tensor | None]) -> list[Tensor]:
-    made = [linear(*[parts(t)[i] if t and is_complex(t) else t for t in inputs]) for i in (0, 1)]
+    made = [
+        linear(*[parts(t)[i] if t is not None and is_complex(t) else t for t in inputs])
+        for i in (0, 1)
+    ]
     return list(map(ComplexTensor, *[[m] if isinstance(m, Tensor) else m for m in made]))
 
 

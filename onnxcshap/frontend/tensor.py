@@ -42,6 +42,14 @@ class Tensor(Formula):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
+    def __bool__(self) -> bool:
+        """`if bias` asks whether there is one. `if x > 0` must not pass for that."""
+        if self.dtype != np.bool_:
+            return True
+        if isinstance(self, Constant):
+            return bool(self.value)
+        raise TypeError("Python's if, max and min cannot see the data; use where, maximum, minimum")
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

@@ -186,7 +186,10 @@ class _Walk:
                 lower_node = partial(lowering or fold, described)
                 if not domain:
                     lower_node = partial(lower_standard, lowering or fold, described)
-                made = lower_each_turn(lower_node, inputs) or lower_node(*inputs)
+                hoisted = lower_each_turn(lower_node, inputs)
+                made = lower_node(*inputs) if hoisted is None else hoisted
+            if not isinstance(made, Tensor | Sequence):
+                raise TypeError(f"its lowering returns {type(made).__name__}, and not a Tensor")
             return [made] if isinstance(made, Tensor) else made
         except UnsupportedNodes as error:
             self.refusals += error.refusals

@@ -29,6 +29,18 @@ def load_builtins() -> None:
             importlib.import_module(f"{name}.{module.name}")
 
 
+def _cause(error: Exception, path: str) -> str:
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+    return f"{type(error).__name__}: {error}" + "".join(f", in line {n}" for n in lines[-1:])
+
+
+def plugin_fault(error: Exception) -> str | None:
+    """In a line, if the error came by way of a plug-in's file."""
+    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    path = next((file for file in reversed(files) if file in plugin_files), None)
+    return path and f"the plug-in {os.path.basename(path)} fails: {_cause(error, path)}"
+
+
 def load_plugin_file(path: StrPath) -> None:
     """Runs a user's Python file, after all the others and only once."""
     load_plugins()
@@ -39,12 +51,7 @@ def load_plugin_file(path: StrPath) -> None:
             sys.modules[module.__name__] = module
             exec(compile(source, full, "exec"), vars(module))
         except Exception as error:
-            lines = [
-                f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == full
-            ]
-            cause = f"{type(error).__name__}: {error}" + "".join(
-                f", in line {n}" for n in lines[-1:]
-            )
+            cause = _cause(error, full)
             raise InputError(f"the plug-in {path} does not load: {cause}") from error
         plugin_files[full] = f"sha256:{hashlib.sha256(source).hexdigest()}"
 

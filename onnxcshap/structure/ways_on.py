@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_graphsurgeon as gs
 
 from onnxcshap.errors import ModelError, UnsupportedError
-from onnxcshap.frontend.model import Model
+from onnxcshap.frontend.model import Model, with_switches
 from onnxcshap.frontend.ops.refusals import RANDOM, SHAPED_BY_DATA
 from onnxcshap.frontend.state import find_pairs
 from onnxcshap.frontend.tensor import Constant, Tensor
@@ -94,6 +94,7 @@ class WaysOn:
     has_custom_nodes: bool  # which ONNX Runtime cannot run either
     others: Mapping[str, Tensor]  # of the file's outputs
     last: Mapping[str, Tensor]
+    settings: Sequence[str]  # single floats that choose a branch or a size
 
     @staticmethod
     def find(model: Model, refusals: Sequence[Refusal], lower: Lower) -> WaysOn:
@@ -101,27 +102,34 @@ class WaysOn:
         others = [port.name for port in model.declared_outputs if port.name not in passed_over]
         last = _frontier(model, refusals)
         found = _lowered(model, lower, [*others, *last])
+        held = with_switches(model, [port.name for port in model.inputs])
         return WaysOn(
             model.outputs[0].name,
             [refusal.reason for refusal in refusals],
             any(map(is_custom, nodes_on_data(model))),
             {name: found[name] for name in others if name in found},
             {name: found[name] for name in last if name in found},
+            [port.name for port in held.inputs if port not in model.inputs],
         )
 
     def tensors(self) -> list[str]:
         inner = {name: tensor for name, tensor in self.last.items() if name not in self.others}
         return [
+            *[f"If {name!r} is a setting, hold it still: --fixed {name}" for name in self.settings],
             *_listed("Outputs that can be explained", self.others),
             *_listed("The last tensors that can be explained", inner),
         ]
 
     def methods(self) -> list[str]:
-        if self.has_custom_nodes or any(RANDOM in reason for reason in self.reasons):
+        if self.has_custom_nodes:
+            return [
+                "A few lines of Python can add an operator: --plugin FILE.py (docs/extending.md)"
+            ]
+        if any(RANDOM in reason for reason in self.reasons):
             return []
         condition = f", if {self.output!r} has the same size for every input"
         return [
             "The methods occlusion, shapley, kernel-shap and lime only run the model, and can do "
-            f"so through ONNX Runtime{condition * (SHAPED_BY_DATA in self.reasons)}: add --method "
-            "shapley, and --groups if there are many features"
+            f"so through ONNX Runtime{condition * (SHAPED_BY_DATA in self.reasons)}: explain with "
+            "--method shapley, and --groups if there are many features"
         ]

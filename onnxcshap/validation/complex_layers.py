@@ -176,9 +176,9 @@ def check_complex_layers(subject: Subject, census: Census) -> Iterator[Finding]:
         yield Finding(
             Status.INFO, f"{counted(len(census.conjugate), 'layer')} with {evidence}", nodes
         )
-    if not (sound or census.wrong or subject.network.layouts):
+    if not (sound or census.wrong or (subject.network.layouts and census.real)):
         yield Finding(Status.INFO, "no layer is a complex product")
-    elif census.real or not (sound or census.wrong):
+    elif census.real:
         evidence = "no complex product: real, or treating the parts separately"
         nodes = [node for layer in census.real for node in layer]
         yield Finding(Status.INFO, f"{counted(len(census.real), 'layer')} with {evidence}", nodes)

@@ -44,7 +44,7 @@ def test_each_value_takes_its_branch(element_type, high, fixed):
 
 
 def test_a_float_that_is_explained_chooses_no_branch():
-    with pytest.raises(UnsupportedError, match="If .*depends on the data"):
+    with pytest.raises(UnsupportedError, match="(?s)If .*depends on the data.*--fixed mode"):
         Explainer(model_of(TensorProto.FLOAT))({"x": X, "mode": [1.0]})
 
 

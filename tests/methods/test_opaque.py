@@ -83,7 +83,7 @@ def test_an_output_whose_size_varies_and_an_operator_that_nobody_runs_are_refuse
     model = model_of(lambda x: hidden(x).op("Mystery", domain="com.acme"), [6])
     with pytest.raises(UnsupportedError, match="ONNX Runtime cannot run it either"):
         Explainer(model, None, "occlusion", "cpu")
-    with pytest.raises(UnsupportedError, match="Mystery") as refusal:
+    with pytest.raises(UnsupportedError, match="(?s)Mystery.*--plugin") as refusal:
         Explainer(model, device="cpu")
     assert "ONNX Runtime" not in str(refusal.value)
 

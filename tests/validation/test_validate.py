@@ -166,7 +166,7 @@ def test_no_false_alarm_on_shared_models(shared):
     }
     leak = reports.pop("tc_cnn_batchleak_dynamo_dyn")
     # QONNX's operators are not standard, and ONNX Runtime does not have them.
-    assert {f.check for f in reports.pop("radioml_vgg10").failures} == {"format", "forward"}
+    assert reports.pop("radioml_vgg10").status == "not run"
     assert len(reports) >= 47
     assert {name: str(report) for name, report in reports.items() if not report.passed} == {}
     assert {finding.check for finding in leak.failures} == {"batch", "pools"}

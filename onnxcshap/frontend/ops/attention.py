@@ -153,7 +153,7 @@ def multi_head_attention(
     q, k, v = (_by_head(x, node.get("num_heads")) for x in (query, key, value))
     k, v = _after(past_key, k), _after(past_value, v)
     (batch, _, queries, _), keys = q.shape, k.shape[2]
-    biases = [score_bias, mask and _padding_bias(node, mask, batch, keys)]
+    biases = [score_bias, None if mask is None else _padding_bias(node, mask, batch, keys)]
     if node.get("unidirectional", 0) and queries > 1:
         biases.append(_band_bias(queries, keys, past_key.shape[2] if past_key else 0, -1, 0))
     return [_shaped_like(_attend(node, q, k, v, biases)[0], query), k, v]

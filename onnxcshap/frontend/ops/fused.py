@@ -102,5 +102,5 @@ def embed_layer_normalization(
         standard("Gather", position_table, position_ids or Constant(np.arange(tokens.shape[1]))),
         segments and standard("Gather", segment_table, segments),
     )
-    lengths = mask and sum_over(mask, [1])[:, 0]
+    lengths = None if mask is None else sum_over(mask, [1])[:, 0]
     return [_normalised("LayerNormalization", node, total, scale, shift), lengths, total]

@@ -71,7 +71,8 @@ def arg_extreme(node: OnnxNode, x: Tensor) -> Tensor:
 
 @op("TopK")
 def top_k(node: OnnxNode, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
-    """For k = 1 a pool, and otherwise a `top-k` step. The results are always sorted."""
+    """For k = 1 a pool, and otherwise a `top-k` step. The results are sorted even with
+    `sorted` 0, where ONNX Runtime may give another order."""
     count, axis = int(np.ravel(node.setting("k", k, 1)).item()), node.get("axis", -1)
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"it asks for {count} values of {x.shape[axis]}")
