@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from onnxcshap.inputs.question import Question
 
 _SHOWN = 4  # samples and targets
+_SILENT = 80  # decibels from full scale
 _NOT_CHECKED = "not checked against the model, which would more than double the wait; --check does"
 
 PURPOSE = "find what each input feature contributes to a model's output"
@@ -79,6 +80,19 @@ def _stream_advice(model: Model) -> str | None:
         return None
     names = printable(", ".join(list(pairs)[:3])) + ", …" * (len(pairs) > 3)
     return f"this is one frame of a model with state ({names}); --stream explains a whole recording"
+
+
+def _silence_advice(e: Explanation) -> str | None:
+    """The floor that keeps a logarithm finite then sets the base value."""
+    is_level = e.legend and any(mark.unit == "dB" for mark in e.legend.targets)
+    if not (
+        e.legend
+        and is_level
+        and e.legend.background == "zeros"
+        and abs(e.base_values).max() > _SILENT
+    ):
+        return None
+    return "zeros are silence, whose level in dB is arbitrary; give a recording as --background"
 
 
 def _label_advice(model: Model) -> str | None:
@@ -163,7 +177,9 @@ def run(arguments: argparse.Namespace) -> int:
         show(graph.splitlines(), sys.stdout)
     if not arguments.quiet:
         notes = skipped, _stream_advice(intake.model), _label_advice(intake.model)
-        show([*summary.as_lines(), *filter(None, notes)], sys.stdout)
+        show(
+            [*summary.as_lines(), *filter(None, [*notes, _silence_advice(explanation)])], sys.stdout
+        )
     return 0
 
 

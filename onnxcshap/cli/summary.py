@@ -106,10 +106,11 @@ class Summary:
 
     def as_json(self, dry_run: bool, graph: str | None) -> str:
         e = self.explanation
+        has_classes = self._names.has_classes(e)
         samples = [
             {
                 "name": self.sample_names[sample] if self.sample_names else str(sample),
-                "prediction": int(prediction) if prediction >= 0 else None,
+                "prediction": int(prediction) if prediction >= 0 and has_classes else None,
                 "refined": e.refined is not None and bool(e.refined[sample]),
                 "targets": [self._target(sample, column) for column in range(e.outputs.shape[1])],
             }

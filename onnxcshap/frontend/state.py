@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import onnx_graphsurgeon as gs
+
 from onnxcshap.errors import InputError, choice
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.switches import is_length
@@ -61,6 +63,40 @@ def _is_length(port: Port) -> bool:
     return port.dtype.kind == "i" and is_length(port.name)
 
 
+def _updated(output: gs.Tensor) -> set[str]:
+    """The tensors whose next value it could be: those that it is computed from, and is no mere copy
+    of. An LSTM's cell and hidden states each go their own way."""
+    seen, pending = set(), [(output, False)]
+    while pending:
+        tensor, is_changed = pending.pop()
+        if (tensor.name, is_changed) in seen:
+            continue
+        seen.add((tensor.name, is_changed))
+        for node in tensor.inputs:
+            other = 5 if node.outputs[2:] == [tensor] else 6  # an LSTM's initial_h, or initial_c
+            read = [t for place, t in enumerate(node.inputs) if (node.op, place) != ("LSTM", other)]
+            pending += [
+                (t, is_changed or node.op != "Identity") for t in read if node.op != "Shape"
+            ]
+    return {name for name, is_changed in seen if is_changed}
+
+
+def _likelier_order(model: Model, inputs: list[str], outputs: list[str]) -> dict[str, str] | None:
+    """Pairs in which each output updates its input, if those by order are not such."""
+    tensors = model.graph.tensors()
+    if len(inputs) < 2 or not tensors.keys() >= set(outputs):
+        return None
+    options = {output: _updated(tensors[output]) & set(inputs) for output in outputs}
+    if all(name in options[output] for name, output in zip(inputs, outputs, strict=True)):
+        return None
+    found: dict[str, str] = {}
+    for output in sorted(outputs, key=lambda each: len(options[each])):  # earlier layers first
+        if len(free := options[output] - found.keys()) != 1:
+            return None
+        found[free.pop()] = output
+    return {name: found[name] for name in inputs}
+
+
 def find_pairs(model: Model) -> Pairing:
     """By name, and then by order among those of one shape."""
     given = [p for p in model.inputs if not _is_length(p)]
@@ -75,6 +111,10 @@ def find_pairs(model: Model) -> Pairing:
         if len(ours) > len(theirs) or ours == inputs:  # the frame comes first, by custom
             ours = [port for port in ours if port is not inputs[0]]
         if len(ours) == len(theirs) and all(map(_alike, ours, theirs)):
+            if likelier := _likelier_order(model, _names(ours), _names(theirs)):
+                how = _HOW.format(*next(iter(likelier.items())))
+                doubt = f"the order of {_names(theirs)} is not that of {_names(ours)}, by the graph"
+                return Pairing(pairs, f"{doubt}, which suggests {likelier}; {how}")
             pairs |= dict(zip(_names(ours), _names(theirs), strict=True))
         elif ours:
             doubt = f"the inputs {_names(ours)} and the outputs {_names(theirs)} have one shape"
@@ -142,6 +182,7 @@ def as_stream(model: Model, stream: object, fixed: Sequence[str]) -> Model:
         for port in model.inputs
         for is_held in [port.name in fixed or port.dtype.kind in "biu"]
     )
-    if not (outputs or model.is_cut) or len(pairs) == len(inputs):
-        raise InputError("a stream needs an input and an output that are not state")
-    return replace(model, inputs=inputs, outputs=outputs or model.outputs, state=pairs)
+    if len(pairs) == len(inputs):
+        raise InputError("a stream needs an input that is not state")
+    # A bare cell answers with its state.
+    return replace(model, inputs=inputs, outputs=outputs or model.outputs[:1], state=pairs)

@@ -89,6 +89,8 @@ def check_complete(model: Model, arrays: Mapping[str | None, Array]) -> None:
     if missing and model.state is not None:
         raise unpaired(model, next(iter(missing)))
     if missing:
-        is_state = missing.keys() <= find_pairs(model).pairs.keys()
+        state = find_pairs(model).pairs
+        is_state = state and len(missing) <= len(state) and not state.keys() & arrays.keys()
         advice = ". That is state, which --stream, or stream=True, carries from frame to frame"
-        raise InputError(f"{lacking(list(missing), list(ports), 'input')}{advice * is_state}")
+        lacked = list(state if is_state else missing)
+        raise InputError(f"{lacking(lacked, list(ports), 'input')}{advice * bool(is_state)}")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxcshap.errors import InputError, ModelError, choice
+from onnxcshap.errors import InputError, ModelError, UnsupportedError, choice
 from onnxcshap.frontend.model import Latest, Model, ModelSource, load_model, with_switches
 from onnxcshap.frontend.state import as_stream
 from onnxcshap.frontend.tensor import is_integer
@@ -41,6 +41,7 @@ from onnxcshap.inputs.shapes import (
     check_unmixed,
     completed_examples,
     needed_ports,
+    takes_rate,
     training_mode,
 )
 from onnxcshap.inputs.wrapping import wrapped
@@ -98,12 +99,15 @@ class Intake:
         samples: Samples | None = None,
         frames: range | None = None,
         measures: tuple[Region, ...] = (),
+        reorders_output: bool = False,
     ) -> Network:
         """For samples like these. A stream has all their frames, unless some are chosen."""
         examples = self.examples(samples.examples if samples else None)
         base = self.analysed(examples, self.layout, samples.hints if samples else self.hints)
         scope = self.scopes.of(base, examples, samples)
-        scope = replace(scope, frames=frames or scope.frames, measures=measures)
+        scope = replace(
+            scope, frames=frames or scope.frames, measures=measures, reorders_output=reorders_output
+        )
         key = base.output, tuple(base.inputs.values()), tuple(examples.items()), scope
         return self._networks.get(key, partial(wrapped, base, examples, scope), 2 * SHAPES_KEPT)
 
@@ -118,7 +122,18 @@ class Intake:
         key = tuple(examples.items()), frozenset(self.fixed), layout, hints, word
         given = self.model, dict(examples), self.fixed, layout, hints, word
         make = partial(analyse, *given, self.may_be_opaque)
-        return self.model.analyses.get((key, self.may_be_opaque), make, SHAPES_KEPT)
+        try:
+            return self.model.analyses.get((key, self.may_be_opaque), make, SHAPES_KEPT)
+        except UnsupportedError:
+            raise
+        except ModelError as error:
+            rates = [examples[p.name].value for p in filter(takes_rate, self.model.inputs)]
+            if not any(rates):
+                raise
+            raise ModelError(
+                f"the model does not run on samples of this length at a sample rate of "
+                f"{rates[0]:,.12g} Hz, and nothing is resampled: {error}"
+            ) from None
 
     def _check_batching(self, arrays: Mapping[str, Array], role: str) -> None:
         """Refuses a model in training mode, and arrays that would be split where it mixes them."""

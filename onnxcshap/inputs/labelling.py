@@ -25,10 +25,13 @@ from onnxcshap.legend import (
     is_bins,
     named,
     plain_axes,
+    shape_of,
     spatial_axes,
 )
+from onnxcshap.structure.ending import Ending
 
-_FEW = 32  # classes. A longer output that is as long as an axis of the input follows that axis.
+_FEW = 16  # A shorter output is taken for classes, whatever the input's length.
+_WIDTH = 32  # Networks' widths are multiples of it, and numbers of classes seldom are.
 _MANY_CLASSES = 1024
 _SERIES = 8  # times as long as there are channels
 _ARRAY_FRAME = 32  # likewise, in a stream of many channels. A wider frame holds rows of features.
@@ -123,35 +126,68 @@ def raster_axes(shape: Sequence[int], known: Axes | None) -> Axes:
     return tuple(axes)
 
 
+def _is_near(length: int, other: int) -> bool:
+    return 0.8 < length / other < 1.25
+
+
 def _follows(length: int, inputs: Axes) -> bool:
-    """Whether an output of one axis is a signal like the input, as an enhanced frame is."""
+    """Whether an output of one axis is as long as the input, or as its spectrum or the reverse."""
     lengths = [axis.length for axis in inputs if axis.length > 1]
-    is_near = len(lengths) == 1 and length > _MANY_CLASSES and 0.8 < length / lengths[0] < 1.25
-    return is_near or (length >= _FEW and len(lengths) <= 2 and max(lengths, default=0) == length)
+    longest = max(lengths, default=1)
+    is_near = len(lengths) == 1 and length > _MANY_CLASSES and _is_near(length, longest)
+    is_like = length in (longest, longest // 2, longest // 2 + 1, 2 * longest, 2 * longest - 2)
+    return is_near or (len(lengths) <= 2 and is_like)
 
 
-def has_classes(shape: Sequence[int], inputs: Axes) -> bool:
+def has_classes(shape: Sequence[int], inputs: Axes, ending: Ending) -> bool:
+    """As the graph or the output's name shows, or else as its length suggests."""
     long = [length for length in shape if length > 1]
     is_image = named(inputs, ROW) is not None
     pixels = math.prod(axis.length for axis in inputs if axis.name in (ROW, COLUMN))
     if len(long) != 1 or (is_image and pixels > _MANY_CLASSES and long[0] % pixels == 0):
         return False  # the second is a map, flattened
-    return is_image or not _follows(long[0], inputs)
+    if ending.has_classes is not None or (length := long[0]) < _FEW:
+        return ending.has_classes is not False
+    is_spectrum = length > _WIDTH and not (length - 1) & (length - 2)
+    is_signal = is_spectrum or ending.is_squashed or _follows(length, inputs)
+    return length % _WIDTH != 0 and (is_image or not is_signal)
 
 
-def output_axes(shape: Sequence[int], inputs: Axes, is_frame: bool) -> Axes:
+def _own_time(time: Axis, length: int) -> Axis:
+    """An output keeps the input's pace if it is about as long. Else it is spread over the input."""
+    if _is_near(length, time.length):
+        return replace(time, length=length)
+    step = time.step * time.length / length
+    return replace(time, length=length, start=time.start + (step - time.step) / 2, step=step)
+
+
+def _series_axis(length: int, known: Axis, ending: Ending) -> Axis | None:
+    """For an output of one axis, from an input that has only time or only frequency."""
+    if length == known.length or (length > _MANY_CLASSES and _is_near(length, known.length)):
+        return replace(known, length=length)
+    if known.unit == SAMPLES and known.step == ending.rows == 1 and length == known.length // 2 + 1:
+        return Axis(length, FREQUENCY, 0, 1 / known.length, CYCLES) if length > _WIDTH else None
+    return None
+
+
+def output_axes(shape: Sequence[int], inputs: Axes, ending: Ending, is_frame: bool) -> Axes:
     """Without those of length 1. `inputs` are the first input's, of one frame if `is_frame`."""
     long = [length for length in shape if length > 1]
-    if has_classes(long, inputs):
+    if has_classes(long, inputs, ending):
         return (Axis(long[0], CHANNEL * is_frame),)
     known = tuple(axis for axis in inputs if axis.name in (TIME, FREQUENCY))
-    if len(long) == len(known) == 1:
-        return (replace(known[0], length=long[0]),)
+    if len(long) == len(known) == 1 and (axis := _series_axis(long[0], known[0], ending)):
+        return (axis,)
+    if not known and named(inputs, ROW):
+        return image_axes(long)
+    is_sequence = len(long) <= 2 and ending.rows not in shape_of(inputs)
+    if is_sequence and (time := named(known, TIME)) and time.length not in long:
+        known += (_own_time(time, ending.rows),)
+    axes = matched(long, known)
+    if len(long) == 1:
+        return (replace(axes[0], name=axes[0].name or CHANNEL * is_frame),)
     if not known:
-        if named(inputs, ROW):
-            return image_axes(long)
         place = channel_axis(long) if len(long) > 2 else None
         return tuple(Axis(n, CHANNEL * (i == place)) for i, n in enumerate(long))
-    axes = matched(long, known)
-    is_one_left = sum(not axis.name for axis in axes) == 1 < len(axes)
+    is_one_left = sum(not axis.name for axis in axes) == 1
     return tuple(replace(axis, name=axis.name or CHANNEL * is_one_left) for axis in axes)

@@ -17,7 +17,7 @@ from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.target_text import read_targets
-from onnxcshap.legend import SECONDS, Axes, Legend, shape_of
+from onnxcshap.legend import SECONDS, Axes, Legend, plain_axes, shape_of
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.quantities import read_span
 from onnxcshap.regions import Region
@@ -144,20 +144,33 @@ def ask(
 ) -> Question:
     def named(network: Network) -> Legend:
         assert network.legend
-        return network.legend.with_class_names(class_names) if class_names else network.legend
+        legend = network.legend.with_class_names(class_names) if class_names else network.legend
+        # A target that speaks of classes settles what the model leaves open.
+        if (
+            len(legend.output) == 1
+            and intake.model.state is None
+            and any(each.classes for each in own)
+        ):
+            return replace(legend, has_classes=True, output=plain_axes(shape_of(legend.output)))
+        return legend
 
     class_names = class_names or intake.model.class_names or None
-    network, asked = intake.network(given), read_targets(asked, class_names)
+    asked = read_targets(asked, class_names)
+    own = [
+        each for each in (asked if isinstance(asked, list) else [asked]) if isinstance(each, Region)
+    ]
+    network_of = partial(intake.network, given, reorders_output=any(not r.is_linear for r in own))
+    network = network_of()
     whole, count = named(network), max(map(len, given.arrays.values()))
     regions, frames = _regions(asked, network, whole), None
     found = aim(regions, whole, None, count) if regions else None
     shape, is_complex = network.output_shape, network.is_complex
     targets = found.targets if found else resolve_targets(asked, count, shape, is_complex)
     if history:
-        network = intake.network(given, frames := _recent_frames(network, targets, history))
+        network = network_of(frames := _recent_frames(network, targets, history))
     legend, unmeasured, aim_anew = named(network), network, None
     if regions and not regions[0].is_linear:
-        network = intake.network(given, frames, tuple(regions))
+        network = network_of(frames, tuple(regions))
         measures = Targets(np.full((count, len(regions)), -1), np.eye(len(regions)))
         found = Aim(measures, tuple(region.mark(whole.output) for region in regions))
     elif regions and needs_outputs(regions, whole):

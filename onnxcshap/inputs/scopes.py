@@ -134,4 +134,7 @@ class Scopes:
                 )
         frames = range(count) if count else None
         rasters = tuple(samples.axes.items()) if samples else ()
-        return Scope(timing or None, joins, frames, domain=domain, rasters=rasters)
+        name = self.model.outputs[0].name
+        return Scope(
+            timing or None, joins, frames, domain=domain, rasters=rasters, output_name=name
+        )

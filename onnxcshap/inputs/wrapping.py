@@ -12,11 +12,12 @@ from onnxcshap.inputs.formats.timing import Timing
 from onnxcshap.legend import TIME, Axes, Axis, Legend, named, place_of
 from onnxcshap.regions import Region
 from onnxcshap.structure.domains import Overlap
+from onnxcshap.structure.ending import Ending, ending_of
 from onnxcshap.structure.example import Example
 from onnxcshap.structure.measures import measured
 from onnxcshap.structure.network import Network, Wrapping
 from onnxcshap.structure.signals import Signal, in_domain, signals_of
-from onnxcshap.structure.stream import streamed
+from onnxcshap.structure.stream import streamed, with_axis_first
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Scope:
     measures: tuple[Region, ...] = ()
     domain: Domain | None = None
     rasters: tuple[tuple[str, Axes], ...] = ()  # as `Samples.axes`
+    output_name: str = ""
+    # Whether a frame's output gets its time in front, so that frames join. That renumbers it.
+    reorders_output: bool = False
 
 
 def _frame_axes(signal: Signal, timing: Timing | None, start: float) -> Axes:
@@ -58,7 +62,7 @@ def _with_legend(
     return replace(network, legend=legend)
 
 
-def _labelled(base: Network, scope: Scope) -> Network:
+def _labelled(base: Network, scope: Scope, ending: Ending) -> Network:
     timing, rasters = scope.timing, dict(scope.rasters)
     start = timing.first if timing else 0
     features = {
@@ -67,10 +71,10 @@ def _labelled(base: Network, scope: Scope) -> Network:
         for signal in signals_of(base)
     }
     first = next(iter(features.values()))
-    output = labelling.output_axes(base.output_shape, first, is_frame=False)
+    output = labelling.output_axes(base.output_shape, first, ending, is_frame=False)
     network = _with_legend(base, features, output, timing)
     assert network.legend
-    classes = labelling.has_classes(base.output_shape, first)
+    classes = labelling.has_classes(base.output_shape, first, ending)
     return replace(network, legend=replace(network.legend, has_classes=classes))
 
 
@@ -87,10 +91,19 @@ def _stream_output(frame: Axes, time: Axis, own: Axis | None, timing: Timing) ->
     newest = own.start + (own.length - hop) * own.step
     if frame and frame[0].length == hop and (len(frame) == 1 or frame[0].name == TIME):
         return (replace(own, length=time.length * hop, start=newest), *frame[1:])
+    if frame and frame[0].name == TIME and frame[0].step != own.step:  # it has a pace of its own
+        step = timing.step / frame[0].length
+        length, start = (
+            time.length * frame[0].length,
+            newest + (step - own.step * (own.step > 1)) / 2,
+        )
+        return (replace(time, length=length, start=start, step=step), *frame[1:])
     return (replace(time, start=newest + timing.step / 2), *_untimed(frame))
 
 
-def _in_stream(base: Network, examples: Mapping[str, Example], scope: Scope) -> Network:
+def _in_stream(
+    base: Network, examples: Mapping[str, Example], scope: Scope, ending: Ending
+) -> Network:
     frames, timing = scope.frames, scope.timing
     assert frames and timing
     start = timing.first + frames.start * (timing.step or 0)
@@ -98,9 +111,16 @@ def _in_stream(base: Network, examples: Mapping[str, Example], scope: Scope) -> 
     time = time if timing.step else replace(time, start=frames.start)
     own = {signal.key: _frame_axes(signal, timing, start) for signal in signals_of(base)}
     first = next(iter(own.values()))
-    within, frame = named(first, TIME), labelling.output_axes(base.output_shape, first, True)
-    network = streamed(base, examples, len(frames))
-    network = replace(network, wrapping=Wrapping(base, examples, network.inputs, frames))
+    within, frame = (
+        named(first, TIME),
+        labelling.output_axes(base.output_shape, first, ending, True),
+    )
+    moved = (scope.reorders_output and place_of(frame, TIME)) or 0
+    network = streamed(with_axis_first(base, moved), examples, len(frames))
+    frame = (*frame[moved : moved + 1], *frame[:moved], *frame[moved + 1 :])
+    network = replace(
+        network, wrapping=Wrapping(base, examples, network.inputs, frames, first_axis=moved)
+    )
     stacked = {key: (time, *_untimed(axes)) for key, axes in own.items()}
     network = _with_legend(network, stacked, _stream_output(frame, time, within, timing), timing)
     assert network.legend
@@ -114,11 +134,16 @@ def _in_stream(base: Network, examples: Mapping[str, Example], scope: Scope) -> 
 
 
 def wrapped(base: Network, examples: Mapping[str, Example], scope: Scope) -> Network:
-    network = _in_stream(base, examples, scope) if scope.frames else _labelled(base, scope)
+    ending = ending_of(base, scope.output_name)
+    network = (
+        _in_stream(base, examples, scope, ending)
+        if scope.frames
+        else _labelled(base, scope, ending)
+    )
     if not network.wrapping and (scope.measures or scope.domain):
         network = replace(network, wrapping=Wrapping(base, examples, base.inputs))
     if scope.measures:
-        network = measured(network, scope.measures)
+        network = measured(network, scope.measures, ending.is_mask)
     if not scope.domain:
         return network
     assert network.legend

@@ -19,7 +19,7 @@ from onnxcshap.structure.layout import Layout
 from onnxcshap.structure.measures import measured
 from onnxcshap.structure.network import Entry, Network, analyse, lower_example
 from onnxcshap.structure.selections import find_selections
-from onnxcshap.structure.stream import stacked, streamed
+from onnxcshap.structure.stream import stacked, streamed, with_axis_first
 
 
 def check_layer(model: Model, names: Sequence[str]) -> None:
@@ -64,6 +64,7 @@ def at_layer(model: Model, whole: Network, names: Sequence[str], is_real: bool =
     if frames := wrapping.frames:
         values = stacked(wrapping.base, inputs, len(frames), values)
         given = {name: Example((), frames=len(frames)) for name in names}
+        network = with_axis_first(network, wrapping.first_axis)
         network = streamed(network, {**wrapping.examples, **given}, len(frames))
     else:
         values = substitute(values, {old: inputs[n] for n, old in wrapping.base.inputs.items()})

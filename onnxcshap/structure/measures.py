@@ -5,6 +5,7 @@ The measure becomes part of the network, so its squares and its logarithm get th
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -48,8 +49,24 @@ def _kind(axes: Axes) -> tuple[float | None, ...]:
     return tuple(float(f"{axis.step:.9g}") if axis else None for axis in found)
 
 
-def measured(network: Network, regions: Sequence[Region]) -> Network:
-    """The network whose outputs are these measures, in decibels."""
+def _masked(mask: Tensor, own: Axes, signal: Tensor, axes: Axes) -> Tensor:
+    """Each part of the one times each of the other, which have the energy of their product."""
+    if [axis.length for axis in axes if axis.length > 1] != [a.length for a in own if a.length > 1]:
+        raise InputError(
+            f"a gain needs a mask of the input's shape {shape_of(axes)}, and the output has "
+            f"{shape_of(own)}; explain its mean instead"
+        )
+    pairs = itertools.product(range(mask.shape[-1]), range(signal.shape[-1]))
+    products = [flat_node(mask[..., i]) * flat_node(signal[..., j]) for i, j in pairs]
+    shape = (len(products), *shape_of(own))
+    return Addressed.of(concatenate(products), shape, np.float32).moveaxis(0, -1)
+
+
+def measured(network: Network, regions: Sequence[Region], is_mask: bool = False) -> Network:
+    """The network whose outputs are these measures, in decibels.
+
+    If the output is a mask for a spectrum, a gain is that of the masked input.
+    """
     assert network.legend and network.wrapping
     legend, signal = network.legend, signals_of(network)[0]
     stand_ins = {variable("output", network.output.size): network.output}
@@ -58,14 +75,17 @@ def measured(network: Network, regions: Sequence[Region]) -> Network:
     levels = []
     with originating_in("the target"):
         for region in regions:
-            energy = _energy(output, legend.output, region, legend)
+            axes, parts = legend.features[signal.key], output
             if region.measure == "gain":
-                axes = legend.features[signal.key]
                 if _kind(axes) != _kind(legend.output):
                     raise InputError(
                         "a gain needs an output of the input's own kind, such as a spectrogram "
                         "for a spectrogram; explain its energy instead"
                     )
+                if is_mask and named(axes, FREQUENCY):
+                    parts = _masked(output, legend.output, signal.parts(network.explained), axes)
+            energy = _energy(parts, legend.output, region, legend)
+            if region.measure == "gain":
                 energy /= _energy(signal.parts(network.explained), axes, region, legend)
             levels.append(energy.apply("log") * (10 / math.log(10)))
     varying = [*stand_ins, *network.explained.values()]

@@ -68,6 +68,7 @@ class Wrapping:
     # Each with the layouts that it starts from, and the inputs that it changes.
     transforms: tuple[tuple[Transform, tuple[Layout, ...], tuple[str, ...]], ...] = ()
     measures: tuple[Region, ...] = ()
+    first_axis: int = 0  # the axis of a frame's output that is moved in front
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from onnxcshap.errors import ModelError
 from onnxcshap.frontend.limits import MAX_TURNS, check_size
 from onnxcshap.frontend.loops import in_chunks
+from onnxcshap.frontend.tensor import Addressed, flat_node
 from onnxcshap.graph.index import Index
 from onnxcshap.graph.node import Node, ancestors, variable
 from onnxcshap.graph.primitives import Function, Scan, concatenate, sized, split, take
@@ -61,6 +64,16 @@ def _shell(frame: Network, given: Mapping[str, Example], length: int) -> Network
         layouts=[layout for layout in frame.layouts if layout.names[0] in explained],
         carries={},
     )
+
+
+def with_axis_first(frame: Network, place: int) -> Network:
+    """Of the output. `place` counts its axes that are longer than 1."""
+    if not place:
+        return frame
+    long = [length for length in frame.output_shape if length > 1]
+    parts = Addressed.of(frame.output, (1 + frame.is_complex, *long), np.float32)
+    moved = parts.moveaxis(1 + place, 1)
+    return replace(frame, output=flat_node(moved), output_shape=tuple(moved.shape[1:]))
 
 
 def streamed(frame: Network, given: Mapping[str, Example], length: int) -> Network:

@@ -14,7 +14,7 @@ from onnxcshap.display.labels import counted
 from onnxcshap.frontend.session import Tensors
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.inspection.origins import Origins
-from onnxcshap.legend import CHANNEL, Axes, plain_axes, shape_of
+from onnxcshap.legend import Axes, plain_axes, shape_of
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.signals import Signal, signals_of
 from onnxcshap.validation.cost import RUNTIME, pass_seconds
@@ -87,9 +87,8 @@ class Sweeps:
         axes = self._output_axes[bool(self.frames) :]
         if self.frames and self._output_axes[0].length != len(self.frames):
             return ""
-        if len(axes) == 1 and (
-            self.legend.has_classes or (self.frames and axes[0].name == CHANNEL)
-        ):
+        frame = self.trial.labelled_network(None).legend if self.frames else self.legend
+        if len(axes) == 1 and frame and frame.has_classes:
             return "the top class"
         values = self._before(0)
         if axes or np.iscomplexobj(values) or values.min() < 0 or values.max() > 1:

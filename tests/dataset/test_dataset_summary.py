@@ -120,7 +120,7 @@ def test_a_complex_output_of_several_inputs():
     e = store.read()
     along = (e.values["x"][..., 0] * abs(e.outputs) / e.outputs).real.mean(0)
     np.testing.assert_allclose(s.signed_mean["x"][0], along, atol=1e-6)
-    assert "class 3: mean of 6" in [axes.get_title() for axes in s.plot().axes]
+    assert "output [3]: mean of 6" in [axes.get_title() for axes in s.plot().axes]
 
 
 def test_small_classes_are_neither_always_nor_never_unusual():

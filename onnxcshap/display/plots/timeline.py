@@ -20,7 +20,9 @@ from onnxcshap.display.plots.subject import Subject
 from onnxcshap.display.plots.tracks import LINE_INCHES, Track, Tracks
 from onnxcshap.display.plots.view import ALONG, View, shares, signed_parts, view_of
 from onnxcshap.explanation import Explanation, by_input
+from onnxcshap.legend import Axis
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.regions import is_waveform
 
 _WIDTH = 9.0
 _MOST_SCORES = 8
@@ -81,21 +83,42 @@ class Timeline:
             scores = outputs[self.frames]
             scores = abs(scores) if np.iscomplexobj(scores) else scores
             lines = {name: scores[:, number] for number, name in classes.items()}
-            return self._lines(lines, colours)
+            return self._by_frame(lines, colours)
         if outputs is not None and self.legend.output:
             # A mask shows itself as one only in a frame that it lets through.
             loudest = abs(outputs).reshape(len(outputs), -1).max(1).argmax()
             view = view_of("", outputs[loudest], self.legend.output)
             own = replace(self.capture, view=view)
+            if (
+                own.is_timed
+                and view.rows.length == 1
+                and not is_waveform(view.columns, self.legend)
+            ):
+                return self._series(own, view.planes(outputs[self.frames]))
             if view.is_signal and (level := own.spectrogram(view.planes(outputs[self.frames]))):
                 return self.tracks.picture("output", level)
         shown = abs(e.outputs) if np.iscomplexobj(e.outputs) else e.outputs
         lines = {self._target(e, c): shown[self.frames, c] for c in self.subject.targets}
-        return self._lines(lines, panels.palette(list(lines)))
+        return self._by_frame(lines, panels.palette(list(lines)))
 
-    def _lines(self, lines: dict[str, Array], colours: dict[str, str]) -> Panel:
-        """A step for each frame, or the mean of several where they are too many."""
+    def _series(self, own: Capture, planes: Array) -> Panel:
+        """Of an output that has several values in a frame's time, as a detector may."""
+        planes = (abs(planes) if np.iscomplexobj(planes) else planes)[:, :, 0]
+        grid = replace(own, view=replace(own.view, rows=Axis(planes.shape[1]))).sums(
+            planes, _POINTS, True
+        )
+        lines = [
+            own.view.label(n) if own.view.channels > 1 else "output"
+            for n in range(own.view.channels)
+        ]
+        return self._lines(grid, lines, panels.palette(lines), own.view.columns.step)
+
+    def _by_frame(self, lines: dict[str, Array], colours: dict[str, str]) -> Panel:
         grid = self.capture.by_frame(np.stack(list(lines.values()), 1), _POINTS, mean=True)
+        return self._lines(grid, list(lines), colours, self.capture.slot.step)
+
+    def _lines(self, grid: Grid, lines: list[str], colours: dict[str, str], step: float) -> Panel:
+        """A step for each value, or the mean of several where they are too many."""
         axis = grid.columns
         width = 1.1 if axis.length < _POINTS / 3 else 0.7
         edges = axis.start + (np.arange(axis.length + 1) - 0.5) * axis.step
@@ -107,7 +130,7 @@ class Timeline:
             panels.legend(axes, {label: colours[label] for label in lines})
             axes.set_ylabel(printable(self.legend.output_name)[:16] or "value", parse_math=False)
 
-        is_mean = axis.step > 1.5 * self.capture.slot.step
+        is_mean = axis.step > 1.5 * step
         title = "output" + f", mean per {captions.step_text(axis)}" * is_mean
         panel = self.tracks.track(title, draw, max(1.2 * LINE_INCHES, 0.15 * len(lines)))
         return replace(panel, right=panels.legend_room(lines))
@@ -115,7 +138,7 @@ class Timeline:
     def _target(self, e: Explanation, column: int) -> str:
         names, own = self.subject.names, e.targets[self.frames, column]
         if (own == own[0]).all():
-            return names.of_target(e, int(self.frames[0]), column)
+            return names.of_target(e, int(self.frames[0]), column, is_placed=False)
         if (own != e.predictions[self.frames]).any():
             return names.target or "each frame's own target"
         return names.target or "each frame's " + (

@@ -71,7 +71,8 @@ class Names:
             return e.legend.with_class_names(self.classes)
         return e.legend
 
-    def of_target(self, e: Explanation, sample: int, column: int) -> str:
+    def of_target(self, e: Explanation, sample: int, column: int, is_placed: bool = True) -> str:
+        """If `is_placed`, an output's time is the recording's, and not the frame's own."""
         index, legend = e.targets[sample, column], self.legend_of(e)
         if legend and legend.targets and not self.has_classes(e):
             own = [each[sample, column] for each in (e.classes, e.subtracted) if each is not None]
@@ -82,6 +83,8 @@ class Names:
             return printable(target_label(index, self.target))
         indices = [index] if e.subtracted is None else [index, e.subtracted[sample, column]]
         if legend and not self.has_classes(e):
+            start = 0.0 if e.starts is None or not is_placed else float(e.starts[sample])
+            legend = replace(legend, output=tuple(later(axis, start) for axis in legend.output))
             return printable(" minus ".join(legend.output_label(each) for each in indices))
         return f"target {' minus '.join(map(self.of_class, indices))}"
 
