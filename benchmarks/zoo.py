@@ -2,16 +2,18 @@
 
     python -m benchmarks.zoo FOLDER [MODEL ...]
 
-It needs torch, torchvision, torchaudio, timm, transformers and skl2onnx, and downloads about 1 GB.
+It needs torch, torchvision, torchaudio, timm, transformers and skl2onnx, and downloads about 2 GB.
 Models that are already in the folder are not exported again. docs/tested-models.md has the results.
 """
 
+import itertools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.terminal import new_parser, print_table
@@ -19,11 +21,11 @@ from benchmarks.terminal import new_parser, print_table
 SHAPLEY = "--method shapley"
 # The options of each run. A refusal is followed by the ways on that it names.
 RUNS = {
-    "mobilenet_v3": [""],
+    "mobilenet_v3": ["", "--groups patch:56"],
     "mobilenet_v3_float16": [""],
     "resnet18_int8": [""],
     "convnext": [""],
-    "swin": [""],
+    "swin": ["", "--groups patch:56"],
     "lraspp": ["--output-tensor scores"],
     "raft": [""],
     "detr": ["", "--output-tensor logits"],
@@ -40,13 +42,17 @@ RUNS = {
     "whisper": ["--fixed tokens"],
     "distilgpt2": [""],
     "distilgpt2_cache": [""],
+    "minilm": [""],
+    "t5": [""],
+    "mixtral": [""],
     "piper": ["", "--output-tensor /Transpose_2_output_0"],
     "conv_tasnet": [""],
     "conformer": [""],
     "masked_encoder": [""],
-    "emformer": ["--stream", f"--stream {SHAPLEY} --groups band:2:0"],
+    "wav2vec2": [""],
     "mvdr": [""],
     "sklearn_mlp": [""],
+    "sklearn_imputer": [""],
     "sklearn_knn": [""],
     "sklearn_svm": ["", SHAPLEY],
     "sklearn_forest": ["", SHAPLEY],
@@ -67,9 +73,27 @@ def exported(name: str, folder: Path) -> Path:
     return folder
 
 
+def off_runtime(folder: Path, options: Sequence[str], target: int, output: float) -> float:
+    """The distance of the first sample's output from ONNX Runtime's, over its largest output."""
+    import numpy as np
+    import onnx
+    import onnxruntime
+
+    model = onnx.load(folder / "model.onnx")
+    name = dict(itertools.pairwise(options)).get("--output-tensor")
+    if name and all(name != each.name for each in model.graph.output):
+        model.graph.output.add(name=name)
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
+    found = session.run(name and [name], dict(np.load(folder / "inputs.npz")))
+    last = found[-1]  # of a classifier: a map from labels to probabilities for each sample
+    wanted = np.ravel(list(last[0].values()) if isinstance(last, list) else found[0])
+    return float(abs(output - wanted[target]) / abs(wanted).max())
+
+
 def explained(folder: Path, options: Sequence[str]) -> tuple[str, str, str]:
-    """The outcome, the CPU time and the peak memory. The command checks the sum, and compares the
-    output with ONNX Runtime's."""
+    """The outcome, the CPU time and the peak memory."""
     command = [sys.executable, "-m", "onnxcshap", "explain", folder / "model.onnx", *options]
     command += ["--input", folder / "inputs.npz", "--json", "--threads", "1"]
     if (background := folder / "background.npz").exists():
@@ -84,8 +108,12 @@ def explained(folder: Path, options: Sequence[str]) -> tuple[str, str, str]:
             outcome = f"exit {os.waitstatus_to_exitcode(status)}: {' '.join(lines[:2])}"
         else:
             first = (found := json.load(out))["samples"][0]
-            distance = first["targets"][0]["distance"]
-            outcome = f"residual {found['largest_residual']:.0e}"
+            target, output, distance = map(
+                first["targets"][0].get, ("target", "output", "distance")
+            )
+            with ProcessPoolExecutor(1) as apart:
+                gap = apart.submit(off_runtime, folder, options, target, output).result()
+            outcome = f"off ONNX Runtime {gap:.0e}, residual {found['largest_residual']:.0e}"
             outcome += f", distance {distance:.2f}" if distance is not None else ""
             outcome += ", redone by the guard" * first["refined"]
     return outcome, f"{usage.ru_utime + usage.ru_stime:.0f} s", f"{usage.ru_maxrss / 2**20:.1f} GB"

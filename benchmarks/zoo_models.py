@@ -225,9 +225,14 @@ def _gpt2() -> tuple[nn.Module, torch.Tensor]:
 def distilgpt2(folder: Path) -> None:
     network, tokens = _gpt2()
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    logits = Call(network, lambda m, ids, mask: m(ids, attention_mask=mask).logits[:, -1])
+
+    class Last(Call):  # dynamic shapes need named arguments
+        def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> Any:
+            return super().forward(ids, mask)
+
+    logits = Last(network, lambda m, ids, mask: m(ids, attention_mask=mask).logits[:, -1])
     lengths = ({1: torch.export.Dim.DYNAMIC},) * 2
-    export(folder, logits, inputs, ["logits"], dynamo=True, dynamic_shapes=(lengths,))
+    export(folder, logits, inputs, ["logits"], dynamo=True, dynamic_shapes=lengths)
 
 
 @model
@@ -251,6 +256,40 @@ def distilgpt2_cache(folder: Path) -> None:
     inputs = {"input_ids": tokens[:, -1:]} | {f"past_key_values.{n}": t for n, t in past.items()}
     outputs = ["logits", *[f"present.{name}" for name in past]]
     export(folder, Call(network, step), inputs, outputs, dynamo=True)
+
+
+@model
+def minilm(folder: Path) -> None:
+    from huggingface_hub import hf_hub_download
+    from transformers import AutoTokenizer
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    shutil.copyfile(hf_hub_download(name, "onnx/model.onnx"), folder / "model.onnx")
+    np.savez(folder / "inputs.npz", **AutoTokenizer.from_pretrained(name)([PROMPT]))
+
+
+@model
+def t5(folder: Path) -> None:
+    """The encoder and one step of the decoder."""
+    from transformers import AutoTokenizer, T5ForConditionalGeneration
+
+    name = "google-t5/t5-small"
+    text = AutoTokenizer.from_pretrained(name)(f"translate English to German: {PROMPT}")
+    network, start = T5ForConditionalGeneration.from_pretrained(name), torch.tensor([[0]])
+    step = Call(network, lambda m, ids: m(ids, decoder_input_ids=start).logits[:, -1])
+    export(folder, step, {"input_ids": torch.tensor([text.input_ids])}, ["logits"], dynamo=True)
+
+
+@model
+def mixtral(folder: Path) -> None:
+    """Each token goes to two of four experts."""
+    from transformers import MixtralConfig, MixtralForCausalLM
+
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "vocab_size": 200}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "num_local_experts": 4}
+    config = MixtralConfig(**sizes, **heads, experts_implementation="batched_mm")
+    network = Call(MixtralForCausalLM(config), lambda m, ids: m(ids).logits[:, -1])
+    export(folder, network, {"input_ids": torch.randint(200, (1, 8))}, ["logits"], dynamo=True)
 
 
 @model
@@ -300,27 +339,13 @@ def masked_encoder(folder: Path) -> None:
 
 
 @model
-def emformer(folder: Path) -> None:
-    from torchaudio.models import Emformer
+def wav2vec2(folder: Path) -> None:
+    from transformers import Wav2Vec2ForCTC
 
-    network = Emformer(
-        64, 4, 128, 2, 4, left_context_length=8, right_context_length=1, max_memory_size=2
+    network = Call(
+        Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h"), lambda m, x: m(x).logits
     )
-
-    def step(m: nn.Module, x: torch.Tensor, *state: torch.Tensor) -> Any:
-        y, _, after = m.infer(x, torch.tensor([5]), [list(state[:4]), list(state[4:])])
-        return y, *after[0], *after[1]
-
-    first = [t for layer in network.emformer_layers for t in layer._init_state(1, None)]
-    inputs = {"chunk": torch.randn(1, 5, 64)} | {f"state_in_{i}": t for i, t in enumerate(first)}
-    export(
-        folder,
-        Call(network, step),
-        inputs,
-        ["y", *[f"state_out_{i}" for i in range(8)]],
-        dynamo=True,
-    )
-    np.savez(folder / "inputs.npz", chunk=torch.randn(1, 12, 5, 64).numpy())
+    export(folder, network, {"audio": 10 * voiced(0.5)}, ["logits"])
 
 
 @model
@@ -367,6 +392,20 @@ def sklearn_mlp(folder: Path) -> None:
     from sklearn.preprocessing import StandardScaler
 
     _scikit(folder, make_pipeline(StandardScaler(), PCA(8), MLPClassifier(random_state=0)))
+
+
+@model
+def sklearn_imputer(folder: Path) -> None:
+    from sklearn.impute import SimpleImputer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    _scikit(folder, make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression()))
+    for path in (folder / "inputs.npz", folder / "background.npz"):
+        x = np.load(path)["X"]
+        x.flat[::5] = np.nan
+        np.savez(path, X=x)
 
 
 @model
