@@ -37,11 +37,19 @@ FORMS = (
     "unless its mean is meant"
 )
 PREDICTED = "predicted"
+SLICE = "slice"  # a volume's third axis, beside its rows and columns
 Term = (
     int | str | ArrayLike
 )  # a class: its index, its name, "predicted", or an index for each sample
 _WORDS = ("annotation", "class", "mask")
-_BY_INDEX = {"frame": TIME, "bin": FREQUENCY, "channel": CHANNEL, "row": ROW, "column": COLUMN}
+_BY_INDEX = {
+    "frame": TIME,
+    "bin": FREQUENCY,
+    "channel": CHANNEL,
+    "row": ROW,
+    "column": COLUMN,
+    "slice": SLICE,
+}
 _BY_UNIT = {SECONDS: TIME, HERTZ: FREQUENCY}
 _NEEDS = {
     TIME: "a recording, or the sample rate (--sample-rate) and for frames their hop (--hop)",
@@ -51,7 +59,7 @@ _NEEDS = {
 
 @dataclass(frozen=True)
 class Span:
-    """Along one named axis, with both ends. With no unit they are indices."""
+    """Along one named axis, with both ends. With no unit they are indices, or a scene's pixels."""
 
     axis: str
     low: float
@@ -64,9 +72,12 @@ class Span:
         word = next(word for word, axis in _BY_INDEX.items() if axis == self.axis)
         return Axis(1, word, step=step, unit=self.unit).text(self.low, self.high)
 
+    def _counted(self, axis: Axis) -> Axis:
+        return axis if self.unit or axis.name in (ROW, COLUMN) else Axis(axis.length)
+
     def places(self, axis: Axis) -> Array:
         """The entries whose centres it holds, or else the nearest."""
-        axis = axis if self.unit else Axis(axis.length)
+        axis = self._counted(axis)
         inside = axis.within(self.low, self.high)
         nearest = abs(axis.coordinates() - (self.low + self.high) / 2).argmin(0, keepdims=True)
         return np.flatnonzero(inside) if inside.any() else np.asarray(nearest)
@@ -84,7 +95,7 @@ class Span:
             raise InputError(f"the target has {self}, but {what} has no known {self.axis} axis")
         if self.unit and axis.unit != self.unit:
             raise InputError(f"the target's {self} needs {_NEEDS[self.axis]}")
-        centres = axis.coordinates() if self.unit else np.arange(axis.length)
+        centres = self._counted(axis).coordinates()
         first, last = float(centres.min()), float(centres.max())
         # A recording may end up to a frame after the last whole one, and begin before the first.
         slack = 2 * axis.step * bool(self.unit)

@@ -121,6 +121,8 @@ def run(
         show([json.dumps(document | {"dry_run": note == DRY_RUN, "failures": listed})], sys.stdout)
     elif not arguments.quiet:
         done = f"{counts['done']:,} of {counted(len(store), 'sample')} done"
+        if skipped := counts.get("skipped"):
+            done += f", and {skipped:,} skipped for having no data or no label"
         wrote = [f"wrote {path}" for path in paths.values() if path]
         show(
             [*lines, f"{method} on {device}: {done}; this run took {seconds:.1f} s", *wrote],

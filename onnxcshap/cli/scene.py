@@ -43,13 +43,15 @@ def _lines(maps: SceneMaps, class_names: list[str] | None) -> Iterator[str]:
     grid = maps.grid
     patch = f"{grid.height}×{grid.width}"
     yield f"{grid.rows:,}×{grid.columns:,} patches of {patch}, {grid.spacing} apart"
-    yield f"mean contributions to {printable(maps.target_names[0])}, by predicted class:"
+    by = ", by predicted class" * (has_classes := maps.legend.has_classes)
+    yield f"mean contributions to {printable(maps.target_names[0])}{by}:"
     for number in np.unique(maps.classes[maps.classes >= 0]).tolist():
         own = maps.classes == number
         means = maps.contributions[own][..., 0].mean(0)
         top = [f"{maps.channel_names[i]} {means[i]:+.3g}" for i in np.argsort(-abs(means))[:3]]
         name = class_names[number] if class_names else f"class {number}"
-        share = f"{own.mean():.1%} of patches, margin {maps.margin[own].mean():.3g}"
+        name, word = (name if maps.legend.output else "all"), "margin" if has_classes else "output"
+        share = f"{own.mean():.1%} of patches, {word} {maps.margin[own].mean():.3g}"
         yield printable(f"  {name}: {share}; {', '.join(top)}")
 
 

@@ -37,7 +37,7 @@ class Feature:
     @property
     def place(self) -> str:
         """In units or with names, where there are any. Plain indices are shorter."""
-        if not any(axis.unit or axis.labels for axis in self.axes):
+        if not any(axis.unit or axis.labels or axis.start for axis in self.axes):
             return f"{self.input}{index_label(self.index)}"
         return f"{self.input}[{position_text(self.axes, self.index)}]"
 

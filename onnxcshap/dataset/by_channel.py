@@ -21,6 +21,13 @@ def by_channel(e: Explanation, grid: Grid) -> Explanation:
     pixels = grid.height * grid.width
     if isinstance(e.values, dict) or isinstance(e.data, dict) or e.data[0].size % pixels:
         raise InputError("a scene is explained by the channels of one input, and not at a layer")
+    assert e.legend
+    if len(e.legend.output) > 1 and not e.legend.targets:
+        raise InputError(
+            "the model gives a map for each patch; choose a part of it with a target such as "
+            f"row={grid.height // 2},column={grid.width // 2}, "
+            "or explain one patch with FILE:at=ROWxCOLUMN"
+        )
     channels = e.data[0].size // pixels
 
     def planes(array: Array) -> Array:
@@ -32,7 +39,6 @@ def by_channel(e: Explanation, grid: Grid) -> Explanation:
     def summed(array: Any) -> Any:
         return None if array is None else np.einsum("scpt->sct", planes(array))
 
-    assert e.legend
     labels = grid.channel_names if len(grid.channel_names) == channels else ()
     return replace(
         e,
@@ -41,6 +47,8 @@ def by_channel(e: Explanation, grid: Grid) -> Explanation:
         data=planes(e.data)[:, :, grid.height // 2 * grid.width + grid.width // 2, 0].copy(),
         magnitude=summed(e.magnitude),
         phase=summed(e.phase),
+        model_outputs=None if e.legend.targets else e.model_outputs,
+        regions=None,
         groups=None,
         group_values=None,
         standard_errors=None,

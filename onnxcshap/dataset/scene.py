@@ -34,7 +34,8 @@ class SceneMaps:
     """An entry for each patch, as (rows, columns, ...). NaN, or class −1, where there is none.
 
     Attributes:
-        classes, margin: the top class, and its output less the next one's.
+        classes, margin: the top class, and its output less the next one's. With no list of
+            classes, the first target's class or else 0, and its output.
         outputs, base_values: (rows, columns, targets).
         contributions: (rows, columns, channels, targets). A complex target's are taken along its
             output's own direction.
@@ -101,17 +102,23 @@ def check_maps_name(path: StrPath) -> None:
 
 
 def _entries(e: Explanation) -> dict[str, Array]:
-    scores = e.outputs if e.model_outputs is None else e.model_outputs.reshape(len(e.outputs), -1)
-    scores = np.sort(abs(scores) if np.iscomplexobj(scores) else scores, 1)
     turn = (
         np.exp(-1j * np.angle(e.outputs))
         if np.iscomplexobj(e.outputs)
         else np.ones(e.outputs.shape, "f")
     )
+    outputs = (e.outputs * turn).real
+    if e.legend and e.legend.has_classes and e.model_outputs is not None:
+        scores = e.model_outputs.reshape(len(outputs), -1)
+        scores = np.sort(abs(scores) if np.iscomplexobj(scores) else scores, 1)
+        classes, margin = e.predictions, scores[:, -1] - scores[:, -2]
+    else:
+        classes = np.zeros(len(outputs), int) if e.classes is None else e.classes[:, 0]
+        margin = outputs[:, 0]
     return {
-        "classes": e.predictions,
-        "margin": scores[:, -1] - (scores[:, -2] if scores.shape[1] > 1 else 0),
-        "outputs": (e.outputs * turn).real,
+        "classes": classes,
+        "margin": margin,
+        "outputs": outputs,
         "base_values": (e.base_values * turn).real,
         "contributions": (by_input(e.values)[""] * turn[:, None]).real,
         "pixels": by_input(e.data)[""],
@@ -121,10 +128,12 @@ def _entries(e: Explanation) -> dict[str, Array]:
 def _target_names(store: Store, e: Explanation) -> tuple[str, ...]:
     asked, columns = store.attributes["origin"]["targets"], range(e.targets.shape[1])
     if asked is None:
-        return ("the predicted class",)
-    if "Region" in asked and e.subtracted is not None:
+        return ("the predicted class" if e.legend and e.legend.has_classes else "the output",)
+    if e.legend and e.legend.targets:
+        return tuple(mark.label for mark in e.legend.targets)
+    if "Region" in asked:
         names = Names().completed(e)
-        first, second = (
+        terms = (
             names.of_class(term)
             if isinstance(term, int)
             else "the predicted class"
@@ -132,7 +141,7 @@ def _target_names(store: Store, e: Explanation) -> tuple[str, ...]:
             else "each patch's label"
             for term in asked["Region"]["classes"]
         )
-        return (f"{first} minus {second}",)
+        return (" minus ".join(terms),)
     if not (isinstance(asked, list) or asked == "all" or "Difference" in asked):
         return tuple(f"each patch's own target {column + 1}" for column in columns)
     return tuple(Names().completed(e).of_target(e, 0, column) for column in columns)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from onnxcshap.display.labels import printable
 from onnxcshap.display.plots import panels
-from onnxcshap.display.plots.grid import Grid, largest
+from onnxcshap.display.plots.grid import Grid
 from onnxcshap.display.plots.images import class_panel, picture_panel, sized_panel
 from onnxcshap.display.plots.levels import level_of
 from onnxcshap.display.plots.sheet import Key, Panel, Scale, column, row, save, sheet
@@ -47,8 +47,8 @@ def scene_figure(
         for centres, name in zip(grid.centres(), (ROW, COLUMN), strict=True)
     )
     planes = np.moveaxis(np.nan_to_num(maps.pixels), 2, 0)
-    axes = Axis(len(planes), CHANNEL, labels=tuple(channels)), rows, columns
-    level = level_of(view_of("", planes, axes, "image", channels), planes)
+    axes = Axis(len(planes), CHANNEL, labels=legend.features[""][0].labels), rows, columns
+    level = level_of(view_of("", planes, axes, "image"), planes)
     level = replace(level, grid=Grid(level.grid.values, rows, columns))
     top = [
         picture_panel(", ".join(filter(None, ["scene", level.about])), level, level.grid.box, _SIDE)
@@ -60,7 +60,9 @@ def scene_figure(
         classes = Grid(np.where(maps.classes < 0, np.nan, maps.classes), rows, columns)
         panel = class_panel(sized_panel("predicted class", classes.box, _SIDE), classes, names)
         top.append(replace(panel, right=max(panel.right, _BETWEEN)))
-    limits = min(0.0, float(np.nanmin(maps.margin))), largest([maps.margin]) or 1.0
+    low, high = float(np.nanmin(maps.margin)), float(np.nanmax(maps.margin))
+    low = 0.0 if legend.has_classes else low
+    limits = low, high if high > low else low + 1
     title = "margin over the next class" if legend.has_classes else "output"
     top.append(_map_panel(title, margin, Key(limits, "viridis", ""), True))
 

@@ -20,9 +20,12 @@ from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.plumbing.arrays import Array
 
 STORE_VERSION = 3
-PENDING, DONE, FAILED = 0, 1, 2
+PENDING, DONE, FAILED, SKIPPED = 0, 1, 2, 3
 NO_INDEX = -2  # as -1 is the target of weights
-_STATUS_FLAGS = {"flag_values": [PENDING, DONE, FAILED], "flag_meanings": "pending done failed"}
+_STATUS_FLAGS = {
+    "flag_values": [PENDING, DONE, FAILED, SKIPPED],
+    "flag_meanings": "pending done failed skipped",
+}
 _FEATURE_FIELDS = ("values", "data", "groups", "magnitude", "phase", "standard_errors")
 _WITHOUT_TARGETS = ("data", "groups", "predictions", "refined", "model_outputs", "starts")
 _STEMS = {"model_outputs": "output", "regions": "position"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ import zarr
 from zarr.storage import LocalStore, MemoryStore, StorePath
 
 from onnxcshap.dataset.folder import SHARED_FIELD, Lease, is_store
-from onnxcshap.dataset.schema import DONE, FAILED, PENDING, STORE_VERSION
+from onnxcshap.dataset.schema import DONE, FAILED, PENDING, SKIPPED, STORE_VERSION
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, check_format_version
 from onnxcshap.inputs.formats.faults import reading
@@ -28,8 +28,9 @@ _CHECKSUM_BYTES = 4
 
 
 def status_counts(status: Array) -> dict[str, int]:
-    found = np.bincount(status, minlength=3).tolist()
-    return {"done": found[DONE], "failed": found[FAILED], "pending": found[PENDING]}
+    found = np.bincount(status, minlength=4).tolist()
+    counts = {"done": found[DONE], "failed": found[FAILED], "pending": found[PENDING]}
+    return counts | ({"skipped": found[SKIPPED]} if found[SKIPPED] else {})
 
 
 class Store:
@@ -110,7 +111,7 @@ class Store:
 
     @property
     def status(self) -> Array:
-        """For each sample: 0 pending, 1 done, 2 failed. A chunk that lost a file is pending."""
+        """For each sample: 0 pending, 1 done, 2 failed, 3 skipped. Lost chunks are pending."""
         status = self.array("status")
         for chunk in self._lost_chunks(status):
             status[self.span(chunk)] = PENDING
@@ -166,12 +167,12 @@ class Store:
         rows = as_key(numbers) if (np.diff(numbers) > 0).all() else numbers
         found: dict[str, Any] = {}
         for key in (key for key in self._arrays if key not in _BOOKKEEPING):
-            field, slash, _ = key.partition("/")
-            values = self.array(key, ... if field == SHARED_FIELD else rows)
+            name, slash, _ = key.partition("/")
+            values = self.array(key, ... if name == SHARED_FIELD else rows)
             if slash:
-                found.setdefault(field, {})[self._arrays[key].attrs["input"]] = values
+                found.setdefault(name, {})[self._arrays[key].attrs["input"]] = values
             else:
-                found[field] = values
+                found[name] = values
         if "legend" in self.attributes:
             found["legend"] = Legend.from_json(self.attributes["legend"])
         return Explanation(**found, method=self.attributes["method"], device=self.devices(rows))
@@ -185,6 +186,7 @@ class Outcome:
     results: Sequence[tuple[Array, Mapping[str, Array]]]
     causes: Mapping[int, str]
     names: Sequence[str] = ()  # of all its samples
+    skipped: Mapping[int, str] = field(default_factory=dict)  # with nothing to explain, and why
 
 
 class StoreWriter(Store):
@@ -209,7 +211,7 @@ class StoreWriter(Store):
 
     def unfinished_chunks(self) -> dict[int, int]:
         """How many samples of each are pending or failed."""
-        left = np.flatnonzero(self.array("status") != DONE)
+        left = np.flatnonzero(np.isin(self.array("status"), (PENDING, FAILED)))
         chunks, counts = np.unique_counts(left // self.chunk_size)
         return dict(zip(chunks.tolist(), counts.tolist(), strict=True))
 
@@ -243,8 +245,9 @@ class StoreWriter(Store):
         for numbers, _ in results:
             status[numbers - span.start] = DONE
         causes, names = self._blank("cause", chunk), self._blank("cause", chunk)
-        for number, cause in outcome.causes.items():
-            status[number - span.start], causes[number - span.start] = FAILED, cause
+        for code, own in ((FAILED, outcome.causes), (SKIPPED, outcome.skipped)):
+            for number, cause in own.items():
+                status[number - span.start], causes[number - span.start] = code, cause
         names[: len(outcome.names)] = outcome.names
         self._put("cause", chunk, causes)
         if "name" in self._arrays:  # a store of version 1 may have none

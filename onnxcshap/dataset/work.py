@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
@@ -31,6 +32,7 @@ from onnxcshap.explainer import Explainer
 from onnxcshap.explanation import Explanation
 from onnxcshap.frontend.model import ModelSource
 from onnxcshap.inputs import tables
+from onnxcshap.inputs.aiming import check_labels, with_labels
 from onnxcshap.inputs.backgrounds import Background, Paired, named_background
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.question import Question
@@ -113,11 +115,11 @@ class Work:
             counts = self.inputs.count, self._paired.count
             raise InputError("there are {} samples, but paired references for {}".format(*counts))
         targets = read_targets(task.targets, task.options.get("class_names"))
+        self._labels = np.zeros((0, self.inputs.count), int)  # of each patch, from maps
         if (grid := self.inputs.grid) and isinstance(targets, Region):
-            classes = (
-                grid.labels_of(np.asarray(c)) if np.ndim(c) == 2 else c for c in targets.classes
-            )
-            targets = replace(targets, classes=tuple(classes))
+            targets = with_labels(targets, grid)
+            own = [each for each in targets.classes if np.shape(each) == (self.inputs.count,)]
+            self._labels = np.array(own) if own else self._labels
         self._targets = explicit_targets(targets, self.inputs.count)
         self._own_targets = _own_targets(self._targets, self.inputs.count)
 
@@ -168,12 +170,18 @@ class Work:
         If no sample will do, the fault is the run's and not theirs, and it is raised.
         """
         count, errors = self.inputs.count, []
-        for number in np.unique(np.linspace(0, count - 1, _SAMPLES_TRIED).astype(int))[:, None]:
+        usable = np.flatnonzero((self._labels >= 0).all(0))
+        if not usable.size:
+            raise InputError("no patch has a label at its centre")
+        tried = np.unique(np.linspace(0, len(usable) - 1, _SAMPLES_TRIED).astype(int))
+        for number in usable[tried, None]:
             try:
                 e = self._explain(number)
             except SAMPLE_FAULTS as error:
                 errors.append(error)
                 continue
+            if e.legend and e.legend.has_classes:
+                check_labels(self._labels, e.legend.output[0].length)
             self.inputs.check_counts(shared=lambda name: name not in e.parts)  # noqa: B023
             operations = self.explainer.operations(
                 self.inputs.read(number), self._targets_of(number), e.targets.shape[1]
@@ -181,8 +189,16 @@ class Work:
             return e, _chunk_size(
                 e, operations, count, _CHUNK_PATCHES if self.inputs.grid else _CHUNK_SAMPLES
             )
-        tried = counted(len(errors), "sample")
-        raise type(errors[0])(f"{errors[0]} (none could be explained, of {tried} tried)")
+        failed = counted(len(errors), "sample")
+        raise type(errors[0])(f"{errors[0]} (none could be explained, of {failed} tried)")
+
+    def _skipped(self, numbers: Array) -> dict[int, str]:
+        """A scene's patches that leave nothing to explain."""
+        found = dict.fromkeys(numbers[(self._labels[:, numbers] < 0).any(0)].tolist(), "no label")
+        for gaps in filter(None, (rows.gaps for rows in self.inputs.rows.values())):
+            with suppress(InputError):  # those of a damaged strip fail, with that cause
+                found |= dict.fromkeys(numbers[gaps(numbers)].tolist(), "no data")
+        return found
 
     def explain_chunk(self, store: StoreWriter, chunk: int) -> Outcome:
         """Explains those of its samples that are not done."""
@@ -194,6 +210,8 @@ class Work:
 
         span = store.span(chunk)
         left = span.start + np.flatnonzero(store.array("status", span) != DONE)
+        skipped = self._skipped(left)
+        left = left[~np.isin(left, list(skipped))]
         results, causes, names = [], {}, self.inputs.names(span)
         for numbers, found in isolating(arrays_of, left) if left.size else ():
             if isinstance(found, Exception):
@@ -201,7 +219,7 @@ class Work:
             else:
                 results.append((numbers, found))
         self.inputs.check_unchanged()
-        return Outcome(chunk, results, causes, names)
+        return Outcome(chunk, results, causes, names, skipped)
 
 
 def _chunk_size(example: Explanation, operations: float, count: int, limit: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.legend import CHANNEL, TIME, Axes, Axis, Legend, plain_axes
+from onnxcshap.legend import CHANNEL, COLUMN, ROW, TIME, Axes, Axis, Legend, plain_axes
 
 _BY_FEATURE = ("values", "data", "groups", "magnitude", "phase", "standard_errors")
 
@@ -33,7 +33,7 @@ class _Dimensions:
         return {
             name: (name, axis.coordinates(), {"units": axis.unit})
             if axis.unit
-            else np.arange(axis.length)
+            else np.arange(axis.length) + int(axis.start) * (axis.name in (ROW, COLUMN))
             for name, axis in self.axes.items()
             if axis.name
         }

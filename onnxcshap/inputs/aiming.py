@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxcshap.errors import InputError
+from onnxcshap.inputs.formats.grid import Grid, as_labels
 from onnxcshap.legend import CHANNEL, Axes, Legend, Mark, shape_of
 from onnxcshap.plumbing.arrays import Array, as_array
 from onnxcshap.regions import PREDICTED, Region, Span, Term
@@ -43,6 +44,35 @@ def _classes(region: Region, legend: Legend) -> tuple[Term, ...]:
     return (PREDICTED,)
 
 
+def with_labels(region: Region, grid: Grid) -> Region:
+    """A map of the whole scene gives each patch its class."""
+    terms = (grid.labels_of(as_array(t)) if np.ndim(t) == 2 else t for t in region.classes)
+    return replace(region, classes=tuple(terms))
+
+
+def check_labels(labels: Array, classes: int) -> None:
+    if (top := labels.max(initial=0)) >= classes:
+        raise InputError(
+            f"the labels reach {top}, and the classes are 0 to {classes - 1}"
+            + "; if they count from 1, with 0 for none, give them as FILE:from=1"
+            * int(top == classes)
+        )
+
+
+def in_scene(region: Region, cut: Grid | None, legend: Legend) -> Region:
+    """For a patch or a crop, whose labels or mask may be of the whole scene."""
+    if cut and np.shape(region.mask) == tuple(cut.scene_shape):
+        region = replace(region, mask=cut.under_first(as_array(region.mask)))
+    maps = [as_array(term) for term in region.classes if np.ndim(term) == 2]
+    if not (cut and maps and legend.has_classes):
+        return region
+    for labels in maps:
+        check_labels(as_labels(labels), legend.output[0].length)
+        if cut.labels_of(labels)[0] < 0:
+            raise InputError(f"the pixel at {cut.name(0)} has no label")
+    return with_labels(region, cut)
+
+
 def as_measure(region: Region) -> Region:
     """A measure is compiled, so it must be the same for all samples."""
     is_plain = len(region.classes) < 2 and all(isinstance(term, int) for term in region.classes)
@@ -74,7 +104,9 @@ def _indices(term: Term, count: int, classes: int) -> Array:
     if indices.dtype.kind not in "iu" or indices.ndim > 1 or indices.shape not in ((), (count,)):
         raise InputError(
             f"a class must be a whole number, or one for each of the {count:,} samples, and not "
-            f"{indices.dtype} of shape {indices.shape}"
+            f"an array of {indices.dtype} of shape {indices.shape}"
+            + "; floats weight the output, and mask=FILE is a region"
+            * (indices.ndim > 1)
         )
     for index in indices[(indices < 0) | (indices >= classes)].ravel()[:1]:
         raise InputError(f"class {index} is out of range: the classes are 0 to {classes - 1}")
@@ -90,9 +122,11 @@ def _column(
     """
     terms, place, axes = _classes(region, legend), legend.class_place, legend.output
     if not terms or place is None:
-        if isinstance(region.mask, str):
-            raise InputError("a predicted mask needs an output with classes, and one class")
+        if isinstance(region.mask, str) and place is not None:
+            raise InputError("a predicted mask needs one class, as in class=2,mask=predicted")
         masks = _masks(region, axes, count)
+        if isinstance(region.mask, str) and outputs is not None:
+            masks = masks & _foreground(outputs.reshape(count, -1))
         return _means(masks), np.arange(count) % len(masks), [], region.mark(axes)
     classes, others = axes[place].length, axes[:place] + axes[place + 1 :]
     masks, scores = _masks(region, others, count), np.zeros((count, classes, 1))
@@ -109,6 +143,14 @@ def _column(
         weights[np.arange(len(own)), own] += sign * means[keys[-1]]
     weights = np.moveaxis(weights.reshape(len(weights), classes, *shape_of(others)), 1, 1 + place)
     return weights.reshape(len(weights), -1), rows.ravel(), chosen, region.mark(others)
+
+
+def _foreground(scores: Array) -> Array:
+    """Where a map of one class says yes: probabilities above a half, or logits above zero."""
+    if np.iscomplexobj(scores):
+        raise InputError("a predicted mask needs classes, or one map of real scores")
+    are_probabilities = ((scores >= 0) & (scores <= 1)).all(1, keepdims=True)
+    return np.asarray(scores > 0.5 * are_probabilities)
 
 
 def _means(masks: Array) -> Array:

@@ -8,7 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxcshap.errors import InputError
-from onnxcshap.legend import FREQUENCY, TIME, Axes, named, place_of, shape_of, spatial_axes
+from onnxcshap.legend import (
+    COLUMN,
+    FREQUENCY,
+    ROW,
+    TIME,
+    Axes,
+    named,
+    place_of,
+    shape_of,
+    spatial_axes,
+)
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.domains import Fft, Plane, Stft, tapered_window
 from onnxcshap.structure.network import Transform
@@ -73,7 +83,9 @@ class Domain:
 
 
 def plane_of(axes: Axes) -> tuple[int, int]:
-    shape = shape_of(axes)
+    shape, rows, columns = shape_of(axes), place_of(axes, ROW), place_of(axes, COLUMN)
+    if rows is not None and columns is not None:
+        return rows, columns
     long = [place for place, length in enumerate(shape) if length > 1]
     places = spatial_axes(shape) if len(long) > 2 else long
     if len(places) < 2:

@@ -232,7 +232,8 @@ class Intake:
         named = tables.named({name or next(iter(arrays)): own for name, own in columns.items()})
         starts = next((each.starts for each in described.values() if each.timing), None)
         axes = {n: each.axes for n, each in described.items() if each.axes}
-        samples = replace(samples, axes=self.scopes.agreed_axes(axes, role))
+        cut = next((each.cut for each in described.values() if each.cut), None)
+        samples = replace(samples, axes=self.scopes.agreed_axes(axes, role), cut=cut)
         hints = [*self.hints, *hints]
         return replace(samples, hints=tuple(hints), columns=named, timing=timing, starts=starts)
 

@@ -11,7 +11,7 @@ from numbers import Integral
 import numpy as np
 
 from onnxcshap.errors import InputError
-from onnxcshap.inputs.aiming import Aim, aim, as_measure, needs_outputs
+from onnxcshap.inputs.aiming import Aim, aim, as_measure, in_scene, needs_outputs
 from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
@@ -162,7 +162,8 @@ def ask(
     network_of = partial(intake.network, given, reorders_output=any(not r.is_linear for r in own))
     network = network_of()
     whole, count = named(network), max(map(len, given.arrays.values()))
-    regions, frames = _regions(asked, network, whole), None
+    regions = [in_scene(each, given.cut, whole) for each in _regions(asked, network, whole)]
+    frames = None
     found = aim(regions, whole, None, count) if regions else None
     shape, is_complex = network.output_shape, network.is_complex
     targets = found.targets if found else resolve_targets(asked, count, shape, is_complex)

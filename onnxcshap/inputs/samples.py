@@ -10,6 +10,7 @@ import numpy as np
 from onnxcshap.errors import InputError
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.tensor import is_integer
+from onnxcshap.inputs.formats.grid import Grid
 from onnxcshap.inputs.formats.timing import Timing
 from onnxcshap.inputs.given import lacking
 from onnxcshap.inputs.points import Points
@@ -65,6 +66,7 @@ class Samples:
     timing: Timing | None = None  # if they came from a recording
     starts: Array | None = None  # as `Recorded` has them
     axes: Mapping[str, Axes] = field(default_factory=dict)  # of rasters. One given alone is "".
+    cut: Grid | None = None  # as `Recorded` has it
 
     @classmethod
     def of(cls, model: Model, arrays: Mapping[str, Array], role: str) -> Samples:

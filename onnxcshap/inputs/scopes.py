@@ -14,7 +14,7 @@ from onnxcshap.frontend.model import Model
 from onnxcshap.inputs.domain import Domain, is_centred, plane_of
 from onnxcshap.inputs.formats.channel_names import check_same_channels
 from onnxcshap.inputs.formats.timing import Clock, Timing
-from onnxcshap.inputs.labelling import assumed_timing
+from onnxcshap.inputs.labelling import assumed_timing, raster_axes
 from onnxcshap.inputs.samples import Samples
 from onnxcshap.inputs.shapes import takes_rate
 from onnxcshap.inputs.wrapping import Scope, main_signal
@@ -113,7 +113,9 @@ class Scopes:
             magnitudes = np.linalg.norm(np.stack(parts).astype(float), axis=0).reshape(
                 -1, *signal.shape
             )
-            found = is_centred(magnitudes, plane_of(plain_axes(signal.shape)))
+            known = samples.axes.get(signal.name) or samples.axes.get("")
+            axes = raster_axes(signal.shape, known) or plain_axes(signal.shape)
+            found = is_centred(magnitudes, plane_of(axes))
             domain = self.domain = replace(domain, is_centred=found)
         return domain
 

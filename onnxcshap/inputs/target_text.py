@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxcshap.errors import InputError
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.plumbing.files import split_source
 from onnxcshap.regions import FORMS, PREDICTED, Region, Term, read_region
 from onnxcshap.targets import Difference, Mask, PerSample
 
@@ -19,27 +20,18 @@ _INDEX = re.compile(r"\d{1,18}")
 _NAMES_LISTED = 12
 
 
-def _array(path: str) -> Array:
-    from onnxcshap.inputs.formats.readers import read_data  # slow to import
+def _array(path: str, is_labels: bool = False) -> Array:
+    from onnxcshap.inputs.formats.maps import read_map  # slow to import
 
-    array = read_data(path)
-    if isinstance(array, dict):
-        if len(array) > 1 or path.lower().endswith(".npy"):
-            raise InputError(f"{path} is a .npz archive, and --target needs a single array")
-        (array,) = array.values()
-    return array
+    return read_map(path, is_labels)
 
 
-def _from_file(path: str) -> PerSample | Array:
-    array = _array(path)
-    if array.dtype.kind not in "iu":
+def _from_file(path: str) -> PerSample | Region | Array:
+    array = None if "from=" in split_source(path)[1] else _array(path)
+    if array is not None and array.dtype.kind not in "iu":
         return array  # weights, unless the number of samples shows that they may be labels
-    if array.ndim != 1:
-        raise InputError(
-            f"{path} holds integers of shape {array.shape}; give one index for each sample, "
-            f"or floats to weight the output, or a region as mask={path}"
-        )
-    return PerSample(array.tolist())
+    labels = _array(path, is_labels=True)
+    return PerSample(labels.tolist()) if labels.ndim == 1 else Region(classes=(labels,))
 
 
 def _is_term(text: str, names: Sequence[str]) -> bool:
@@ -47,7 +39,8 @@ def _is_term(text: str, names: Sequence[str]) -> bool:
 
 
 def _is_file(text: str) -> bool:
-    return text.lower().endswith(".npy") and os.path.isfile(text)
+    path = split_source(text)[0]
+    return bool(os.path.splitext(path)[1]) and os.path.isfile(path)
 
 
 def _term(term: Any, names: Sequence[str]) -> Term:
@@ -62,7 +55,9 @@ def _term(term: Any, names: Sequence[str]) -> Term:
         return int(term)
     if names.count(term) > 1:
         raise InputError(f"several classes are called {term!r}; give the index of one")
-    return names.index(term) if term in names else term if term == PREDICTED else _array(term)
+    if term in names:
+        return names.index(term)
+    return term if term == PREDICTED else _array(term, is_labels=True)
 
 
 def _terms(text: str, names: Sequence[str]) -> tuple[str, ...]:
@@ -101,12 +96,12 @@ def _from_text(text: str, names: Sequence[str]) -> Any:
         return None if text == PREDICTED else [_term(text, names)]
     if region := read_region(text):
         return _with_data(region, names)
-    if text.lower().endswith(".npy"):
+    if _is_file(text) or text.lower().endswith(".npy"):
         return _from_file(text)
     classes = ", class names in place of indices" if names else " (class names need --class-names)"
     raise InputError(
         f"--target takes an index (3), a list (3,8), all, a difference (8-3){classes}, "
-        f"a .npy file, {FORMS}; not {text!r}"
+        f"a file of labels or weights, {FORMS}; not {text!r}"
     )
 
 
@@ -148,5 +143,7 @@ def of_samples(targets: Any, numbers: Array, count: int) -> Any:
             raise InputError(f"there are {count} samples, but targets for {len(given)}")
         return np.asarray(given)[numbers]
 
-    classes = tuple(own(term, 1) for term in targets.classes)
-    return replace(targets, classes=classes, mask=own(targets.mask, 3))
+    classes = tuple(own(term, 1) if np.ndim(term) == 1 else term for term in targets.classes)
+    # A volume's one mask has three axes too.
+    is_own = np.ndim(targets.mask) > 2 and len(targets.mask) == count
+    return replace(targets, classes=classes, mask=own(targets.mask, 3) if is_own else targets.mask)

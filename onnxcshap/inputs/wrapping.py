@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from onnxcshap.inputs import labelling
 from onnxcshap.inputs.domain import Domain
 from onnxcshap.inputs.formats.timing import Timing
+from onnxcshap.inputs.maps_over import laid_over, with_volume
 from onnxcshap.legend import TIME, Axes, Axis, Legend, named, place_of
 from onnxcshap.regions import Region
 from onnxcshap.structure.domains import Overlap
@@ -72,6 +73,9 @@ def _labelled(base: Network, scope: Scope, ending: Ending) -> Network:
     }
     first = next(iter(features.values()))
     output = labelling.output_axes(base.output_shape, first, ending, is_frame=False)
+    if timing is None:
+        features = {key: with_volume(axes, output) for key, axes in features.items()}
+        output = laid_over(next(iter(features.values())), output)
     network = _with_legend(base, features, output, timing)
     assert network.legend
     classes = labelling.has_classes(base.output_shape, first, ending)

@@ -274,7 +274,7 @@ def test_an_empty_background(fails):
         ("--target 44", "44"),
         ("--target 1-", "--target"),
         ("--target=-1", "--target"),
-        ("--target table.npy", "one index for each sample"),
+        ("--target table.npy", "mask=FILE is a region"),
         ("--threads 0", "--threads"),
         ("--memory-limit lots", "512M"),
         ("--nonsense", "--nonsense"),

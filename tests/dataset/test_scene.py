@@ -6,7 +6,9 @@ import numpy as np
 import onnx
 import pytest
 import rasterio
+import scipy.io
 from judge import run_one_at_a_time
+from PIL import Image
 from small_models import model_of, normal
 
 from onnxcshap import Explainer, Store, explain_scene, scene_maps
@@ -85,7 +87,7 @@ def test_patches_with_no_data_are_blank_and_another_scene_does_not_resume(capsys
     holed[0, 0, 0] = -9999
     write_geotiff(holed)
     line = ["scene", "m.onnx", "--input", "scene.tif", "-o", "s.zarr", "--maps", "m.npz", "--json"]
-    assert main(line) == 1 and json.loads(capsys.readouterr().out)["failures"][0]["name"] == "1x2"
+    assert not main(line) and json.loads(capsys.readouterr().out)["skipped"] == 1
     saved = np.load("m.npz")
     assert np.argwhere(saved["classes"] < 0).tolist() == [[0, 0]] and np.isnan(
         saved["margin"][0, 0]
@@ -117,3 +119,45 @@ def test_a_map_of_labels_gives_each_patch_of_a_crop_its_true_class():
     np.save("labels.npy", labels.T)
     with pytest.raises(InputError, match=r"\(17, 13\), and the whole scene \(13, 17\)"):
         explain_scene(classifier(), "scene.npy", "t.zarr", **asked)
+
+
+@pytest.mark.parametrize("spacing", [1, 2])
+def test_just_the_patches_that_touch_a_gap_are_skipped(spacing):
+    holed = SCENE.copy()
+    holed[1, 6, 9] = holed[0, 12, 0] = np.nan
+    np.save("holed.npy", holed)
+    maps = explain_scene(classifier(), "holed.npy", "s.zarr", spacing=spacing, device="cpu")
+    expected = np.isnan(patches(spacing, holed)).any((2, 3, 4))
+    np.testing.assert_array_equal(maps.classes < 0, expected)
+    assert not maps.store.failures() and maps.store.counts()["skipped"] == expected.sum()
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("name", ["l.png", "l.tif", "l.mat:from=1"])
+def test_unlabelled_pixels_are_skipped(name):
+    labels = np.random.default_rng(0).integers(-1, 4, (13, 17))
+    labels[5, 8] = 2
+    picture = Image.fromarray(labels.astype("u1"))
+    picture.putpalette(bytes(range(256))[::-1] * 3)
+    picture.save("l.png")
+    with rasterio.open("l.tif", "w", "GTiff", 17, 13, 1, dtype="uint8", nodata=99) as file:
+        file.write(np.where(labels < 0, 99, labels), 1)
+    scipy.io.savemat("l.mat", {"truth": labels + 1.0})
+    maps = explain_scene(classifier(), "scene.npy", "s.zarr", targets=name, device="cpu")
+    scores = run_one_at_a_time(classifier(), {"x": patches(1).reshape(-1, 2, 3, 5)})[0]
+    true = labels[1:-1, 2:-2].ravel()
+    expected = np.where(true < 0, np.nan, scores.reshape(-1, 4)[np.arange(len(true)), true])
+    np.testing.assert_allclose(maps.outputs.ravel(), expected, atol=1e-5)
+    assert not maps.store.failures()
+    assert Explainer(classifier(), device="cpu")("scene.npy:at=5x8", name).targets == 2
+    with pytest.raises(InputError, match="the labels reach 4.*FILE:from=1"):
+        explain_scene(classifier(), "scene.npy", "t.zarr", targets="class=l.mat", device="cpu")
+
+
+def test_a_segmenter_needs_a_part_of_its_map():
+    model = model_of(lambda x: x.op("Conv", normal(4, 2, 3, 3), pads=[1] * 4), [2, 3, 5])
+    with pytest.raises(InputError, match="gives a map for each patch"):
+        explain_scene(model, "scene.npy", "s.zarr", spacing=5, device="cpu")
+    maps = explain_scene(model, "scene.npy", "s.zarr", targets="row=1,column=2", device="cpu")
+    scores = run_one_at_a_time(model, {"x": patches(1).reshape(-1, 2, 3, 5)})[0]
+    np.testing.assert_array_equal(maps.classes.ravel(), scores[:, 0, :, 1, 2].argmax(1))

@@ -123,3 +123,16 @@ def test_fastmri_gives_each_slice_its_mask(name):
     expected = abs(KSPACE * np.array([MASK, MASK, ~MASK])[:, None, None]).mean((1, 2, 3))
     found = Explainer(model, fixed="mask")("set").outputs
     np.testing.assert_allclose(found[:, 0], expected, rtol=1e-5)
+
+
+def test_the_coils_are_known_wherever_the_model_takes_them():
+    kspace = np.random.default_rng(0).standard_normal((8, 6, 5, 2), "f4").view("c8")[..., 0]
+    bart("k", kspace[:, :, None])
+    model = magnitudes(8, 6, 5, 2, axis=-1)  # whose shape does not show them
+    e = Explainer(model, domain="image:corner", groups="patch:4")("k.cfl")
+    np.testing.assert_allclose(
+        e.data[0], np.fft.ifft2(kspace, axes=(0, 1), norm="ortho"), atol=1e-6
+    )
+    assert e.legend.features[""][2].labels[4] == "coil 4" and e.group_values.shape[1] == 4
+    with pytest.raises(InputError, match=r"readout \(8\), phase 1 \(6\), coil \(5\)"):
+        read("k.cfl", real(3, 3))

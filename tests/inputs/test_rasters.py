@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tracemalloc
 from dataclasses import asdict
 from pathlib import Path
@@ -406,3 +407,42 @@ def test_a_map_lies_where_its_scene_does(way):
         if way == "map info":
             assert ground(scene, 2, 1) == (500000, 4100000)
     assert sorted(os.listdir()) == sorted({"map.tif", *map(str, files_read(path))})
+
+
+@pytest.mark.parametrize("name", ["x.tif", "gains.hdr", "reflectance.hdr"])
+def test_scales_and_offsets_are_applied_or_not_as_asked(name):
+    counts, gains, offsets = SCENE.real.astype("i2"), [0.5, 2, 1, 4], [0, 1, -3, 0]
+    gdal_tiff("x.tif", counts)
+    with rasterio.open("x.tif", "r+") as file:
+        file.scales, file.offsets = gains, offsets
+    envi("gains.hdr", counts, metadata={"data gain values": gains, "data offset values": offsets})
+    envi("reflectance.hdr", counts, metadata={"reflectance scale factor": 8})
+    meant = counts * gains + offsets
+    if name == "reflectance.hdr":
+        meant = np.asarray(spectral.io.envi.open(name, "reflectance.bin")[:, :, :])
+    with pytest.raises(InputError, match="add scale=file .* or scale=none"):
+        read(name, real(20, 37, 4))
+    np.testing.assert_array_equal(read(f"{name}:scale=none", real(20, 37, 4))[0], counts)
+    found = read(f"{name}:scale=file,bands=3+2", real(20, 37, 2))[0]
+    np.testing.assert_array_equal(found, meant[..., [2, 1]])
+
+
+def test_pixels_with_no_data():
+    gap = float(SCENE.real[3, 4, 0])
+    gdal_tiff("x.tif", SCENE.real, nodata=gap)
+    with pytest.raises(InputError, match="pixels with no data; add fill=0"):
+        read("x.tif", real(20, 37, 4))
+    with rasterio.open("x.tif") as file:
+        expected = file.read(masked=True).filled(7)
+    np.testing.assert_array_equal(read("x.tif:fill=7", real(4, 20, 37))[0], expected)
+    ignored = {"data ignore value": float(UPPER[3, 4, 0].real)}
+    polsarpro("T3", "T", lambda name, plane: envi(f"{name}.hdr", plane, metadata=ignored))
+    assert read("T3:fill=7", real(20, 37, 9))[0, 3, 4, 0] == 7
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_gdal_cannot_take():
+    gdal_tiff("x.tif", SCENE)
+    os.rename("x.tif", "\udcfc.tif")
+    with pytest.raises(InputError, match="its path is not UTF-8"):
+        read_data("\udcfc.tif")

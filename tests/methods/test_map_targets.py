@@ -3,7 +3,10 @@
 import numpy as np
 import onnx
 import pytest
+import rasterio
+from figures import cells, heights, panel
 from judge import run_one_at_a_time
+from PIL import Image
 from small_models import model_of, normal
 from stores import assert_same_explanation
 
@@ -112,3 +115,47 @@ def test_the_command_names_a_segmenters_classes(tmp_path, monkeypatch, capsys):
 def test_a_target_that_does_not_fit_is_refused(targets, message):
     with pytest.raises(InputError, match=message):
         explain(targets)
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("region", ["row=11-13,column=22-25", "mask=m.png", "mask=m.tif"])
+def test_a_crop_keeps_the_pixels_of_its_scene(region, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scene, mask = np.zeros((2, 30, 40), "f4"), np.zeros((30, 40), "u1")
+    scene[:, 10:17, 20:29], mask[11:14, 22:26] = X[0], 200
+    np.save("scene.npy", scene)
+    Image.fromarray(np.stack([0 * mask, mask, 0 * mask, 0 * mask + 255], -1)).save("m.png")
+    with rasterio.open("m.tif", "w", "GTiff", 40, 30, 1, dtype="int16", nodata=-9) as file:
+        file.write(np.where(mask, 1, -9), 1)
+    e = Explainer(SEGMENTER, device="cpu")("scene.npy:at=13x24", f"class=1,{region}")
+    np.testing.assert_allclose(e.outputs, Y[0, 1, 1:4, 2:6].mean(), atol=1e-6)
+    assert e.to_xarray()["column"].values.tolist() == [*range(20, 29)]
+
+
+@pytest.mark.parametrize("last", ["Identity", "Sigmoid"])
+def test_the_predicted_mask_of_a_single_map(last):
+    model = model_of(lambda x: x.op("Conv", normal(1, 2, 3, 3), pads=[1] * 4).op(last), [2, 7, 9])
+    scores = run_one_at_a_time(model, {"x": X})[0].reshape(5, -1)
+    expected = scores.mean(1, where=scores > (0.5 if last == "Sigmoid" else 0))
+    e = Explainer(model, device="cpu")(X, "mask=predicted")
+    np.testing.assert_allclose(e.outputs[:, 0], expected, rtol=1e-5)
+
+
+def test_a_box_in_a_volume_is_drawn_at_its_slice(tmp_path):
+    model = model_of(lambda x: x.op("Conv", normal(3, 2, 3, 3, 3), pads=[1] * 6), [2, 6, 7, 9])
+    x = normal(1, 2, 6, 7, 9)
+    scores = run_one_at_a_time(model, {"x": x})[0][0, 0]
+    e = Explainer(model, device="cpu")(x, "class=2,slice=4,row=1-3,column=2-5")
+    np.testing.assert_allclose(e.outputs, scores[2, 4, 1:4, 2:6].mean(), atol=1e-6)
+    figure, values = e.plot(), e.values[0, ..., 0]
+    np.testing.assert_array_equal(cells(panel(figure, "output, slice 4")), scores[:, 4].argmax(0))
+    np.testing.assert_allclose(cells(panel(figure, "summed over")), values.sum((0, 1)), atol=1e-6)
+    by_slice = heights(panel(figure, "sum by slice"))
+    np.testing.assert_allclose(by_slice, values.sum((0, 2, 3)), atol=1e-6)
+    e.report(tmp_path / "r.html")
+
+
+def test_a_channel_is_painted_with_its_own_part_of_each_group():
+    e = explain("class=1,row=1-3", groups="band:1:2")
+    painted = cells(panel(e.plot(samples=[0]), "channel 1: sum"))
+    np.testing.assert_allclose(painted[0], e.values[0, 1, ..., 0].sum(0), atol=1e-6)

@@ -26,9 +26,11 @@ from onnxcshap.display.plots.sheet import (
     flowed,
     row,
 )
-from onnxcshap.display.plots.subject import Scene
+from onnxcshap.display.plots.subject import Quantity, Scene
 from onnxcshap.display.plots.view import FEW_CHANNELS, Names
+from onnxcshap.legend import Axis
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.regions import SLICE
 
 _SMALL = 64  # pixels a side. Larger images get more room, profiles and patches.
 _MOST_PIXELS, _MOST_PATCHES = 128, 48  # a side
@@ -60,11 +62,13 @@ def output_panel(scene: Scene, output: Output, side: float) -> Panel:
         blank = Level(view.grid(np.full(view.planes_shape[1:], np.nan, np.float32)))
         panel = picture_panel("the target's place in the output", blank, box, side)
     elif classes := output.class_map(names, scene.planes):
-        title = "output, top " + ("class" if names.classes else "channel")
+        top = "top class" if names.classes else "top channel"
+        title = ", ".join(filter(None, ["output", view.slice_text, top]))
         panel = class_panel(sized_panel(title, box, side), classes, names)
     else:
         level = level_of(view, output.planes)
-        panel = picture_panel(", ".join(filter(None, ["output", level.about])), level, box, side)
+        title = ", ".join(filter(None, ["output", view.slice_text, level.about]))
+        panel = picture_panel(title, level, box, side)
     return maps.amended(panel, partial(_mark_all, output))
 
 
@@ -94,6 +98,17 @@ def class_panel(panel: Panel, classes: Grid, names: Names) -> Panel:
     return replace(panel, draw=draw, right=panels.legend_room(named))
 
 
+def _slices_panel(each: Quantity) -> Panel:
+    assert each.by_slice is not None
+    signal = Grid(each.by_slice[None], Axis(1), Axis(len(each.by_slice), SLICE))
+
+    def draw(axes: Axes) -> None:
+        panels.sums(axes, signal)
+        panels.rule(axes.xaxis, signal.columns, signal.box[1])
+
+    return Panel(f"sum by slice\n{each.label}", draw, None, 2.6, 1.3)
+
+
 class Image:
     def __init__(self, scene: Scene) -> None:
         self.scene, self.view = scene, scene.view
@@ -107,13 +122,13 @@ class Image:
     @cached_property
     def box(self) -> Box:
         """Around the contributions and their targets, if those fill a small part."""
-        if not (self.scene.subject.zooms and self.is_large):
+        if not (self.scene.subject.zooms and (self.is_large or self.places)):
             return self.whole
         marked = [place.box(self.view.rows, self.view.columns) for place in self.places or ()]
         rows, columns = (
             joined(spans) for spans in zip(*self.scene.core(_CORE), *marked, strict=True)
         )
-        length = max(np.ptp(rows), np.ptp(columns), 24)
+        length = max(np.ptp(rows), np.ptp(columns), 24 if self.is_large else 9)
         if length > _WORTH_ZOOMING * max(map(np.ptp, self.whole)):
             return self.whole
         down, across = (
@@ -139,12 +154,18 @@ class Image:
             charts.totals(self.scene, each, _BARS, is_titled=False) if has_totals else None
             for each in self.scene.quantities
         ]
+        slices = [
+            _slices_panel(each)
+            for each in self.scene.quantities
+            if not each.share and self.view.depth is not None
+        ]
         if len(drawn) == 1:
-            rows = flowed([inputs, drawn, [*filter(None, totals)]], _WIDEST)
+            rows = flowed([inputs, drawn, [*slices, *filter(None, totals)]], _WIDEST)
         else:
             rows = flowed(
                 [inputs, [*map(column, zip(drawn, totals, strict=True))]], _WIDEST_OF_MAPS
             )
+            rows += [row(slices)] if slices else []
         if chosen is None and 1 < self.view.channels <= FEW_CHANNELS and not is_photograph:
             rows += self._channel_rows()
         return column(rows)
@@ -203,6 +224,8 @@ class Image:
         for cells, after in itertools.zip_longest(shown, shown[1:]):
             each, channel = cells.quantity, cells.channel
             title = each.title
+            if self.view.depth is not None:
+                title += f"\n{self.view.slice_text if cells.groups else 'summed over the slices'}"
             if self.box != self.whole and not are_channels:
                 title += (
                     f"\nthe dashed box, with {each.share_within(self.box)}% of Σ|contributions|"
@@ -216,7 +239,9 @@ class Image:
             panel = sized_panel(title, self.box, 2.1 if are_channels else self.side)
             is_last = after is None or after.quantity.method != each.method
             draw = partial(self._draw_map, cells, scale)
-            panel = replace(panel, draw=draw, scale=scale if is_last else None, overhang=0.45)
+            panel = replace(
+                panel, draw=draw, scale=scale if is_last else None, overhang=0.45 + 0.35 * is_last
+            )
             has_profiles = (self.is_large or self.view.is_kspace) and not are_channels
             if has_profiles and not cells.groups:
                 # Each line of k-space is measured on its own, so each gets its own sum.

@@ -12,10 +12,12 @@ from onnxcshap.display.plots import captions, charts, panels
 from onnxcshap.display.plots.grid import Box, Grid
 from onnxcshap.display.plots.sheet import Item, Panel, Scale, column, row
 from onnxcshap.display.plots.subject import Quantity
+from onnxcshap.plumbing.arrays import Array
 
 PROFILE_INCHES = 0.55
 _GAP = 0.07
 _NUMBERED_GROUPS = 6
+_NUMBER_INCHES = 0.09, 0.16  # the room that one needs
 _FINE, _FINEST_PROFILE = 1024, 400  # cells
 
 
@@ -34,10 +36,12 @@ class Cells:
         whole, groups = each.grid(channel).within(box), each.group_grid(channel)
         if groups is None or each.group_values is None:
             return cls(each, channel, whole, whole.pooled(sizes), None)
+        values = each.group_values
+        if channel is not None and each.view.depth is None:  # a group may span the channels
+            own = each.grid(channel).values.ravel()
+            values = np.bincount(groups.values.ravel(), own, len(values))
         groups = groups.within(box).at_most(_FINE, _FINE, "first")
-        return cls(
-            each, channel, whole, groups.with_values(each.group_values[groups.values]), groups
-        )
+        return cls(each, channel, whole, groups.with_values(values[groups.values]), groups)
 
     @property
     def label(self) -> str:
@@ -51,9 +55,13 @@ class Cells:
         if len(np.unique(self.groups.values)) <= 400:
             x, y = panels.outline(self.groups.with_values(self.groups.values + 1))
             axes.plot(x, y, color="0.35", linewidth=0.25, scalex=False, scaley=False)
+        cell, taken = np.divide(panels.inches(axes), self.groups.values.shape), list[Array]()
         for group in charts.strongest(values, _NUMBERED_GROUPS):
             if values[group] and (places := np.argwhere(self.groups.values == group)).size:
                 middle = places[np.linalg.norm(places - places.mean(0), axis=1).argmin()]
+                if any((abs(middle - other) * cell < _NUMBER_INCHES).all() for other in taken):
+                    continue
+                taken.append(middle)
                 y, x = (a.coordinates()[i] for a, i in zip(self.groups.axes, middle, strict=True))
                 text = axes.text(x, y, str(group), size=6.5, ha="center", va="center", zorder=6)
                 text.set_path_effects(panels.HALO)

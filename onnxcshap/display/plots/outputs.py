@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnxcshap.display.plots.grid import Box, Grid, Span, ends
 from onnxcshap.display.plots.view import Names, View, view_of
-from onnxcshap.explanation import Explanation
+from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.legend import CHANNEL, TIME, Axis, Mark, place_of, shape_of
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.regions import SLICE
 
 _ALIKE = 0.5  # the correlation of an input with its restored or recoloured copy
 
@@ -65,6 +66,28 @@ def _is_copy(planes: Array, inputs: Array) -> bool:
     return bool(first.std() and second.std() and np.corrcoef(first, second)[0, 1] > _ALIKE)
 
 
+def at_slice(view: View, e: Explanation, sample: int) -> View:
+    """A volume is shown where its first target reads most, or else where most comes from."""
+    if view.depth is None or not e.legend:
+        return view
+    axes, index = e.legend.output, e.targets[sample, 0]
+    place = place_of(axes, SLICE)
+    if place is not None and index >= 0:
+        return replace(view, shown_slice=int(np.unravel_index(index, shape_of(axes))[place]))
+    if place is not None and e.regions is not None:
+        sizes = e.regions[sample, ..., 0]
+        place -= sum(axis.name == CHANNEL for axis in axes[:place])
+    else:
+        places = {name: place_of(own, SLICE) for name, own in e.legend.features.items()}
+        name, place = next(((n, p) for n, p in places.items() if p is not None), ("", None))
+        if place is None:
+            return view
+        sizes = abs(by_input(e.values)[name][sample, ..., 0])
+    sums = np.moveaxis(sizes, place, 0).reshape(sizes.shape[place], -1).sum(1)
+    tied = np.flatnonzero(sums == sums.max())
+    return replace(view, shown_slice=min(int(tied[len(tied) // 2]), view.shape[view.depth] - 1))
+
+
 def output_of(
     e: Explanation, names: Names, sample: int, columns: range, start: float = 0.0
 ) -> Output | None:
@@ -75,9 +98,9 @@ def output_of(
     view = view_of("", np.zeros(shape_of(axes), np.int8) if values is None else values, axes)
     if view.kind == "bars":
         return None
-    view = view.starting_at(start)
+    view = at_slice(view.starting_at(start), e, sample)
     places = [_place(e, view, sample, column, start) for column in columns]
-    return Output(view, None if values is None else view.planes(values), places)
+    return Output(view, None if values is None else view.seen(values), places)
 
 
 def _place(e: Explanation, view: View, sample: int, column: int, start: float) -> Place:

@@ -13,7 +13,7 @@ import numpy as np
 from onnxcshap.display.labels import printable
 from onnxcshap.display.plots import captions
 from onnxcshap.display.plots.grid import Box, Grid, core
-from onnxcshap.display.plots.outputs import Output, output_of
+from onnxcshap.display.plots.outputs import Output, at_slice, output_of
 from onnxcshap.display.plots.view import ALONG, Names, View, shares, signed_parts
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.plumbing.arrays import Array
@@ -34,6 +34,7 @@ class Quantity:
     planes: Array
     errors: Array | None  # of the groups if there are any, and else like `planes`
     group_values: Array | None
+    by_slice: Array | None  # of a volume
 
     @property
     def title(self) -> str:
@@ -67,10 +68,16 @@ class Quantity:
         """The group of each place, unless that differs between channels or is the same all over."""
         if self.group_values is None or self.e.groups is None:
             return None
-        groups = self.view.planes(by_input(self.e.groups)[self.view.name])
+        groups = self.view.seen(by_input(self.e.groups)[self.view.name])
         groups = groups if channel is None else groups[channel : channel + 1]
         is_map = (groups == groups[0]).all() and groups.min() < groups.max()
         return self.view.grid(groups[0]) if is_map else None
+
+
+def _by_slice(view: View, values: Array) -> Array | None:
+    if view.depth is None:
+        return None
+    return np.asarray(values.sum(tuple(view.order), dtype=float))
 
 
 @dataclass(frozen=True)
@@ -103,11 +110,11 @@ class Scene:
 
     @cached_property
     def view(self) -> View:
-        return self.unplaced.starting_at(self.start)
+        return at_slice(self.unplaced.starting_at(self.start), self.subject.e, self.sample)
 
     @cached_property
     def planes(self) -> Array:
-        return self.view.planes(by_input(self.subject.e.data)[self.view.name][self.sample])
+        return self.view.seen(by_input(self.subject.e.data)[self.view.name][self.sample])
 
     @cached_property
     def output(self) -> Output | None:
@@ -115,7 +122,8 @@ class Scene:
         return output_of(subject.e, subject.names, self.sample, subject.targets, self.start)
 
     def input_title(self, *details: str) -> str:
-        return ", ".join(filter(None, [f"input {printable(self.view.name)}".strip(), *details]))
+        name = f"input {printable(self.view.name)}".strip()
+        return ", ".join(filter(None, [name, self.view.slice_text, *details]))
 
     @cached_property
     def quantities(self) -> list[Quantity]:
@@ -159,6 +167,7 @@ class Scene:
                     view.planes(own),
                     errors,
                     groups,
+                    _by_slice(view, own),
                 )
 
     def _errors(self, e: Explanation, column: int) -> Array | None:

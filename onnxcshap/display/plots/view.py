@@ -30,6 +30,7 @@ from onnxcshap.legend import (
     plain_axes,
 )
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.regions import SLICE
 
 MAX_BARS = 24
 FEW_CHANNELS = 4
@@ -120,6 +121,8 @@ class View:
     rows: Axis
     columns: Axis
     is_kspace: bool  # a guess: an image with its power in the middle, or at the corners
+    depth: int | None = None  # a volume's axis of slices, which is not in `order`
+    shown_slice: int = 0
 
     @property
     def is_signal(self) -> bool:
@@ -130,10 +133,24 @@ class View:
         return self.planes_shape[0]
 
     def planes(self, features: Array) -> Array:
-        """In the features' own order. Leading axes, such as the samples', stay in front."""
+        """In the features' own order, and summed over any slices. Leading axes stay in front."""
         lead = features.ndim - len(self.shape)
-        moved = np.transpose(features, [*range(lead), *[lead + axis for axis in self.order]])
+        if self.depth is not None:
+            features = features.sum(lead + self.depth, features.dtype, keepdims=True)
+        rest = [axis for axis in range(len(self.shape)) if axis not in self.order]
+        moved = np.transpose(
+            features, [*range(lead), *np.add([*rest, *self.order], lead).astype(int)]
+        )
         return moved.reshape(*features.shape[:lead], *self.planes_shape)
+
+    def seen(self, features: Array) -> Array:
+        """The planes of one sample's data: of a volume, only one slice."""
+        is_flat = self.depth is None
+        return self.planes(features if is_flat else features.take([self.shown_slice], self.depth))
+
+    @property
+    def slice_text(self) -> str:
+        return "" if self.depth is None else f"slice {self.shown_slice}"
 
     def grid(self, plane: Array) -> Grid:
         return Grid.ascending(plane, self.rows, self.columns)
@@ -195,7 +212,7 @@ def group_extent(e: Explanation, group: int) -> str:
         if (places := np.nonzero(mask == group))[0].size:
             axes, ends = axes_of(e, name), [(own.min(), own.max()) for own in places]
             text = ",".join(f"{low}:{high + 1}" if high > low else str(low) for low, high in ends)
-            has_words = any(axis.unit or axis.labels for axis in axes)
+            has_words = any(axis.unit or axis.labels or axis.start for axis in axes)
             in_units = extent_text(axes, places) if has_words else ""
             boxes.append(f"{name}[{in_units or text}]")
     return " and ".join(boxes)
@@ -262,7 +279,8 @@ def view_of(
         lengths = [shape[axis] for axis in long]
         kind = _named_kind(known, shape, is_complex) or _usual_kind(lengths, is_complex)
     rows, columns = _places(kind, long, shape, known)
-    channels = [axis for axis in range(len(shape)) if axis not in rows + columns]
+    depth = known.get(SLICE) if kind == "image" else None
+    channels = [axis for axis in range(len(shape)) if axis not in (*rows, *columns, depth)]
     count, height, width = (math.prod(shape[a] for a in own) for own in (channels, rows, columns))
     wanted = _named_count(kind, (count, height, width))
     if not labels or len(labels) != wanted:
@@ -273,13 +291,14 @@ def view_of(
         for own, length, guess in zip((rows, columns), (height, width), _GUESSES[kind], strict=True)
     )
     order, planes_shape = (*channels, *rows, *columns), (count, height, width)
-    planes = np.transpose(features, order).reshape(planes_shape)
+    planes = np.transpose(features, order if depth is None else (depth, *order))
+    planes = planes.reshape(-1, height, width)
     peak = _kspace_peak(planes) if kind == "image" else None
     if peak == "corners":
         down, across = replace(down, wraps=True), replace(across, wraps=True)
     in_decibels = bool(peak) or _needs_decibels(kind, planes, FREQUENCY in (down.name, across.name))
     return View(
-        name, kind, shape, order, planes_shape, labels, in_decibels, down, across, bool(peak)
+        name, kind, shape, order, planes_shape, labels, in_decibels, down, across, bool(peak), depth
     )
 
 

@@ -62,7 +62,7 @@ class Contents:
         masks = {} if self.e.groups is None else by_input(self.e.groups)
         for view in self.views:
             groups = None
-            if view.name in masks and not self.is_pooled(view):
+            if view.name in masks and not self.is_pooled(view) and view.depth is None:
                 own = view.planes(masks[view.name])
                 groups = self.planes(view, own[:1] if (own == own[0]).all() else own, EXACT)
             yield {
@@ -112,7 +112,7 @@ class Sample:
         whole, with_data = view.grid(planes[0]), self.contents.with_data
         owner = self.contents.owner(scene.unplaced, f"input {view.name}")
         found = described_axes(self.contents.cells(whole), whole, owner)
-        found["annotations"] = self._annotations(scene)
+        found |= {"annotations": self._annotations(scene), "slice": view.slice_text}
         if view.channels > 1 or not with_data:
             found["whole"] = self._level(level_of(view, planes), owner)
         if with_data:
@@ -146,6 +146,7 @@ class Sample:
         )
         axes = described_axes(self.contents.cells(whole, "first"), whole, owner)
         found = axes | {"isUpright": view.is_signal, "about": "", "unit": "value"}
+        found["slice"] = view.slice_text
         label = names.of_class if names.classes else view.label
         if planes is None:
             return found

@@ -90,7 +90,7 @@ function indexLabel(i) {
     index[axis] = channel === null && passed >= size && length > 1 ? ":" : rest % length;
     [rest, passed] = [Math.floor(rest / length), passed * length];
   }
-  return `${input.name}[${index}]`;
+  return `${input.name}[${input.shape.map((_, axis) => index[axis] ?? ":")}]`;
 }
 
 function featureName(i) {
@@ -189,7 +189,7 @@ function sizeOf({ rows, columns }, isImage, images) {
 function addPanels() {
   const { input, grid, under, data, channel, output, place, quantity } = scene, isImage = input.kind === "image";
   const label = channel !== null && (input.channels > 1 || input.labels) && data && scene.labels[channel];
-  const titled = (...words) => words.filter(Boolean).join(", "), name = `input ${input.name}`.trim();
+  const titled = (...words) => words.filter(Boolean).join(", "), name = titled(`input ${input.name}`.trim(), grid.slice);
   const hasPhase = data?.[1] && grid.phases[channel], isMarkedOnInput = output && !output.planes && touches(grid, place.region);
   const images = 2 + Boolean(hasPhase) + Boolean(output && !output.isUpright && !isMarkedOnInput);
 
@@ -219,14 +219,14 @@ function addPanels() {
   if (grid.spectrogram) addLevel("spectrogram", titled(name, "spectrogram"), unpacked(grid.spectrogram));
   if (output && !isMarkedOnInput) {
     const more = { isUpright: output.isUpright, describe: (region) => levelText("output", output, region) };
-    addLevel("output", output.planes ? "output" : "the target's place in the output", output, more);
+    addLevel("output", output.planes ? titled("output", output.slice) : "the target's place in the output", output, more);
   }
   const draw = (panel) => {
     (panel.isFlat ? drawSteps : drawMap)(panel, scene);
     if (scene.groups) drawGroups(panel, scene.groups);
   };
   const hasProfiles = grid.rows.length > 1 && (!isImage || Math.max(grid.rows.length, grid.columns.length) > LARGE);
-  scene.panel = addPanel("contributions", quantity.name, grid, draw, { hasProfiles });
+  scene.panel = addPanel("contributions", titled(quantity.name, grid.slice && "summed over the slices"), grid, draw, { hasProfiles });
   if (isIQ && input.kind === "iq") addConstellation(tables, 230, data, scene.values, pointAtFeature);
 }
 

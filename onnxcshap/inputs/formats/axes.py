@@ -14,10 +14,15 @@ from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
 from onnxcshap.inputs.formats.wanted import Dims, Wanted, aligned, shown
 from onnxcshap.legend import CHANNEL, COLUMN, ROW, Axes, Axis
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.regions import SLICE
 
 _SAMPLE_AXES = ("none", "first", "last")
 _CHANNEL_MOVES = ("keep", "move")
 _FEW_CHANNELS = 4
+_BART_AXES = (
+    *("readout", "phase 1", "phase 2", "coil", "map", "echo", "coefficient", "coefficient 2"),
+    *("iteration", "chemical shift", "time", "time 2", "level", "slice", "average", "batch"),
+)
 _VALUES_AT_ONCE = 2**22
 _USUAL_SAMPLE_AXES = {
     **dict.fromkeys(["array", "pages"], ("none", "first")),
@@ -82,6 +87,8 @@ def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
     if len(fitting) == 1:
         return _rows(stored, fitting[0])
     what = f"its {'complex ' * stored.is_complex}array of shape {shown(stored.shape)}"
+    if stored.kind == "volume" and stored.coil_axis:
+        advice += f"; to BART, its axes are {_bart_sizes(stored)}"
     if fitting:
         raise source.needs(
             f"{what} fits the model in several ways", dict(_choices(stored, fitting))
@@ -162,15 +169,39 @@ def _rows(stored: Stored, reading: _Reading) -> Rows:
         values = values.reshape(len(indices), *reading.shape)
         return values.astype(np.result_type(values, np.complex64)) if reading.as_complex else values
 
-    known = _raster_axes(stored, reading.order) if stored.kind == "raster" else ()
+    axes = _raster_axes(stored) if stored.kind == "raster" else _scan_axes(stored, reading.order)
+    known = tuple(axes[each] for each in reading.order if axes and axes[each].length > 1)
     return Rows(1 if axis is None else stored.shape[axis], fetch, axes=known)
 
 
-def _raster_axes(stored: Stored, order: Sequence[int]) -> Axes:
+def _raster_axes(stored: Stored) -> Axes:
     rows, columns, channels = stored.shape
-    axes = (
-        Axis(rows, ROW),
-        Axis(columns, COLUMN),
+    return (
+        Axis(rows, ROW, stored.corner[0]),
+        Axis(columns, COLUMN, stored.corner[1]),
         Axis(channels, CHANNEL, labels=stored.channel_names),
     )
-    return tuple(axes[each] for each in order if axes[each].length > 1)
+
+
+def _scan_axes(stored: Stored, order: Sequence[int]) -> Axes:
+    """Of a sample that is an image or a volume, with or without coils. Else there are none."""
+    shape, coils = stored.shape, stored.coil_axis
+    spatial = [axis for axis in sorted(order) if shape[axis] > 1 and axis != coils]
+    if stored.kind == "volume" and not coils and spatial == [0, 1, 2, 3]:
+        coils = spatial.pop()  # NIfTI's volumes, such as contrasts
+    is_scan = max(spatial, default=0) < 3 if stored.kind == "volume" else coils and 0 not in order
+    # A few planes of a NIfTI file are more likely channels than slices.
+    is_thin = len(spatial) == 3 and not stored.coil_axis and min(shape[:3]) <= _FEW_CHANNELS
+    if not is_scan or len(spatial) not in (2, 3) or is_thin:
+        return ()
+    names = dict(zip(spatial, (ROW, COLUMN, SLICE), strict=False)) | {coils or -1: CHANNEL}
+    return tuple(
+        Axis(n, names.get(axis, ""), labels=tuple(f"coil {i}" for i in range(n) if is_coils))
+        for axis, n in enumerate(shape)
+        for is_coils in [axis == stored.coil_axis]
+    )
+
+
+def _bart_sizes(stored: Stored) -> str:
+    named = zip(_BART_AXES, stored.shape, strict=False)
+    return ", ".join(f"{name} ({n})" for name, n in named if n > 1)

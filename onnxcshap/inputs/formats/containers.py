@@ -49,7 +49,9 @@ def open_hdf5(source: Source) -> Contents:
 
     def opened(name: str) -> Stored:
         stored = _dataset(datasets[name], source)
-        return replace(stored, kind="slices") if is_fastmri and name in fastmri.SLICED else stored
+        if not (is_fastmri and name in fastmri.SLICED):
+            return stored
+        return replace(stored, kind="slices", coil_axis=1 if len(stored.shape) == 4 else None)
 
     return {name: partial(opened, name) for name in datasets}
 

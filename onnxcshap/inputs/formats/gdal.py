@@ -8,6 +8,7 @@ import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ import numpy as np
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.faults import library
 from onnxcshap.inputs.formats.georeference import Georeference
-from onnxcshap.inputs.formats.stored import Stored, raster
+from onnxcshap.inputs.formats.source import Source
+from onnxcshap.inputs.formats.stored import OWN_SCALE, Key, Stored, raster, whole_key, with_gaps
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.files import StrPath, atomic_write
 
@@ -45,6 +47,8 @@ def opened(path: StrPath, driver: str, page: int | None = None) -> Iterator[Any]
                 yield dataset
         except rasterio.errors.RasterioError as error:
             raise InputError(f"it is truncated or damaged ({error.__cause__ or error})") from error
+        except UnicodeEncodeError as error:
+            raise InputError("its path is not UTF-8, which GDAL needs; rename it") from error
 
 
 def sample_type(dataset: Any) -> np.dtype[Any]:
@@ -60,11 +64,34 @@ def _georeference(dataset: Any) -> Georeference | None:
     return Georeference(crs.to_wkt() if crs else "", points=places) if points else None
 
 
+def _calibrated(stored: Stored, dataset: Any, source: Source) -> Stored:
+    """rasterio reads the numbers as stored, and QGIS scales them, so a model may expect either."""
+    # GDAL passes over this field of ENVI's, which the spectral package divides by.
+    divisor = float(dataset.tags(ns="ENVI").get("reflectance_scale_factor", 1)) or 1
+    gains, offsets = np.divide(dataset.scales, divisor), np.divide(dataset.offsets, divisor)
+    if not (changed := np.flatnonzero((gains != 1) | (offsets != 0))).size:
+        return stored
+    if "scale" not in source.options:
+        band = changed[0]
+        meant = f"band {band + 1} is times {gains[band]:g}, plus {offsets[band]:g}"
+        problem = "its bands have scales or offsets, and the model may expect them applied"
+        raise source.needs(problem, {f"scale={OWN_SCALE}": meant, "scale=none": "as stored"})
+    if source.options["scale"] != OWN_SCALE:
+        return stored
+    counts = with_gaps(stored)
+
+    def read(key: tuple[Key, ...]) -> Array:
+        bands = whole_key(key, 3)[2]
+        return np.asarray(counts.read(key) * gains[bands] + offsets[bands])
+
+    return replace(stored, read=read, full_scale=None, no_data=stored.no_data and np.nan)
+
+
 def described(
-    dataset: Any, path: StrPath, names: Sequence[str | None], page: int | None = None
+    dataset: Any, source: Source, names: Sequence[str | None], page: int | None = None
 ) -> Stored:
     """The file is opened again for each read, which any thread or process may then do."""
-    driver, dtype = dataset.driver, sample_type(dataset)
+    path, driver, dtype = source.path, dataset.driver, sample_type(dataset)
 
     def read(rows: slice, columns: slice, channels: list[int]) -> Array:
         window = (rows.start, rows.stop), (columns.start, columns.stop)
@@ -77,7 +104,7 @@ def described(
     full_scale = 2**15 if dataset.dtypes[0] == "complex_int16" else None
     if dtype.kind in "iu":
         full_scale = int(np.iinfo(dtype).max) + (dtype.kind == "i")
-    return raster(
+    stored = raster(
         (dataset.height, dataset.width, dataset.count),
         dtype.kind == "c",
         read,
@@ -86,6 +113,7 @@ def described(
         georeference=_georeference(dataset),
         no_data=dataset.nodata,
     )
+    return _calibrated(stored, dataset, source)
 
 
 def _placed(rasterio: Any, georeference: Georeference | None) -> dict[str, Any]:

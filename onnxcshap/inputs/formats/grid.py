@@ -42,12 +42,26 @@ class Grid:
         )
 
     def labels_of(self, labels: Array) -> Array:
-        """Each patch's own, from a map of the whole scene."""
+        """Each patch's own, from a map of the whole scene. It is negative if it has none."""
         if labels.shape != (shape := tuple(self.scene_shape)):
             raise InputError(f"the labels have shape {labels.shape}, and the whole scene {shape}")
-        return np.ravel(labels[np.ix_(*self.centres())])
+        return np.ravel(as_labels(labels)[np.ix_(*self.centres())])
+
+    def under_first(self, plane: Array) -> Array:
+        """The first patch of a map of the whole scene."""
+        return plane[self.top : self.top + self.height, self.left : self.left + self.width]
 
     def name(self, number: int) -> str:
         """As `at=` takes it."""
         row, column = (self.spacing * each for each in divmod(number, self.columns))
         return f"{self.top + self.height // 2 + row}x{self.left + self.width // 2 + column}"
+
+
+def as_labels(values: Array) -> Array:
+    """With −1 where there is none. A map has 255 there, by custom, if it has nothing higher."""
+    is_known = ~np.isnan(values)
+    if values.dtype.kind == "c" or (values[is_known] % 1).any():
+        raise InputError("labels must be whole numbers")
+    if values.ndim > 1 and (top := values.max(where=is_known, initial=0)) in (255, 65535):
+        is_known &= values != top
+    return np.where(is_known, values, np.int64(-1)).astype(np.int64)

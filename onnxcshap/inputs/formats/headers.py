@@ -81,7 +81,7 @@ def _raw_raster(
     source: Source, dataset: Any, names: list[str], is_big_endian: bool, offset: int | None
 ) -> Contents:
     """GDAL would read zeros past the end of the file. `offset` is None if it is compressed."""
-    stored, dtype = gdal.described(dataset, source.path, names), gdal.sample_type(dataset)
+    stored, dtype = gdal.described(dataset, source, names), gdal.sample_type(dataset)
     header = header_of(source.path)
     check_type(source, dtype.newbyteorder(">" if is_big_endian else "<"), header)
     if offset is not None:

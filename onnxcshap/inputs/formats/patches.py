@@ -42,8 +42,27 @@ def patches(scene: Stored, grid: Grid, first: Rows) -> Rows:
         found = np.empty((len(indices), *runs[0].shape[1:]), like.dtype)
         return np.concatenate(runs, out=found).reshape(-1, *like.shape)
 
+    @lru_cache(1)
+    def holes(number: int) -> Array:
+        """For each patch of a band, whether it has a NaN."""
+        found = np.isnan(band(number)).any(2)
+        for axis, side in enumerate((grid.height, grid.width)):
+            windows = sliding_window_view(found, side, axis)
+            found = (windows[::spacing] if axis == 0 else windows[:, ::spacing]).any(2)
+        return np.asarray(found)
+
+    def gaps(indices: Array) -> Array:
+        rows, columns = np.divmod(indices, grid.columns)
+        found = np.zeros(len(indices), bool)
+        for number in np.unique(rows // together).tolist():
+            own = rows // together == number
+            found[own] = holes(number)[rows[own] % together, columns[own]]
+        return found
+
     def lines(indices: Array) -> Array:
         return scene.read((as_key(indices),))
 
     count, source = grid.rows * grid.columns, Rows(scene.shape[0], lines)
-    return replace(first, count=count, fetch=fetch, name=grid.name, grid=grid, source=source)
+    return replace(
+        first, count=count, fetch=fetch, name=grid.name, grid=grid, source=source, gaps=gaps
+    )

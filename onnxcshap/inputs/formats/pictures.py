@@ -40,3 +40,13 @@ def open_picture(source: Source) -> Contents:
 
     stored = Stored(shape, False, read, "picture", 65535 if is_deep else 255, default_scale=None)
     return {"": lambda: stored}
+
+
+def as_map(source: Source) -> Stored:
+    """One number for each pixel: its place in the palette, or else its brightest colour."""
+    stored, pillow = open_picture(source)[""](), library("PIL.Image")
+    with pillow.open(source.path, formats=_FORMATS) as image:
+        if image.mode == "P":
+            return Stored.of(np.asarray(image))
+    colours = stored.read(())[..., : 1 if stored.shape[2] < 3 else 3]  # without any alpha
+    return Stored.of(colours.max(2))

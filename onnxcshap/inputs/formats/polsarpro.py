@@ -12,7 +12,7 @@ from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats import headers
 from onnxcshap.inputs.formats.faults import reading
 from onnxcshap.inputs.formats.source import Source
-from onnxcshap.inputs.formats.stored import Contents, Stored, raster
+from onnxcshap.inputs.formats.stored import Contents, Stored, raster, with_gaps
 from onnxcshap.inputs.formats.tiff import open_tiff
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.plumbing.companions import POLSARPRO_CONFIG
@@ -58,11 +58,11 @@ def open_element(source: Source) -> Contents:
     return {"": lambda: Stored.of(np.memmap(path, dtype, "r", 0, shape), "raster")}
 
 
-def _plane(path: Path, config: dict[str, str]) -> Stored:
+def _plane(folder: Source, path: Path, config: dict[str, str]) -> Stored:
     is_tiff = path.suffix.lower().startswith(".tif")
     opener = open_tiff if is_tiff else headers.opener_for(path) or open_element
     with reading(path):
-        stored = next(iter(opener(Source(path)).values()))()
+        stored = next(iter(opener(folder.member(path)).values()))()
         is_complex = path.stem.upper() in _SCATTERING
         if stored.kind != "raster" or stored.shape[2] != 1 or stored.is_complex != is_complex:
             raise InputError(f"it must be one band of {'complex' if is_complex else 'real'} values")
@@ -70,7 +70,7 @@ def _plane(path: Path, config: dict[str, str]) -> Stored:
             raise InputError(
                 f"its header gives the size {stored.shape[:2]}, and {POLSARPRO_CONFIG} {size}"
             )
-    return stored
+    return with_gaps(stored)
 
 
 def _channels(stems: Iterable[str], config: dict[str, str]) -> dict[str, list[str]]:
@@ -101,7 +101,7 @@ def open_polsarpro(source: Source) -> Contents:
     if missing := [stem for stem in stems if stem not in files]:
         names = (stem.lower() if stem[0] == "S" else stem.capitalize() for stem in missing)
         raise InputError(f"its matrix lacks the files of {', '.join(names)}")
-    planes = {stem: _plane(files[stem], config) for stem in stems}
+    planes = {stem: _plane(source, files[stem], config) for stem in stems}
     first, parts = planes[stems[0]], list(channels.values())
     for stem, plane in planes.items():
         if plane.shape != first.shape:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -73,7 +72,8 @@ def _window(stored: Stored, top: int, left: int, height: int, width: int) -> Sto
 
     made = _with(stored, raster((height, width, stored.shape[2]), stored.is_complex, read))
     place = stored.georeference and stored.georeference.coarser(top, left, 1)
-    return replace(made, georeference=place)
+    corner = stored.corner[0] + top, stored.corner[1] + left
+    return replace(made, georeference=place, corner=corner)
 
 
 def cropped(stored: Stored, source: Source) -> Stored:
@@ -148,17 +148,14 @@ def _slid(
         raise InputError("give at= for one patch, or spacing= for all, and not both")
     height, width = _patch_size(stored, source, planes, "spacing")
     spacing, (rows, columns, channels) = source.number("spacing") or 1, stored.shape
-    first = _window(stored, 0, 0, height, width)
+    first = replace(_window(stored, 0, 0, height, width), corner=(0, 0))  # stands for all
     # A patch of its channels' numbers shows where the model takes them.
     numbers = np.broadcast_to(np.arange(channels), first.shape)
     order = arranged(replace(first, read=numbers.__getitem__), source, wanted, name)[0].ravel()
-    top, left = (
-        source.span(o, sys.maxsize).start if o in source.options else 0 for o in ("row", "column")
-    )
     corner = (side // 2 + (1 - spacing) / 2 for side in (height, width))
     grid = Grid(
         *((rows - height) // spacing + 1, (columns - width) // spacing + 1),
-        *(height, width, spacing, top, left),
+        *(height, width, spacing, *stored.corner),
         channels_first=not order[: height * width].any(),
         channel_names=stored.channel_names,
         georeference=stored.georeference
@@ -223,4 +220,8 @@ def fitted(stored: Stored, source: Source, wanted: Wanted | None, name: str | No
         stored = _patch(stored, source, planes)
     elif wanted:
         _check_size(stored, source, planes)
-    return arranged(stored, source, wanted, name)
+    rows, (height, width, _) = arranged(stored, source, wanted, name), stored.shape
+    if (height, width) == whole.shape[:2]:
+        return rows
+    cut = Grid(1, 1, height, width, 1, *stored.corner, True, (), None, whole.shape[:2])
+    return replace(rows, cut=cut)

@@ -31,13 +31,13 @@ from onnxcshap.inputs.formats.openers import (
 )
 from onnxcshap.inputs.formats.rasters import RASTER_OPTIONS
 from onnxcshap.inputs.formats.source import Source
-from onnxcshap.inputs.formats.stored import Contents, Key, Rows, Stored
+from onnxcshap.inputs.formats.stored import OWN_SCALE, Contents, Key, Rows, Stored, with_gaps
 from onnxcshap.inputs.formats.tracks import STFT_OPTIONS
 from onnxcshap.inputs.formats.wanted import Wanted
 from onnxcshap.plumbing.arrays import Array, Arrays
 from onnxcshap.plumbing.files import StrPath
 
-_SELECTION = ("only", "take", "seed")
+SELECTION = ("only", "take", "seed")
 CUTTING_OPTIONS = ("frame", "hop", "stft", *STFT_OPTIONS)
 _CROPPING = tuple(option for option in RASTER_OPTIONS if option != "band_axis")
 _OPTIONS = {
@@ -82,7 +82,7 @@ def open_data(
             found = _open_folder(source, wanted, name, keep_unreadable)
         else:
             found = _open_file(source, wanted, name)
-        found = _selected(found, source)
+        found = selected(found, source)
     return found.get("") or found
 
 
@@ -99,8 +99,9 @@ def _open_file(source: Source, wanted: Wanted | None, name: str | None) -> dict[
         columns = ["fields"] * (opener_of(source.path) is csv_files.open_csv)
         found = {}
         for key, chosen in (renamed or usual or _chosen(contents, source, wanted, name)).items():
-            stored = _array(contents, chosen)
-            source.check_options([*_OPTIONS[stored.kind], *columns, *_SELECTION, *renamed])
+            stored = array_in(contents, chosen)
+            fill = ["fill"] * (stored.kind not in ("picture", "recording"))
+            source.check_options([*_OPTIONS[stored.kind], *fill, *columns, *SELECTION, *renamed])
             own = {option: text for option, text in source.options.items() if option not in renamed}
             found[key] = _samples(stored, replace(source, options=own), wanted, key or name)
         return fastmri.for_each_slice(found) if is_fastmri and wanted else found
@@ -111,7 +112,7 @@ def _is_fastmri(contents: Contents) -> bool:
     return has_kspace and contents[fastmri.KSPACE]().kind == "slices"
 
 
-def _array(contents: Contents, name: str) -> Stored:
+def array_in(contents: Contents, name: str) -> Stored:
     opener = contents.get(name) or contents.get(name.lstrip("/"))
     if opener is None:
         raise InputError(f"it has no array {name!r}, only {listed(list(contents))}")
@@ -143,7 +144,7 @@ def _chosen(
 def _samples(stored: Stored, source: Source, wanted: Wanted | None, name: str | None) -> Rows:
     # Without a model, a raster's whole numbers are a mask's or a map's.
     as_stored = wanted.takes_integers(name) if wanted else stored.kind in ("raster", "pages")
-    stored = _scaled(_with_gaps(stored) if wanted else stored, source, as_stored)
+    stored = _filled(_scaled(with_gaps(stored) if wanted else stored, source, as_stored), source)
     if stored.kind == "raster" or source.options.keys() & set(RASTER_OPTIONS):
         rows = rasters.fitted(stored, source, wanted, name)
     else:
@@ -151,19 +152,27 @@ def _samples(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
 
     def fetch(indices: Array) -> Array:
         with reading(source.path):
-            return rows.fetch(indices)
+            values = rows.fetch(indices)
+            if wanted and stored.no_data and np.isnan(values).any():
+                raise source.needs("it has pixels with no data", {"fill=0": "or another value"})
+            return values
 
     return replace(rows, fetch=fetch)
 
 
-def _with_gaps(stored: Stored) -> Stored:
-    """Missing pixels become NaN, which no sample may have. A zero is as often a real value."""
+def _filled(stored: Stored, source: Source) -> Stored:
+    if (text := source.options.get("fill")) is None:
+        return stored
+    try:
+        value = float(text)
+    except ValueError:
+        raise InputError(f"fill= takes a number, not {text!r}") from None
 
     def read(key: tuple[Key, ...]) -> Array:
         values = stored.read(key)
-        return np.where(values == stored.no_data, np.float32("nan"), values)
+        return np.where(np.isnan(values), value, values)
 
-    return replace(stored, read=read) if stored.no_data else stored
+    return replace(stored, read=read)
 
 
 def _scaled(stored: Stored, source: Source, for_integers: bool) -> Stored:
@@ -174,8 +183,11 @@ def _scaled(stored: Stored, source: Source, for_integers: bool) -> Stored:
             "it holds whole numbers, and the model may expect them scaled",
             {"scale=unit": f"divided by {stored.full_scale}", "scale=none": "as they are"},
         )
-    if scale == "none" or (
-        scale == "unit" and not stored.full_scale and stored.kind == "recording"
+    is_applied = scale == OWN_SCALE and stored.kind in ("raster", "pages")
+    if (
+        is_applied
+        or scale == "none"
+        or (scale == "unit" and not stored.full_scale and stored.kind == "recording")
     ):
         return stored
     try:
@@ -193,7 +205,7 @@ def _scaled(stored: Stored, source: Source, for_integers: bool) -> Stored:
     return replace(stored, read=read)
 
 
-def _selected(found: Mapping[str, Rows], source: Source) -> dict[str, Rows]:
+def selected(found: Mapping[str, Rows], source: Source) -> dict[str, Rows]:
     """Keeps the same samples of every input. One with a sole sample serves them all."""
     count = max(map(len, found.values()))
     only, take = source.options.get("only"), source.number("take")

@@ -20,6 +20,7 @@ from onnxcshap.plumbing.arrays import Array
 
 Kind = Literal["array", "matlab", "pages", "picture", "raster", "recording", "slices", "volume"]
 Key = slice | Array
+OWN_SCALE = "file"  # as scale= names the scales and offsets that a raster's file has
 PART_NAMES = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
 
 
@@ -40,8 +41,9 @@ class Stored:
     clock: Clock = field(default_factory=Clock)  # of a recording
     channel_names: tuple[str, ...] = ()  # of a raster, if its file has them
     georeference: Georeference | None = None
+    corner: tuple[int, int] = (0, 0)  # of a crop, in its raster
     no_data: float | None = None  # the value that a raster has for missing pixels
-    coil_axis: int | None = None  # of a volume. It may lie past the last axis, for one coil.
+    coil_axis: int | None = None  # it may lie past the last axis, for one coil
 
     @classmethod
     def of(cls, array: Array, kind: Kind = "array") -> Stored:
@@ -65,6 +67,8 @@ class Rows:
     axes: Axes = ()  # as `Recorded` has them
     grid: Grid | None = None  # if they are all the patches of a scene
     source: Rows | None = None  # its rows of pixels, which are far less to read
+    gaps: Callable[[Array], Array] | None = None  # which of a scene's patches lack a pixel
+    cut: Grid | None = None  # as `Recorded` has it
 
     def __len__(self) -> int:
         return self.count
@@ -86,11 +90,11 @@ class Rows:
 
     def read(self, key: slice | Array = slice(None)) -> Array | Recorded:
         """These samples, with what their file says of them, if anything."""
-        if self.timing is None and not self.axes:
+        if self.timing is None and not (self.axes or self.cut):
             return self[key]
         indices = np.arange(*key.indices(self.count)) if isinstance(key, slice) else key
         starts = self.starts(indices) if self.starts else None
-        return Recorded(self[key], self.timing, starts, self.axes)
+        return Recorded(self[key], self.timing, starts, self.axes, self.cut)
 
     def subset(self, indices: Array) -> Rows:
         starts = self.starts
@@ -102,6 +106,7 @@ class Rows:
             starts=starts and (lambda chosen: starts(indices[chosen])),
             grid=None,
             source=None,
+            gaps=None,
         )
 
 
@@ -155,6 +160,16 @@ def raster(
         return in_window(tuple(plane), shape[:2], lambda box: read(box[0], box[1], channels))
 
     return Stored(shape, is_complex, read_key, "raster", **fields)
+
+
+def with_gaps(stored: Stored) -> Stored:
+    """Missing pixels become NaN, which no sample may have. A zero is as often a real value."""
+
+    def read(key: tuple[Key, ...]) -> Array:
+        values = stored.read(key)
+        return np.where(values == stored.no_data, np.float32("nan"), values)
+
+    return replace(stored, read=read) if stored.no_data else stored
 
 
 def as_key(indices: Array) -> Key:

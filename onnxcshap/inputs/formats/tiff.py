@@ -40,7 +40,7 @@ def open_tiff(source: Source) -> Contents:
 
 
 def _page_of(dataset: Any, source: Source, page: int) -> Stored:
-    stored = gdal.described(dataset, source.path, dataset.descriptions, page)
+    stored = gdal.described(dataset, source, dataset.descriptions, page)
     return replace(stored, default_scale=None) if stored.full_scale in _PICTURE_SCALES else stored
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from onnxcshap.inputs.formats.grid import Grid
 from onnxcshap.legend import TIME, Axes, Mark
 from onnxcshap.plumbing.arrays import Array
 
@@ -45,3 +46,4 @@ class Recorded:
     timing: Timing | None
     starts: Array | None  # the time of each sample, if the recording was cut into several
     axes: Axes = ()  # of a raster's sample, in their order, without those of length 1
+    cut: Grid | None = None  # where a sole patch or crop lies in its raster
