@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from benchmarks.terminal import new_parser, print_table
 
@@ -73,7 +74,7 @@ def exported(name: str, folder: Path) -> Path:
     return folder
 
 
-def off_runtime(folder: Path, options: Sequence[str], target: int, output: float) -> float:
+def off_runtime(folder: Path, options: Sequence[str], target: int, output: Any) -> float:
     """The distance of the first sample's output from ONNX Runtime's, over its largest output."""
     import numpy as np
     import onnx
@@ -89,6 +90,8 @@ def off_runtime(folder: Path, options: Sequence[str], target: int, output: float
     found = session.run(name and [name], dict(np.load(folder / "inputs.npz")))
     last = found[-1]  # of a classifier: a map from labels to probabilities for each sample
     wanted = np.ravel(list(last[0].values()) if isinstance(last, list) else found[0])
+    if isinstance(output, dict):  # complex, with the parts on the last axis
+        output, wanted = complex(**output), wanted.view(np.complex64)
     return float(abs(output - wanted[target]) / abs(wanted).max())
 
 
