@@ -11,7 +11,6 @@ import numpy as np
 from onnxcshap.display.labels import counted, json_number
 from onnxcshap.display.plots.view import (
     Names,
-    annotation_name,
     axes_of,
     group_extent,
     index_label,
@@ -185,8 +184,9 @@ def top_groups(explanation: Explanation, sample: int, column: int) -> list[Group
     if explanation.groups is None or explanation.group_values is None:
         return []
     values = explanation.group_values[sample, :, column]
+    names = explanation.legend.groups if explanation.legend else ()
     return [
-        Group(n, group_extent(explanation, n), values[n].item(), annotation_name(explanation, n))
+        Group(n, group_extent(explanation, n), values[n].item(), names[n] if names else "")
         for (n,) in _largest(values)
     ]
 

@@ -27,7 +27,22 @@ def _stem(name: str) -> str:
     """What `cache_in_3` and `cache_out_3` share, or `h0` and `hn`, or `state` and `stateN`."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name.removesuffix(":0"))
     stem = "".join(word for word in map(str.lower, words) if not _SIDE.match(word))
-    return re.sub(r"^([hc]|.*state)[0n]$", r"\1", stem)
+    return re.sub(r"^([hc]|.*state)[0nxy]$", r"\1", stem)
+
+
+def _stems(inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, str]:
+    """Numbers say nothing where the sides count differently, as `input_1` and `output_0` do."""
+    stems = {port.name: _stem(port.name) for port in (*inputs, *outputs)}
+    families = {name: re.sub(r"\d+", "", stem) for name, stem in stems.items()}
+    for family in set(families.values()):
+        ours, theirs = (
+            [p.name for p in side if families[p.name] == family] for side in (inputs, outputs)
+        )
+        if {stems[name] for name in ours} - {""} == {stems[name] for name in theirs} - {""}:
+            continue
+        if not family or len(ours) == len(theirs):
+            stems |= dict.fromkeys([*ours, *theirs], family * (len(ours) == 1))
+    return stems
 
 
 def _alike(a: Port, b: Port) -> bool:
@@ -42,7 +57,7 @@ def _alike(a: Port, b: Port) -> bool:
 def _by_name(inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, str]:
     """The first output is the model's answer, as in `spec_in` and `spec_out`, unless it is named
     as state. So may a second be, where it goes with an input's imaginary part."""
-    stems, pairs = {port.name: _stem(port.name) for port in (*inputs, *outputs)}, {}
+    stems, pairs = _stems(inputs, outputs), {}
     for port in inputs:
         stem = stems[port.name]
         namesakes = [each for each in inputs if stems[each.name] == stem]

@@ -33,6 +33,7 @@ from onnxcshap.structure.ending import Ending
 _FEW = 16  # A shorter output is taken for classes, whatever the input's length.
 _WIDTH = 32  # Networks' widths are multiples of it, and numbers of classes seldom are.
 _MANY_CLASSES = 1024
+_LOWEST_SOUND = 8000  # samples a second
 _SERIES = 8  # times as long as there are channels
 _ARRAY_FRAME = 32  # likewise, in a stream of many channels. A wider frame holds rows of features.
 
@@ -62,12 +63,19 @@ def frame_axis(length: int, start: float, step: float | None) -> Axis:
 
 
 def assumed_timing(
-    shape: Sequence[int], hop: int | None, is_stream: bool, is_series: bool
+    shape: Sequence[int],
+    hop: int | None,
+    is_stream: bool,
+    is_series: bool,
+    rate: float | None = None,
 ) -> Timing:
     """For arrays that are known to be signals. With `is_series`, the longest axis is time."""
     long = [length for length in shape if length > 1]
     longest, bins = max(long, default=1), [length for length in long if is_bins(length)]
-    if len(bins) == 1 and not is_series:
+    is_tens = (
+        rate and rate >= _LOWEST_SOUND and longest * 100 % rate == 0
+    )  # of milliseconds, as 441 samples may be
+    if len(bins) == 1 and not (is_series or (is_tens and longest in bins)):
         spectrum = Axis(bins[0], FREQUENCY, 0, 1 / (2 * bins[0] - 2), CYCLES)
         axes = [spectrum if n in bins else Axis(n, CHANNEL) for n in long]
         if not is_stream and len(long) > 1:
@@ -83,7 +91,7 @@ def assumed_timing(
     axes = [Axis(length, CHANNEL * (len(long) == 2)) for length in long]
     axes[len(long) - 1 - long[::-1].index(longest)] = Axis(longest, TIME, 0, 1, SAMPLES)
     # A frame of another length is likely to repeat some samples of the one before.
-    is_whole = is_series or not longest & (longest - 1)
+    is_whole = is_series or not longest & (longest - 1) or is_tens
     return Timing(Clock(), tuple(axes), 0, hop or (longest if is_whole else None))
 
 

@@ -16,8 +16,8 @@ from onnxcshap.inputs.backgrounds import Background
 from onnxcshap.inputs.intake import Intake
 from onnxcshap.inputs.points import Points
 from onnxcshap.inputs.samples import Samples
-from onnxcshap.inputs.target_text import read_targets
-from onnxcshap.legend import SECONDS, Axes, Legend, plain_axes, shape_of
+from onnxcshap.inputs.target_text import as_channels, read_targets
+from onnxcshap.legend import CHANNEL, SECONDS, Axes, Legend, plain_axes, shape_of
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.quantities import read_span
 from onnxcshap.regions import Region
@@ -162,6 +162,8 @@ def ask(
     network_of = partial(intake.network, given, reorders_output=any(not r.is_linear for r in own))
     network = network_of()
     whole, count = named(network), max(map(len, given.arrays.values()))
+    if any(axis.name == CHANNEL and axis.labels for axis in whole.output):
+        asked = as_channels(asked)
     regions = [in_scene(each, given.cut, whole) for each in _regions(asked, network, whole)]
     frames = None
     found = aim(regions, whole, None, count) if regions else None

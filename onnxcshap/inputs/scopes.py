@@ -39,7 +39,9 @@ def frame_count(examples: Mapping[str, Example]) -> int:
     """Of a stream; else 0."""
     counts = {name: each.frames for name, each in examples.items() if each.frames}
     if len(set(counts.values())) > 1:
-        raise InputError(f"the inputs have different numbers of frames: {counts}")
+        once = next((name for name, count in counts.items() if count == 1), None)
+        held = f"; to hold one for the whole stream, give --fixed {once}" * bool(once)
+        raise InputError(f"the inputs have different numbers of frames: {counts}{held}")
     return max(counts.values(), default=0)
 
 
@@ -128,7 +130,9 @@ class Scopes:
         if timing and samples and samples.starts is not None:
             timing = replace(timing, first=0)  # each sample has its own time
         elif not timing and (count or self._rate or is_series):
-            timing = assumed_timing(main_signal(base).shape, self.hop, bool(count), is_series)
+            timing = assumed_timing(
+                main_signal(base).shape, self.hop, bool(count), is_series, self._rate
+            )
             timing = replace(timing, clock=Clock(self._rate and float(self._rate)))
             if count and (own := named(timing.axes, TIME)) and (self.hop or 0) > own.length:
                 raise InputError(

@@ -20,6 +20,10 @@ _INDEX = re.compile(r"\d{1,18}")
 _NAMES_LISTED = 12
 
 
+class _Named(int):
+    """A class that was given by its name, and so is never a flat position in a map or a stream."""
+
+
 def _array(path: str, is_labels: bool = False) -> Array:
     from onnxcshap.inputs.formats.maps import read_map  # slow to import
 
@@ -56,7 +60,7 @@ def _term(term: Any, names: Sequence[str]) -> Term:
     if names.count(term) > 1:
         raise InputError(f"several classes are called {term!r}; give the index of one")
     if term in names:
-        return names.index(term)
+        return _Named(names.index(term))
     return term if term == PREDICTED else _array(term, is_labels=True)
 
 
@@ -127,6 +131,14 @@ def read_targets(targets: Any, names: Sequence[str] | None = None) -> Any:
             raise InputError("several targets must be classes or regions; give any other alone")
         return items
     return targets
+
+
+def as_channels(targets: Any) -> Any:
+    """For an output whose classes are channels: a class by name is its mean over all places."""
+    if isinstance(targets, list):
+        return list(map(as_channels, targets))
+    terms = (targets.first, targets.second) if isinstance(targets, Difference) else (targets,)
+    return Region(classes=terms) if any(isinstance(t, _Named) for t in terms) else targets
 
 
 def of_samples(targets: Any, numbers: Array, count: int) -> Any:

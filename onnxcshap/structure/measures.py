@@ -72,10 +72,14 @@ def measured(network: Network, regions: Sequence[Region], is_mask: bool = False)
     stand_ins = {variable("output", network.output.size): network.output}
     shape = (1 + network.is_complex, *shape_of(legend.output))
     output = Addressed.of(next(iter(stand_ins)), shape, np.float32).moveaxis(0, -1)
-    levels = []
+    given, axes, levels = signal.parts(network.explained), legend.features[signal.key], []
+    lengths = [axis.length for axis in axes if axis.length > 1]
+    is_stacked = network.wrapping.frames and len(lengths) == 2 and not named(axes, FREQUENCY)
+    if is_stacked and shape[1:] == (math.prod(lengths),):  # frames that make up a waveform
+        given, axes = given.reshape(*shape[1:], given.shape[-1]), legend.output
     with originating_in("the target"):
         for region in regions:
-            axes, parts = legend.features[signal.key], output
+            parts = output
             if region.measure == "gain":
                 if _kind(axes) != _kind(legend.output):
                     raise InputError(
@@ -83,10 +87,10 @@ def measured(network: Network, regions: Sequence[Region], is_mask: bool = False)
                         "for a spectrogram; explain its energy instead"
                     )
                 if is_mask and named(axes, FREQUENCY):
-                    parts = _masked(output, legend.output, signal.parts(network.explained), axes)
+                    parts = _masked(output, legend.output, given, axes)
             energy = _energy(parts, legend.output, region, legend)
             if region.measure == "gain":
-                energy /= _energy(signal.parts(network.explained), axes, region, legend)
+                energy /= _energy(given, axes, region, legend)
             levels.append(energy.apply("log") * (10 / math.log(10)))
     varying = [*stand_ins, *network.explained.values()]
     stepped = find_steps(Regions(levels, varying, {}), levels)

@@ -15,7 +15,7 @@ from onnxcshap.frontend.limits import MAX_TURNS, check_size
 from onnxcshap.frontend.loops import in_chunks
 from onnxcshap.frontend.tensor import Addressed, flat_node
 from onnxcshap.graph.index import Index
-from onnxcshap.graph.node import Node, ancestors, variable
+from onnxcshap.graph.node import Node, ancestors, originating_in, variable
 from onnxcshap.graph.primitives import Function, Scan, concatenate, sized, split, take
 from onnxcshap.structure.example import Example
 from onnxcshap.structure.network import Network
@@ -82,7 +82,8 @@ def streamed(frame: Network, given: Mapping[str, Example], length: int) -> Netwo
     count = 1 + frame.is_complex
     parts = [sized(part, frame.output.size // count) for part in split(frame.output, count)]
     scan, args = _loop(frame, shell.inputs, length, parts)
-    output = concatenate(in_chunks(scan, args, with_histories=True)[scan.carries :])
+    with originating_in("one of the stream's frames"):
+        output = concatenate(in_chunks(scan, args, with_histories=True)[scan.carries :])
     return replace(shell, output=output, output_shape=shape)
 
 

@@ -5,9 +5,9 @@ import pytest
 import soundfile
 from graphs import Graph
 from small_models import normal
-from streams import FrameByFrame, with_outputs
+from streams import FrameByFrame, recurrent, with_outputs
 
-from onnxcshap import Difference, Explainer
+from onnxcshap import Difference, Explainer, explain_dataset
 from onnxcshap.errors import InputError
 
 RATE = 8000
@@ -132,3 +132,38 @@ def test_a_bare_cell_answers_with_its_state():
     np.testing.assert_allclose(
         Explainer(model, stream=True)(x, "all").outputs[0], expected.ravel(), 1e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("target", "weights"), [("yes,no", [[0, 1], [1, 0]]), ("yes-no", [[-1], [1]])]
+)
+def test_a_class_by_name_is_its_mean_over_a_stream(target, weights, tmp_path):
+    x, options = normal(1, 5, 4), {"stream": True, "class_names": ["no", "yes"], "device": "cpu"}
+    expected = FrameByFrame(recurrent(), {"h": "h_out"})(x[0]).mean(0) @ weights
+    np.testing.assert_allclose(
+        Explainer(recurrent(), **options)(x, target).outputs[0], expected, 1e-5
+    )
+    store = explain_dataset(recurrent(), x, tmp_path / "s.zarr", targets=target, **options)
+    np.testing.assert_allclose(store.read().outputs[0], expected, 1e-5)
+
+
+def test_arrays_of_ten_milliseconds_have_a_time_and_a_gain():
+    x, model = normal(1, 6, 80), model_of(lambda x: x.op("Tanh"), [1, 80], inputs=80)
+    e = Explainer(model, stream={}, sample_rate=RATE)(x, "gain:10-29.9ms")
+    np.testing.assert_allclose(e.outputs[0, 0], decibels(np.tanh(x[0, 1:3]), x[0, 1:3]), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("dims", "options", "stream", "shape"),
+    [
+        (["time", 33], ",stft=64,hop=32", False, [21, 33]),
+        (["time", 1, 33], ",stft=64,hop=32", {}, [21, 33]),
+        (["time", 80], "", {}, [640]),
+    ],
+)
+def test_a_dynamic_time_takes_the_whole_recording_or_one_frame(wav, dims, options, stream, shape):
+    graph = Graph()
+    model = with_outputs(graph, {"y": (graph.input("x", dims, 1).op("Tanh"), [1, *dims])})
+    question = Explainer(model, stream=stream).question(f"{wav}:stereo=left{options}", None)
+    lengths = [axis.length for axis in question.legend.features[""] if axis.length > 1]
+    assert lengths == shape

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxcshap.display.labels import printable
 from onnxcshap.display.plots.grid import Grid, Span
-from onnxcshap.display.plots.view import annotation_name, axes_of, group_count, group_extent, later
+from onnxcshap.display.plots.view import axes_of, group_count, group_extent, later
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.legend import FREQUENCY, TIME, Axis, extent_text, prefixed
 
@@ -92,7 +92,7 @@ def group_name(e: Explanation, group: int, names: list[str] | None, start: float
     if names is not None and len(names) == group_count(e):
         return names[group]
     if e.legend and e.legend.groups:
-        return printable(annotation_name(e, group))
+        return f"{group}: {printable(e.legend.groups[group])}"
     masks = {} if e.groups is None else by_input(e.groups)
     places = {name: np.nonzero(mask == group) for name, mask in masks.items()}
     words = []

@@ -218,12 +218,6 @@ def group_extent(e: Explanation, group: int) -> str:
     return " and ".join(boxes)
 
 
-def annotation_name(e: Explanation, group: int) -> str:
-    """Of a group that is one. Its number tells it from others of the same label."""
-    names = e.legend.groups if e.legend else ()
-    return f"{group}: " * (names.count(names[group]) > 1) + names[group] if names else ""
-
-
 def group_count(e: Explanation) -> int:
     return 0 if e.group_values is None else int(e.group_values.shape[1])
 

@@ -25,6 +25,7 @@ _SPECTRAL_ORDERS = {
     (2, 0, 1): {"first": "frequency", "channels": "keep"},
     (1, 2, 0): {"first": "frequency", "channels": "move"},
 }
+_MOST_CHANNELS = 8
 _TEN_MILLISECONDS = 80  # samples, at the lowest usual rate
 
 
@@ -63,11 +64,19 @@ def _ways(track: Track, source: Source, wanted: Wanted | None, name: str | None)
     }
     ways: dict[object, _Way] = {}
     for form in _forms(wanted, name, track.stored.is_complex):
-        if wanted and wanted.is_stream and None in (form or ()) and not (stated or is_spectral):
-            raise source.needs("the model takes frames of any length", {"frame=N,hop=N": ""})
+        if wanted and wanted.is_stream and form and None in form and not is_spectral:
+            if rest == [1] and max(filter(None, form), default=0) > _MOST_CHANNELS:
+                form = tuple(dim or 1 for dim in form)  # the dynamic axis counts such frames
+            elif not stated:
+                raise source.needs("the model takes frames of any length", {"frame=N,hop=N": ""})
         duration = 1 if wanted and wanted.is_stream else duration
-        sizes = [duration] if form is None or None in form else list(filter(None, form))
-        frames = [stated] if stated else [(size,) for size in sizes + [1] * is_spectral]
+        is_open = form is None or None in form
+        sizes = [duration] if is_open else list(filter(None, form or ()))
+        frames = (
+            [stated]
+            if stated
+            else [(size,) for size in sizes + [1] * (is_spectral and not is_open)]
+        )
         for frame in frames:
             for order, options in (_SPECTRAL_ORDERS if is_spectral else _ORDERS).items():
                 parts = [[frame, *[(size,) for size in rest]][axis] for axis in order]
@@ -75,6 +84,8 @@ def _ways(track: Track, source: Source, wanted: Wanted | None, name: str | None)
                     size for part in parts if part is frame or part != (1,) for size in part
                 )
                 found = shape if form is None else aligned(shape, form)
+                if found is None and form and frame == (1,):
+                    found = aligned(shape, tuple(dim or 1 for dim in form))
                 if found is not None:
                     long = tuple(a for a, part in zip(order, parts, strict=True) if part != (1,))
                     ways.setdefault((frame, long), _Way(frame, order, found, options))
@@ -202,8 +213,9 @@ def framed(stored: Stored, source: Source, wanted: Wanted | None, name: str | No
     if stereo and not is_stereo:
         raise InputError("stereo= is for a real recording of two channels")
     if is_stereo:
-        is_tuned = stored.clock.centre or "centre" in source.options
-        is_iq = is_tuned or (wanted and "stft" not in source.options and wanted.takes_complex(name))
+        is_iq = wanted and "stft" not in source.options and wanted.takes_complex(name)
+        if stored.clock.centre or "centre" in source.options:  # a receiver's
+            is_iq = not wanted or "stft" in source.options or wanted.may_take_complex(name)
         stereo = stereo or ("iq" if is_iq else "channels")
         stored = tracks.from_stereo(stored, stereo)
     is_real = bool("stft" in source.options and wanted and not wanted.may_take_complex(name))

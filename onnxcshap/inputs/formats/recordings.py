@@ -119,10 +119,10 @@ def _sigmf_clock(handle: Any) -> Clock:
         )
     for each in handle.get_annotations():
         start = each["core:sample_start"] - offset
-        end = min(
-            [len(handle), *[first for first, _ in tunings if first > start]]
-        )  # of its capture
-        spans = {TIME: (start, start + each.get("core:sample_count", end - start) - 1)}
+        later = (first - start for first, _ in tunings if first > start)  # ends with its capture
+        count = each.get("core:sample_count")
+        count = next(later, len(handle) - start) if count is None else max(count, 1)
+        spans = {TIME: (start, start + count - 1)}
         band = each.get("core:freq_lower_edge"), each.get("core:freq_upper_edge")
         if None not in band:
             spans[FREQUENCY] = float(band[0]), float(band[1])
@@ -162,7 +162,10 @@ def open_wav(source: Source) -> Contents:
         sound, _ = soundfile.read(source.path, start=start, stop=stop, dtype=dtype, always_2d=True)
         return np.asarray(sound * (full_scale or 1))
 
-    shape, clock = (info.frames, info.channels), wav_clock(source.path, float(info.samplerate))
+    shape, clock = (
+        (info.frames, info.channels),
+        wav_clock(source.path, float(info.samplerate), info.channels),
+    )
     stored = Stored(shape, False, read, "recording", full_scale, "unit", clock)
     return {"": lambda: stored}
 

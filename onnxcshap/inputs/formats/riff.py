@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.timing import Clock
 from onnxcshap.legend import TIME, Mark
 
 _AS_IN_DS64 = 2**32 - 1  # in place of the sound's size, in an RF64 file
 _LONGEST = 2**24  # bytes that are read of a chunk
 _CUE = struct.Struct("<2I12xI")  # its number, its place in a playlist, and its sample
+_NAME = re.compile(rb"[ -~]{4}")
 _XML_CENTRE = re.compile(rb'RadioCenterFreq="(\d+(?:\.\d*)?)"')
 
 
@@ -22,6 +22,8 @@ def _chunks(file: BinaryIO, end: int) -> Iterator[tuple[bytes, bytes]]:
     while place + 8 <= end:
         file.seek(place)
         kind, size = struct.unpack("<4sI", file.read(8))
+        if not _NAME.fullmatch(kind):  # sound, whose size was never written or has overflowed
+            return
         if kind == b"data":
             size = sound_size if size == _AS_IN_DS64 else size
         elif kind == b"LIST" and file.read(4) == b"adtl":
@@ -39,7 +41,7 @@ def _centre(auxi: bytes) -> float | None:
     return float(int.from_bytes(auxi[32:36], "little")) or None
 
 
-def wav_clock(path: Path, rate: float) -> Clock:
+def wav_clock(path: Path, rate: float, channels: int) -> Clock:
     starts: dict[int, int] = {}
     lengths: dict[int, int] = {}
     texts: dict[tuple[bytes, int], str] = {}
@@ -49,14 +51,13 @@ def wav_clock(path: Path, rate: float) -> Clock:
         for kind, body in _chunks(file, path.stat().st_size * is_riff):
             number = int.from_bytes(body[:4], "little")
             if kind == b"cue ":
-                if len(points := body[4:][: number * _CUE.size]) < number * _CUE.size:
-                    raise InputError(f"its list of {number:,} markers is cut short")
+                points = body[4:][: min(number, len(body[4:]) // _CUE.size) * _CUE.size]
                 starts |= {own: sample or place for own, place, sample in _CUE.iter_unpack(points)}
             elif kind == b"ltxt":
                 lengths[number] = int.from_bytes(body[4:8], "little")
             elif kind in (b"labl", b"note"):
                 texts[kind, number] = body[4:].partition(b"\0")[0].decode(errors="replace")
-            elif kind == b"auxi":
+            elif kind == b"auxi" and channels == 2:  # else it is what was demodulated
                 centre = _centre(body)
     marks = [
         Mark(
