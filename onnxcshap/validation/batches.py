@@ -12,7 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxcshap.frontend.session import RuntimeRefusal, Session, Tensors
+from onnxcshap.frontend.ops.refusals import RANDOM, SHAPED_BY_DATA
+from onnxcshap.frontend.session import CannotRun, RuntimeRefusal, Session, Tensors
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.structure.batching import batching_of
 from onnxcshap.structure.example import Example, feed
@@ -134,6 +135,9 @@ def check_batches(subject: Subject) -> Iterator[Finding]:
     if subject.foreign:
         yield Finding(Status.INFO, "only ONNX Runtime could run a batch, so none was tried")
         return
+    reasons = {each.reason for each in getattr(subject.refusal, "refusals", ())}
+    if RANDOM in reasons:
+        raise CannotRun("the model is random, so two runs cannot be compared")
     if not subject.has_runtime:  # for the reason
         subject.session(subject.feed(subject.samples[0]))
     size = _SAMPLES if fixed_at <= 1 else fixed_at
@@ -152,6 +156,8 @@ def check_batches(subject: Subject) -> Iterator[Finding]:
         )
         return
     gap = max(runs.gap(name, by_row=True) for name in subject.output_names)
+    if gap == np.inf and SHAPED_BY_DATA in reasons:
+        raise CannotRun("an output's shape depends on the data, so two batches cannot be compared")
     figures = {"distance": gap}
     if gap > FLOAT32.output:
         mixing = _first_to_mix(subject, size, FLOAT32.output / 10)

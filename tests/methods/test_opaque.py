@@ -3,12 +3,13 @@
 import numpy as np
 import onnx
 import pytest
+from graphs import Graph
 from method_cases import complex_layer, complex_normal, modulus
 from shapley import exact_values
 from small_models import TypedGraph, model_of, normal
 from streams import FrameByFrame, with_outputs
 
-from onnxcshap import Explainer, explain_dataset
+from onnxcshap import Explainer, explain_dataset, validate
 from onnxcshap.cli.main import main
 from onnxcshap.errors import InputError, OnnxCShapWarning, UnsupportedError
 from onnxcshap.frontend.session import Session
@@ -183,3 +184,17 @@ def test_a_class_number_as_the_output_gets_a_pointer_to_the_scores(tmp_path, cap
     scores = next(node.output[0] for node in model.graph.node if node.op_type == "Tanh")
     assert not main(["explain", str(path), "--method", "occlusion"])
     assert f"--output-tensor {scores} explains the scores" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: x + x.op("RandomNormalLike"),
+        lambda x: x.op("Relu").op("NonZero").op("Cast", to=1),
+    ],
+)
+def test_noise_or_a_varying_shape_is_not_taken_for_samples_that_mix(build):
+    x = Graph().input("x", [6])
+    data = np.float32(np.tri(3, 6) - 0.5)
+    findings = validate(x.graph.model(build(x), [None]), data).findings
+    assert [each.status for each in findings if each.check == "batch"] == ["not run"]
