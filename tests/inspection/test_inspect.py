@@ -191,6 +191,7 @@ def test_unsupported_nodes_are_all_listed_with_names_kept_as_text(tmp_path, caps
         "Unsupported: 2 nodes",
         "  Foo 'Foo0'  no rule for this operator",
         "  Bar 'Bar1'  no rule for this operator",
+        "A few lines of Python can add an operator: --plugin FILE.py (docs/extending.md)",
     ]
     assert main(["inspect", str(tmp_path / "model.onnx"), "--json"]) == 1
     assert len(json.loads(capsys.readouterr().out)["unsupported"]) == 2
