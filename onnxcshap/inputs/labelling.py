@@ -158,7 +158,8 @@ def has_classes(shape: Sequence[int], inputs: Axes, ending: Ending) -> bool:
         return ending.has_classes is not False
     is_spectrum = length > _WIDTH and not (length - 1) & (length - 2)
     is_signal = is_spectrum or ending.is_squashed or _follows(length, inputs)
-    return length % _WIDTH != 0 and (is_image or not is_signal)
+    is_width = length > _WIDTH and not length % _WIDTH
+    return not is_width and (is_image or not is_signal)
 
 
 def _own_time(time: Axis, length: int) -> Axis:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from onnxcshap.graph.node import Node, ancestors
 from onnxcshap.structure.network import Network
 
-_SQUASHING = ("Sigmoid", "HardSigmoid")
+_SIGMOIDS = ("Sigmoid", "HardSigmoid")
 _NORMALISING = ("Softmax", "LogSoftmax")
-_INNER = ("Tanh", "GRU", "LSTM", "RNN", "LayerNormalization", "LpNormalization", "DFT", "STFT")
+_INNER = ("GRU", "LSTM", "RNN", "LayerNormalization", "LpNormalization", "DFT", "STFT")
 _CLASS_WORDS = re.compile(r"(logit|class(es)?|cls|prob(abilit(y|ies))?|score|label|posterior)s?")
 _MASK_WORDS = re.compile(r"(mask|gain|c?irm|crm)s?")
 _OTHER_WORDS = re.compile(
@@ -33,12 +33,12 @@ class Ending:
 
     @property
     def is_squashed(self) -> bool:
-        return self.operator in _SQUASHING
+        return self.operator in (*_SIGMOIDS, "Tanh")
 
     @property
     def is_mask(self) -> bool:
         """If it has the input's axes."""
-        return not self.has_input and (self.is_squashed or self._is_named(_MASK_WORDS))
+        return not self.has_input and (self.operator in _SIGMOIDS or self._is_named(_MASK_WORDS))
 
     @property
     def has_classes(self) -> bool | None:

@@ -14,8 +14,9 @@ from onnxcshap.display.labels import counted
 from onnxcshap.frontend.session import Tensors
 from onnxcshap.graph.evaluate import evaluate
 from onnxcshap.inspection.origins import Origins
-from onnxcshap.legend import Axes, plain_axes, shape_of
+from onnxcshap.legend import TIME, Axes, named, plain_axes, shape_of
 from onnxcshap.plumbing.arrays import Array
+from onnxcshap.regions import is_waveform
 from onnxcshap.structure.signals import Signal, signals_of
 from onnxcshap.validation.cost import RUNTIME, pass_seconds
 from onnxcshap.validation.distortions import DISTORTIONS, Distortion, Setting
@@ -81,11 +82,16 @@ class Sweeps:
         axes, size = self.legend.output, self._before(0).size
         return axes if math.prod(shape_of(axes)) == size else plain_axes([size])
 
+    @property
+    def _choices(self) -> Axes:
+        """Of the output at one time."""
+        return tuple(axis for axis in self._output_axes if axis.name != TIME)
+
     @cached_property
     def _decision(self) -> str:
         """What the model decides, for each sample or frame; nothing, if it is no classifier."""
-        axes = self._output_axes[bool(self.frames) :]
-        if self.frames and self._output_axes[0].length != len(self.frames):
+        axes, time = self._choices, named(self._output_axes, TIME)
+        if (self.frames and not time) or (time and is_waveform(time, self.legend)):
             return ""
         frame = self.trial.labelled_network(None).legend if self.frames else self.legend
         if len(axes) == 1 and frame and frame.has_classes:
@@ -97,7 +103,7 @@ class Sweeps:
         return "the side of 0.5" if any(node.op == "Sigmoid" for node in nodes) else ""
 
     def _decided(self, outputs: Array) -> Array:
-        classes = math.prod(shape_of(self._output_axes[bool(self.frames) :]))
+        classes = math.prod(shape_of(self._choices))
         scores = outputs.reshape(len(outputs), -1, classes)
         scores = abs(scores) if np.iscomplexobj(scores) else scores
         return np.asarray(scores.argmax(-1) if scores.shape[-1] > 1 else scores[..., 0] > 0.5)

@@ -156,3 +156,12 @@ def test_a_flattened_map_has_no_top_class():
     graph = Graph()
     model = graph.model(graph.input("x", [1, 40, 40]).op("Relu").op("Flatten"), [1600])
     assert "decisions_changed" not in swept(model, layout="real")["gain"].figures
+
+
+def test_a_detector_with_several_scores_in_its_time_decides_each():
+    graph, x = Graph(), np.repeat(np.float32([[0.1, 0.3, 0.6, 2]]), 16, 1)
+    levels = graph.input("x", [64]).op("Reshape", [-1, 4, 16]).op("MatMul", np.ones((16, 1)) / 16)
+    model = graph.model((levels - 0.5).op("Sigmoid").op("Flatten"), [4])
+    sweep = swept(model, x, layout="real", sample_rate=1e3)["gain"].figures
+    changed = [((x * 10 ** (step / 20) > 0.5) != (x > 0.5)).mean() for step in sweep["steps"]]
+    assert sweep["decisions_changed"] == changed and any(changed)
