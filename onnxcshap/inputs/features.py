@@ -98,8 +98,10 @@ def _cells(axes: Axes, item: str) -> Array:
             "sample rate" + ", and for time samples a domain, such as fft" * (name == FREQUENCY)
         )
     places = (axis.coordinates() - axis.start * (name == FREQUENCY)) / width
-    # The last bin lies on an edge, as Nyquist's does, and would be a band of its own.
-    cells = np.minimum(np.floor(places + 1e-9), max(np.ceil(places.max() - 1e-9) - 1, 0))
+    cells = np.floor(places + 1e-9)
+    if name == FREQUENCY and not axis.wraps and width > axis.step * (1 + 1e-9):
+        # Nyquist's bin may lie on an edge, and would be a band of its own.
+        cells = np.minimum(cells, max(np.ceil(places.max() - 1e-9) - 1, 0))
     return np.asarray(cells - cells.min(), int).reshape([-1 if a is axis else 1 for a in axes])
 
 

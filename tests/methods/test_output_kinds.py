@@ -167,3 +167,9 @@ def test_a_dynamic_time_takes_the_whole_recording_or_one_frame(wav, dims, option
     question = Explainer(model, stream=stream).question(f"{wav}:stereo=left{options}", None)
     lengths = [axis.length for axis in question.legend.features[""] if axis.length > 1]
     assert lengths == shape
+
+
+def test_the_last_frame_keeps_its_own_span():
+    model = model_of(lambda x: head(x, 2, 80), [1, 2], inputs=80)
+    e = Explainer(model, stream={}, sample_rate=RATE, groups="span:20ms")(normal(1, 5, 80), [8])
+    assert e.groups[:, 0].tolist() == [0, 0, 1, 1, 2]
