@@ -40,6 +40,8 @@ def by_channel(e: Explanation, grid: Grid) -> Explanation:
         return None if array is None else np.einsum("scpt->sct", planes(array))
 
     labels = grid.channel_names if len(grid.channel_names) == channels else ()
+    # Whatever the last layer suggests, one list of outputs for a patch holds its classes.
+    legend = replace(e.legend, has_classes=len(e.legend.output) == 1)
     return replace(
         e,
         values=(values := summed(e.values)),
@@ -52,7 +54,7 @@ def by_channel(e: Explanation, grid: Grid) -> Explanation:
         groups=None,
         group_values=None,
         standard_errors=None,
-        legend=replace(e.legend, features={"": (Axis(channels, CHANNEL, labels=labels),)}),
+        legend=replace(legend, features={"": (Axis(channels, CHANNEL, labels=labels),)}),
     )
 
 

@@ -21,11 +21,12 @@ class Declared:
         self.names = [port.name for port in model.inputs]
         self.is_stream = model.state is not None
 
-    def forms(self, name: str | None, is_complex: bool) -> list[Dims]:
+    def forms(self, name: str | None, is_complex: bool, as_shown: bool = False) -> list[Dims]:
+        layouts = (self._layouts() if as_shown else self._possible) if is_complex else ()
         forms: list[Dims] = []
         for port in self._ports(name):
             dims = example_dims(self.model, port)
-            own = self._complex_forms(port, dims) if is_complex else [dims]
+            own = self._complex_forms(port, dims, layouts) if is_complex else [dims]
             forms += [(None,) * (port.frames == "yes") + form for form in own]
         return list(dict.fromkeys(forms))
 
@@ -70,8 +71,8 @@ class Declared:
     def _ports(self, name: str | None) -> list[Port]:
         return [p for p in self.model.inputs if p.name == name] or needed_ports(self.model)
 
-    def _complex_forms(self, port: Port, dims: Dims) -> Iterator[Dims]:
-        own = [layout for layout in self._possible if layout.names[0] == port.name]
+    def _complex_forms(self, port: Port, dims: Dims, layouts: Sequence[Layout]) -> Iterator[Dims]:
+        own = [layout for layout in layouts if layout.names[0] == port.name]
         is_paired = any(port.name in each.names for each in self._possible if is_named_pair(each))
         for layout in own:
             if -layout.axis > len(dims) or (is_paired and layout.kind != "inputs"):

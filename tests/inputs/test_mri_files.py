@@ -136,3 +136,10 @@ def test_the_coils_are_known_wherever_the_model_takes_them():
     assert e.legend.features[""][2].labels[4] == "coil 4" and e.group_values.shape[1] == 4
     with pytest.raises(InputError, match=r"readout \(8\), phase 1 \(6\), coil \(5\)"):
         read("k.cfl", real(3, 3))
+
+
+def test_the_slices_of_several_contrasts():
+    nibabel.save(nibabel.Nifti1Image(KSPACE.real.transpose(2, 3, 0, 1), np.eye(4)), "v.nii")
+    np.testing.assert_array_equal(read("v.nii", real(4, 8, 6)), KSPACE.real)
+    with pytest.raises(InputError, match="samples=last.* or samples=slices"):
+        read("v.nii", real(8, 6, "channels"))

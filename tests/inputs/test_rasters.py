@@ -446,3 +446,15 @@ def test_a_name_that_gdal_cannot_take():
     os.rename("x.tif", "\udcfc.tif")
     with pytest.raises(InputError, match="its path is not UTF-8"):
         read_data("\udcfc.tif")
+
+
+def test_bands_that_are_named_as_parts():
+    names = [f"{part}_{channel}" for channel in ("HH", "HV", "VH", "VV") for part in "iq"]
+    envi("x.hdr", PARTS.reshape(20, 37, 8), metadata={"band names": names})
+    np.testing.assert_array_equal(read("x.hdr", magnitudes(4, 20, 37, 2, axis=-1))[0], PLANES)
+    np.testing.assert_array_equal(read("x.hdr", real(20, 37, 8))[0], PARTS.reshape(20, 37, 8))
+    for bands in ("VV+HH", "i_VV+q_VV+i_HH+q_HH"):
+        found = read(f"x.hdr:bands={bands}", magnitudes(2, 20, 37, 2, axis=-1))[0]
+        np.testing.assert_array_equal(found, PLANES[[3, 0]])
+    with pytest.raises(InputError, match=r"add bands=HH\+HV\+VV"):
+        read("x.hdr", magnitudes(3, 20, 37, 2, axis=-1))

@@ -34,10 +34,11 @@ class Cells:
     @classmethod
     def of(cls, each: Quantity, channel: int | None, box: Box, sizes: tuple[int, int]) -> Cells:
         whole, groups = each.grid(channel).within(box), each.group_grid(channel)
-        if groups is None or each.group_values is None:
+        is_projected = channel is not None and each.view.depth is not None
+        if groups is None or each.group_values is None or is_projected:
             return cls(each, channel, whole, whole.pooled(sizes), None)
         values = each.group_values
-        if channel is not None and each.view.depth is None:  # a group may span the channels
+        if channel is not None:  # a group may span the channels
             own = each.grid(channel).values.ravel()
             values = np.bincount(groups.values.ravel(), own, len(values))
         groups = groups.within(box).at_most(_FINE, _FINE, "first")

@@ -50,7 +50,8 @@ class _Reading:
 
 def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | None) -> Rows:
     """The array's samples. Its axes are moved only if just one way of doing so fits the model."""
-    samples = source.choice("samples", _SAMPLE_AXES)
+    has_contrasts = stored.kind == "volume" and len(stored.shape) == 4 and not stored.coil_axis
+    samples = source.choice("samples", [*_SAMPLE_AXES, *["slices"] * has_contrasts])
     channels = source.choice("channels", _CHANNEL_MOVES)
     if wanted is None:
         samples = samples or ("none" if stored.kind in ("picture", "raster") else "first")
@@ -62,6 +63,7 @@ def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
     usual = _USUAL_SAMPLE_AXES[stored.kind]
     if stored.kind == "volume" and len(_long_axes(stored)) < 3:
         usual = usual[:1]  # the lines of one image are no samples
+    usual += ("slices",) * (has_contrasts and min(stored.shape) > 1)
     is_plain = stored.kind in ("array", "slices")
     moves = _CHANNEL_MOVES[: 1 if is_plain else 2]
     tried = [
@@ -84,6 +86,8 @@ def arranged(stored: Stored, source: Source, wanted: Wanted | None, name: str | 
         # A picture has no imaginary part, and MATLAB drops one that is zero.
         fitting = _fitting(stored, tried, wanted.forms(name, True), True)
         fitting = fitting if fitting and wanted.takes_complex(name) else []
+    if len(fitting) > 1 and stored.is_complex:  # two channels, beside an axis of two parts
+        fitting = _fitting(stored, tried, wanted.forms(name, True, as_shown=True), False) or fitting
     if len(fitting) == 1:
         return _rows(stored, fitting[0])
     what = f"its {'complex ' * stored.is_complex}array of shape {shown(stored.shape)}"
@@ -114,7 +118,7 @@ def _long_axes(stored: Stored) -> list[int]:
 def _reading(stored: Stored, samples: str, channels: str) -> _Reading:
     shape = stored.shape
     last = max(_long_axes(stored), default=0) if stored.kind == "volume" else len(shape) - 1
-    axis = {"none": None, "first": 0, "last": last}[samples] if shape else None
+    axis = {"none": None, "first": 0, "last": last, "slices": 2}[samples] if shape else None
     order = [each for each in range(len(shape)) if each != axis]
     if channels == "move" and order:
         moved = stored.coil_axis or order[-1]

@@ -13,7 +13,7 @@ import numpy as np
 from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.faults import listed
 from onnxcshap.inputs.formats.source import Source
-from onnxcshap.inputs.formats.stored import Stored, raster
+from onnxcshap.inputs.formats.stored import Key, Stored, raster
 from onnxcshap.plumbing.arrays import Array
 
 Fits = Callable[[Stored], bool]
@@ -21,6 +21,7 @@ Fits = Callable[[Stored], bool]
 _ELEMENT = re.compile(r"([TC])([1-6])([1-6])")
 _POLARISATIONS = ("HH", "HV", "VH", "VV")
 _PAULI = {"HH+VV": (1, 0, 0, 1), "HH-VV": (1, 0, 0, -1), "HV+VH": (0, 1, 1, 0)}
+_REAL_PART = re.compile(r"i_(?P<snap>.+)|(?P<stem>.+)_real")
 _MOST_SUGGESTED = 20  # bands
 _PARTS: dict[str, Callable[[Array], Array]] = {
     "whole": np.asarray,
@@ -33,7 +34,7 @@ _PARTS: dict[str, Callable[[Array], Array]] = {
 @dataclass(frozen=True)
 class _Band:
     name: str
-    weights: dict[int, float]  # of the stored channels that it sums
+    weights: dict[int, complex]  # of the stored channels that it sums
     part: Literal["whole", "conjugate", "real", "imag"] = "whole"
 
 
@@ -127,6 +128,36 @@ def _made_of(stored: Stored, bands: Sequence[_Band]) -> Stored:
     )
 
 
+def _paired(stored: Stored) -> Stored | None:
+    """Real bands that are named as parts, such as i_VV and q_VV, as complex channels."""
+    names, bands, used = stored.channel_names, [], set()
+    for place, name in enumerate(names):
+        found = _REAL_PART.fullmatch(name)
+        other = found and (f"q_{found['snap']}" if found["snap"] else f"{found['stem']}_imag")
+        if found and other in names:
+            bands.append(_Band(found["snap"] or found["stem"], {place: 1, names.index(other): 1j}))
+            used.add(other)
+        else:
+            bands.append(_Band(name, {place: 1}))
+    if stored.is_complex or not used:
+        return None
+
+    def read(key: tuple[Key, ...]) -> Array:
+        values = stored.read(key)
+        return values.astype(np.result_type(values, np.complex64))
+
+    kept = [band for band in bands if band.name not in used]
+    return _made_of(replace(stored, is_complex=True, read=read), kept)
+
+
+def _chosen(stored: Stored, text: str) -> Stored:
+    """The name that two parts share chooses them as one complex channel."""
+    if paired := _paired(stored):
+        new = {*paired.channel_names, *_sets(paired)} - {*stored.channel_names}
+        stored = paired if new & {*map(str.strip, text.split("+"))} else stored
+    return _made_of(stored, _named(stored, text))
+
+
 def _suggestions(stored: Stored) -> dict[str, str]:
     """Usual choices that the number of a model's channels does not settle."""
     names = stored.channel_names
@@ -142,10 +173,18 @@ def _channels_text(stored: Stored) -> str:
     return f"{count} {kind} channel{'s' * (count > 1)}{_listed(stored)}"
 
 
-def chosen_bands(stored: Stored, source: Source, fits: Fits | None, wanted: str) -> Stored:
+def chosen_bands(
+    stored: Stored,
+    source: Source,
+    fits: Fits | None,
+    wanted: str,
+    takes_complex: Callable[[], bool] = bool,
+) -> Stored:
     """The raster with channels that fit. `wanted` says what the model takes."""
     if (text := source.options.get("bands")) is not None:
-        stored = _made_of(stored, _named(stored, text))
+        stored = _chosen(stored, text)
+    if fits and (paired := _paired(stored)) and takes_complex():
+        stored = paired if fits(paired) or not fits(stored) else stored
     if fits is None or fits(stored):
         return stored
     problem = f"it has {_channels_text(stored)}, and the model takes {wanted}"

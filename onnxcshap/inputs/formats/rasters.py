@@ -209,7 +209,11 @@ def fitted(stored: Stored, source: Source, wanted: Wanted | None, name: str | No
         stored, planes = chosen_bands(stored, source, None, ""), []
     else:
         stored = chosen_bands(
-            stored, source, lambda each: bool(_planes(each, source, wanted, name)), str(wanted)
+            stored,
+            source,
+            lambda each: bool(_planes(each, source, wanted, name)),
+            str(wanted),
+            lambda: wanted.takes_complex(name),
         )
         planes = _planes(stored, source, wanted, name)
     if "spacing" in source.options:

@@ -14,8 +14,8 @@ class Wanted(Protocol):
     names: list[str]  # of the inputs
     is_stream: bool  # whether a sample is many frames, along the first axis of each form
 
-    def forms(self, name: str | None, is_complex: bool) -> list[Dims]:
-        """The shapes that one sample may have."""
+    def forms(self, name: str | None, is_complex: bool, as_shown: bool = False) -> list[Dims]:
+        """The shapes that one sample may have; `as_shown`, in the layouts that the graph shows."""
 
     def sample_axis(self, name: str | None, shape: tuple[int, ...], is_complex: bool) -> str | None:
         """Where the samples are, "first" or "none", if an array of this shape fits as it is."""
