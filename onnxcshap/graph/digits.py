@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -93,13 +93,35 @@ def divisors(number: int) -> list[int]:
     return sorted({*small.tolist(), *(number // small).tolist()})
 
 
+def _growing(count: int, step: int = _SMALL_TABLE) -> Iterator[slice]:
+    """Spans up to a size that stays in cache. A search through them often ends in the first."""
+    start, most = 0, 32 * step
+    while start < count:
+        yield slice(start, start := min(start + step, count))
+        step = min(4 * step, most)
+
+
 def _run(offsets: Array, gaps: Array, first: int) -> tuple[int, int]:
     """The length and the stride of the longest runs that all rows of a table are."""
     if first + 1 == offsets.size or gaps[first + 1]:
         return 1, 0
     stride = int(offsets[first + 1] - offsets[first])
-    breaks = (offsets[1:] - offsets[:-1] != stride) & ~(gaps[1:] & gaps[:-1])
-    return int(np.gcd.reduce(np.flatnonzero(breaks) + 1, initial=offsets.size)), stride
+    width = offsets.size
+    for span in _growing(offsets.size - 1):
+        after = slice(span.start + 1, span.stop + 1)
+        breaks = (offsets[after] - offsets[span] != stride) & ~(gaps[after] & gaps[span])
+        places = np.flatnonzero(breaks) + after.start
+        if (width := int(np.gcd.reduce(places[places % width > 0], initial=width))) == 1:
+            break
+    return width, stride
+
+
+def _blocks(rows: int, width: int) -> Iterator[tuple[slice, slice]]:
+    """A thin grid over a table, where a wrong pattern mostly shows; and then all of it."""
+    if rows * width > _SMALL_TABLE:
+        yield slice(None, None, rows // 32 | 1), slice(None, None, width // 32 | 1)
+    for some in _growing(rows, -(-_SMALL_TABLE // width)):
+        yield some, slice(None)
 
 
 def _shortest_pattern(offsets: Array, gaps: Array, first: int) -> int:
@@ -109,10 +131,9 @@ def _shortest_pattern(offsets: Array, gaps: Array, first: int) -> int:
         rows, (row, column) = offsets.reshape(-1, width), divmod(first, width)
         if offsets[last] - rows[last // width, column] != rows[row, last % width] - offsets[first]:
             continue
-        pattern = rows[row] - offsets[first]
-        for some in (rows[row + 1 : row + 3], rows):  # a wrong width seldom needs all rows
-            expected = some[:, column, None] + pattern
-            if (np.where(is_gap(expected), GAP, expected) != some).any():
+        for some, columns in _blocks(*rows.shape):
+            expected = rows[some, column, None] + (rows[row, columns] - offsets[first])
+            if (np.where(is_gap(expected), GAP, expected) != rows[some, columns]).any():
                 break
         else:
             return width
