@@ -80,7 +80,7 @@ def channel_axis(shape: Sequence[int]) -> int | None:
     if len(shape) < 2:
         return None
     is_last = min(shape[:2]) > _FEW_CHANNELS and (
-        shape[-1] <= _FEW_CHANNELS or shape[0] == shape[1] != shape[-1]
+        shape[-1] <= max(_FEW_CHANNELS, min(shape[:2]) / 3) or shape[0] == shape[1] != shape[-1]
     )
     return len(shape) - 1 if is_last else 0
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnxcshap.frontend.limits import check_size
@@ -14,8 +14,10 @@ from onnxcshap.graph.gathering import gathered
 from onnxcshap.graph.index import Index, strides_of
 from onnxcshap.graph.index_sets import joined
 from onnxcshap.graph.primitives import reduce
-from onnxcshap.graph.stencil import Stencil
+from onnxcshap.graph.stencil import Stencil, Window
 from onnxcshap.plumbing.arrays import Array
+
+_FEW_TAPS = 16
 
 
 @dataclass(frozen=True)
@@ -98,3 +100,22 @@ def sum_over(tensor: Tensor, axes: Sequence[int]) -> Tensor:
 
 def mean_over(tensor: Tensor, axes: Sequence[int]) -> Tensor:
     return sum_over(tensor, axes) / math.prod(tensor.shape[axis] for axis in axes)
+
+
+def window_sums(tensor: Tensor, stencil: Stencil) -> Tensor:
+    """In each channel of an (N, C, ...) tensor.
+
+    Windows that overlap are summed axis by axis, since one index of them all is a table of the
+    whole image for each tap.
+    """
+    if stencil.reads <= stencil.inputs or stencil.taps == 2:
+        return Windows.sliding(tensor, stencil).sum()
+    for axis, window in enumerate(stencil.windows):
+        others = [Window(length, length) for length in tensor.shape[2:]]
+        taps = [replace(window, offsets=(offset,)) for offset in window.offsets]
+        first, *rest = (
+            Windows.sliding(tensor, Stencil((*others[:axis], own, *others[axis + 1 :]))).sum()
+            for own in (taps if len(taps) <= _FEW_TAPS else [window])
+        )
+        tensor = sum(rest, first)
+    return tensor

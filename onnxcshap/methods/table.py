@@ -55,6 +55,9 @@ class Method:
     def settle(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """All its options, from those that a user gave. None stands for the default."""
         given = {name: value for name, value in given.items() if value is not None}
+        for name in OPTIONS.keys() - self.options.keys():
+            if given.get(name) is False:  # to switch off what it lacks is no mistake
+                del given[name]
         for name in given.keys() - self.options.keys():
             takers = [method.name for method in METHODS.values() if name in method.options]
             raise InputError(

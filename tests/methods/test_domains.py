@@ -85,6 +85,13 @@ def test_kspace_shows_where_its_origin_is(shift):
     np.testing.assert_allclose(e.data[0], image, atol=1e-12)
 
 
+@pytest.mark.parametrize(("shape", "plane"), [((20, 16, 5), (0, 1)), ((5, 20, 16), (1, 2))])
+def test_coils_may_come_first_or_last(shape, plane):
+    k = complex_normal(0, *shape)
+    e = explain(linear(complex_normal(1, *shape)), k, domain="image:corner", layout="axis:-1")
+    np.testing.assert_allclose(e.data[0], np.fft.ifft2(k, axes=plane, norm="ortho"), atol=1e-12)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_stft_that_is_taken_inverts(seed):
     rng = np.random.default_rng(seed)

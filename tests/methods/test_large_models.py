@@ -151,3 +151,17 @@ def test_compiling_takes_less_memory_than_one_activation():
     side, channels = 1024, 32
     model = segmenter(side, side, channels=channels)[0]
     assert peak_bytes(lambda: Explainer(model, device="cpu"))[1] < 4 * side**2 * channels
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: x.op("AveragePool", kernel_shape=[7, 7], pads=[3] * 4),
+        lambda x: x.op("LRN", size=5),
+        lambda x: x.op("InstanceNormalization", np.ones(32, "f"), np.zeros(32, "f")),
+    ],
+    ids=["boxcar", "lrn", "instance norm"],
+)
+def test_sums_over_a_large_image_compile_in_less_than_one_activation(layer):
+    model = model_of(lambda x: layer(x.op("Conv", normal(32, 2, 1, 1))), (2, 1024, 1024))
+    assert peak_bytes(lambda: Explainer(model, device="cpu"))[1] < 4 * 1024**2 * 32

@@ -283,6 +283,7 @@ def test_a_file_keeps_the_optional_fields(method, options, fields, tmp_path):
     ("method", "options", "message"),
     [
         ("gradient", {"steps": 3}, "gradient does not take the option 'steps'.*integrated"),
+        ("gradient", {"guard": False, "check": True}, "does not take the option 'check'"),
         ("deepcshap", {"stpes": 3}, "does not take the option 'stpes'"),
         ("shapley", {"split": "symmetric"}, "does not take the option 'split'"),
         ("gradient", {"reduce": "max"}, "reduce must be 'sum' or 'abs'"),

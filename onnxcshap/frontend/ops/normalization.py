@@ -12,7 +12,7 @@ from onnxcshap.frontend.ops.layers import per_channel
 from onnxcshap.frontend.ops.refusals import RANDOM
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Tensor, full
-from onnxcshap.frontend.windows import Windows, mean_over, sum_over
+from onnxcshap.frontend.windows import mean_over, sum_over, window_sums
 from onnxcshap.graph.formula import sqrt, where
 from onnxcshap.graph.stencil import Stencil, Window
 
@@ -115,7 +115,7 @@ def local_response_normalization(node: OnnxNode, x: Tensor) -> Tensor:
     size, channels = node.attrs["size"], _wide(x).reshape(x.shape[0], 1, x.shape[1], -1)
     (count, area), (before,) = channels.shape[2:], check_size([(size - 1) // 2])
     windows = Window(count, count, tuple(range(-before, size - before))), Window(area, area)
-    energy = Windows.sliding(channels * channels, Stencil(windows)).sum()
+    energy = window_sums(channels * channels, Stencil(windows))
     level = energy * float(node.get("alpha", 1e-4) / size) + float(node.get("bias", 1))
     y = channels / level.apply("pow", float(node.get("beta", 0.75)))
     return y.reshape(*x.shape).retyped(x.dtype)

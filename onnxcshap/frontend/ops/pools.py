@@ -11,7 +11,7 @@ from onnxcshap.frontend.choice import Contest
 from onnxcshap.frontend.geometry import Geometry
 from onnxcshap.frontend.registry import OnnxNode, op
 from onnxcshap.frontend.tensor import Constant, Tensor
-from onnxcshap.frontend.windows import Windows, mean_over, sum_over
+from onnxcshap.frontend.windows import Windows, mean_over, sum_over, window_sums
 from onnxcshap.graph.index import Index, positions, strides_of
 
 
@@ -42,7 +42,7 @@ def average_pool(node: OnnxNode, x: Tensor) -> Tensor:
     if node.get("count_include_pad", 0):
         padded = geometry.shape + geometry.before + geometry.after
         counted = dataclasses.replace(geometry, shape=padded, before=0 * geometry.before)
-    sums, counts = Windows.sliding(x, geometry.table()).sum(), np.ones((), np.float32)
+    sums, counts = window_sums(x, geometry.table()), np.ones((), np.float32)
     for window in counted.table().windows:
         along = (window.reads(positions(window.outputs)) >= 0).sum(1, np.float32)
         counts = counts[..., None] * (along if np.ptp(along) else along[:1])
@@ -64,7 +64,7 @@ def lp_pool(node: OnnxNode, x: Tensor) -> Tensor:
     order = node.get("p", 2)
     powers = x * x if order == 2 else abs(x).apply("pow", order)
     if node.op_type == "LpPool":
-        total = Windows.sliding(powers, _geometry(node, x).table()).sum()
+        total = window_sums(powers, _geometry(node, x).table())
     else:
         total = sum_over(powers, range(2, x.ndim))
     return total.apply("pow", 1 / order)
