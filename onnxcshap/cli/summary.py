@@ -9,13 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxcshap.display.labels import counted, json_number
-from onnxcshap.display.plots.view import (
-    Names,
-    axes_of,
-    group_extent,
-    index_label,
-    later,
-)
+from onnxcshap.display.plots.view import Names, axes_of, group_extent, index_label, later
 from onnxcshap.display.trust import assessment, distance_of, noise_of
 from onnxcshap.explanation import Explanation, by_input
 from onnxcshap.legend import Axes, position_text
@@ -105,11 +99,10 @@ class Summary:
 
     def as_json(self, dry_run: bool, graph: str | None) -> str:
         e = self.explanation
-        has_classes = self._names.has_classes(e)
         samples = [
             {
                 "name": self.sample_names[sample] if self.sample_names else str(sample),
-                "prediction": int(prediction) if prediction >= 0 and has_classes else None,
+                "prediction": int(prediction) if prediction >= 0 else None,
                 "refined": e.refined is not None and bool(e.refined[sample]),
                 "targets": [self._target(sample, column) for column in range(e.outputs.shape[1])],
             }

@@ -72,9 +72,8 @@ def assumed_timing(
     """For arrays that are known to be signals. With `is_series`, the longest axis is time."""
     long = [length for length in shape if length > 1]
     longest, bins = max(long, default=1), [length for length in long if is_bins(length)]
-    is_tens = (
-        rate and rate >= _LOWEST_SOUND and longest * 100 % rate == 0
-    )  # of milliseconds, as 441 samples may be
+    # Whether it lasts a multiple of 10 ms, as 441 samples may.
+    is_tens = rate and rate >= _LOWEST_SOUND and longest * 100 % rate == 0
     if len(bins) == 1 and not (is_series or (is_tens and longest in bins)):
         spectrum = Axis(bins[0], FREQUENCY, 0, 1 / (2 * bins[0] - 2), CYCLES)
         axes = [spectrum if n in bins else Axis(n, CHANNEL) for n in long]

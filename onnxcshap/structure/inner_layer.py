@@ -96,7 +96,8 @@ def _cut(model: Model, whole: Network, names: Sequence[str], is_real: bool) -> N
         raise InputError(f"{names[0]!r} and {names[1]!r} differ in shape, so are not two parts")
     rest, layout = _second_half(model, ports), "real" if is_real else None
     examples |= whole.examples
-    network = analyse(rest, examples, list(whole.inputs), layout, hints, whole.named_output_layout)
+    output_layout = str(whole.output_layout or "real")  # so that a target means the same in both
+    network = analyse(rest, examples, list(whole.inputs), layout, hints, output_layout)
     used = set(ancestors([network.output, *network.carries.values()]))
     if used.isdisjoint(network.inputs[name] for name in names):
         raise InputError(f"the output does not depend on the layer {names[0]!r}")

@@ -81,7 +81,6 @@ class Network:
     output_shape: tuple[int, ...]
     output_layout: Layout | None
     entry: Entry | None = None
-    named_output_layout: str | None = None  # the user's word, which holds in transforms too
     carries: Mapping[str, Node] = field(default_factory=dict)  # a frame's next state, by input
     legend: Legend | None = None
     wrapping: Wrapping | None = None
@@ -324,7 +323,6 @@ def analyse(
         shape,
         pair,
         None,
-        output_layout,
         carries,
         refused=refused,
     )

@@ -163,5 +163,5 @@ def test_compiling_takes_less_memory_than_one_activation():
     ids=["boxcar", "lrn", "instance norm"],
 )
 def test_sums_over_a_large_image_compile_in_less_than_one_activation(layer):
-    model = model_of(lambda x: layer(x.op("Conv", normal(32, 2, 1, 1))), (2, 1024, 1024))
+    model = model_of(lambda x: layer(x.op("Conv", normal(32, 2, 3, 3))), (2, 1024, 1024))
     assert peak_bytes(lambda: Explainer(model, device="cpu"))[1] < 4 * 1024**2 * 32

@@ -93,6 +93,7 @@ def test_a_complex_output_and_an_inner_layer():
     )
     assert np.iscomplexobj(whole.values) and abs(whole.residual).max() < 1e-4
     assert abs(at_layer.residual).max() < 1e-4
+    np.testing.assert_allclose(at_layer.outputs, whole.outputs, rtol=1e-5)
     # Of z₄·Σ|z|², each other feature shares its term equally with feature 4.
     own = 8 * (z[4, 0] + 1j * z[4, 1]) * (z * z).sum(1) / 60
     truth = np.where(np.arange(30) == 4, (own.sum() + own[4]) / 2, own / 2)
