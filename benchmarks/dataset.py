@@ -10,16 +10,13 @@ Each figure comes from a fresh process. It needs Linux, and 3 GB of disk for 100
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import onnxcshap
-from benchmarks.process import status_bytes
+from benchmarks.process import afresh, status_bytes
 from benchmarks.terminal import new_parser, positive, print_table
 
 DIGITS = Path(__file__).resolve().parents[1] / "models" / "digits"
@@ -70,11 +67,6 @@ def streamed(inputs: Path, background: int, workers: int | None = None) -> tuple
     shutil.rmtree(path)
     samples, taken = np.subtract(marks[-1], marks[len(marks) // 4])
     return seconds, samples / taken, peak
-
-
-def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def stream_rows(folder: Path, count: int, backgrounds: list[int]) -> Iterator[list[object]]:

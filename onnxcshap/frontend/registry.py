@@ -18,7 +18,6 @@ LOWERINGS: dict[tuple[str, str], Lowering] = {}
 class Subgraph:
     """A graph attribute. `run(inputs, outer)` lowers it, with `outer` in place of `captured`."""
 
-    input_count: int
     captured: Mapping[str, Tensor]
     run: Callable[[Sequence[Tensor], Mapping[str, Tensor]], list[Tensor]]
 

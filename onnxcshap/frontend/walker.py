@@ -167,7 +167,7 @@ class _Walk:
             return _Walk(self.opsets, {**outer, **given}, self.runs).run(value, value.outputs)
 
         captured = {t.name: v for t in _captures(value) if (v := self._value(t)) is not None}
-        return Subgraph(len(value.inputs), captured, run)
+        return Subgraph(captured, run)
 
     def _visit(self, node: gs.Node, wanted: tuple[bool, ...]) -> Sequence[Tensor | None]:
         domain = _domain(node)

@@ -239,7 +239,7 @@ def test_unreadable_and_misshapen_files_of_a_folder_fail_alone():
     Path("data/0.npy").write_bytes(b"junk")
     store = run(model, "data", None, layout="real")
     assert store.status.tolist() == [2, 1, 1, 1, 2, 1]
-    assert "data/0.npy: it is not a .npy" in store.failures()[0] and "shape" in store.failures()[4]
+    assert "0.npy: it is not a .npy" in store.failures()[0] and "shape" in store.failures()[4]
     np.testing.assert_array_equal(store.read(5).data, normal(1, 3, seed=5))
 
 
@@ -314,10 +314,8 @@ def test_zarr_and_ray_are_imported_only_when_used(output, imported, tmp_path):
         "print(sorted({'zarr', 'ray', 'xarray'} & set(sys.modules)))"
     )
     arguments = [*write_job(tmp_path, 2), "-q", "-o", output]
-    assert (
-        subprocess.check_output([sys.executable, "-c", code, *arguments]).decode()
-        == f"{imported}\n"
-    )
+    printed = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True)
+    assert printed == f"{imported}\n"
 
 
 def test_a_version_3_store_still_opens():

@@ -43,7 +43,9 @@ def check_in_time(
     assert found.refined is not None and isinstance(runner, DeepCShap)
     features, references = runner.job.features, runner.job.references
     columns = len(targets.indices[0])
-    if _FEWEST_LEGS * runner.forward.quickest > _HOPELESS * (deadline - time.perf_counter()):
+    passes = 1 + columns * (1 + runner.is_complex)  # of a leg
+    least = (_FEWEST_LEGS + references) * passes * runner.forward.quickest
+    if least > _HOPELESS * (deadline - time.perf_counter()):
         return found
     distance = np.full(found.targets.shape, np.nan, runner.dtype)
     errors = np.full((*distance.shape, features.groups), np.nan, runner.dtype)
@@ -56,7 +58,7 @@ def check_in_time(
                 start = time.perf_counter()
                 if not done:
                     runner.forward.run(batch.records)
-                    leg = (time.perf_counter() - start) * (1 + columns * (1 + runner.is_complex))
+                    leg = (time.perf_counter() - start) * passes
                 is_refined = bool(refine or found.refined[number])
                 fewest = max(_FEWEST_LEGS, 4 * references * is_refined, refine // 2)
                 affordable = (deadline - start) / leg - references
