@@ -440,6 +440,17 @@ def test_pixels_with_no_data():
     assert read("T3:fill=7", real(20, 37, 9))[0, 3, 4, 0] == 7
 
 
+def test_a_mask_band_marks_pixels_with_no_data():
+    gdal_tiff("x.tif", SCENE.real)
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open("x.tif", "r+") as file:
+        file.write_mask(SCENE.real[..., 0] > 0)
+    with pytest.raises(InputError, match="pixels with no data; add fill=0"):
+        read("x.tif", real(20, 37, 4))
+    with rasterio.open("x.tif") as file:
+        expected = file.read(masked=True).filled(7)
+    np.testing.assert_array_equal(read("x.tif:fill=7", real(4, 20, 37))[0], expected)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
 def test_a_name_that_gdal_cannot_take():
     gdal_tiff("x.tif", SCENE)

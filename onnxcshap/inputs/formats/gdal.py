@@ -92,11 +92,14 @@ def described(
 ) -> Stored:
     """The file is opened again for each read, which any thread or process may then do."""
     path, driver, dtype = source.path, dataset.driver, sample_type(dataset)
+    has_mask = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]
 
     def read(rows: slice, columns: slice, channels: list[int]) -> Array:
         window = (rows.start, rows.stop), (columns.start, columns.stop)
         with opened(path, driver, page) as again:
             planes: Array = again.read([1 + each for each in channels], window=window)
+            if has_mask:
+                planes = np.where(again.read_masks(1, window=window), planes, np.float32("nan"))
         return np.moveaxis(planes, 0, -1)
 
     own = tuple(name or "" for name in names)
@@ -111,7 +114,7 @@ def described(
         full_scale=full_scale,
         channel_names=own if is_named else (),
         georeference=_georeference(dataset),
-        no_data=dataset.nodata,
+        no_data=dataset.nodata or (np.nan if has_mask else dataset.nodata),
     )
     return _calibrated(stored, dataset, source)
 
