@@ -105,6 +105,8 @@ def feeds_complex_layer(regions: Regions, given: Mapping[Node, Array]) -> bool:
         if answer in measured or answer in views:  # a bias or a ReLU leaves an answer as it is
             continue
         measured.add(answer)
+        if samples[answer].size > budget // 4:  # as attention's scores, which outgrow the input
+            break
         square, energy = _mixed_squares(skeleton.sample([(answer, samples[answer])])[0])
         if energy:
             past_mixing.add(node)
