@@ -62,7 +62,8 @@ def run_once(line: str, folder: Path) -> Cost:
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
-    if os.waitstatus_to_exitcode(status) not in ((0, 1, 2) if "validate" in line else (0,)):
+    verdicts = (1, 2) if b"Incomplete:" in printed else (1,)  # 2 is otherwise an error
+    if os.waitstatus_to_exitcode(status) not in ((0, *verdicts) if "validate" in line else (0,)):
         raise subprocess.CalledProcessError(status, line)
     return Cost(float(printed) if line in (COMPILE, FORWARD) else seconds, usage.ru_maxrss / 1024)
 

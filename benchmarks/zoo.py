@@ -13,10 +13,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from benchmarks.process import afresh
 from benchmarks.terminal import new_parser, print_table
 
 SHAPLEY = "--method shapley"
@@ -114,8 +114,7 @@ def explained(folder: Path, options: Sequence[str]) -> tuple[str, str, str]:
             target, output, distance = map(
                 first["targets"][0].get, ("target", "output", "distance")
             )
-            with ProcessPoolExecutor(1) as apart:
-                gap = apart.submit(off_runtime, folder, options, target, output).result()
+            gap = afresh(off_runtime, folder, options, target, output)
             outcome = f"off ONNX Runtime {gap:.0e}, residual {found['largest_residual']:.0e}"
             outcome += f", distance {distance:.2f}" if distance is not None else ""
             outcome += ", redone by the guard" * first["refined"]

@@ -14,6 +14,8 @@ from onnxcshap.errors import InputError
 from onnxcshap.plumbing.arrays import Array
 
 TIME, FREQUENCY, CHANNEL, ROW, COLUMN = "time", "frequency", "channel", "row", "column"
+SLICE = "slice"  # a volume's third axis
+SPATIAL = ROW, COLUMN, SLICE
 SECONDS, HERTZ = "s", "Hz"
 SAMPLES, FRAMES, CYCLES = "samples", "frames", "cycles/sample"  # where no rate or hop is known
 
@@ -92,6 +94,11 @@ def spatial_axes(shape: Sequence[int]) -> list[int]:
 def is_bins(length: int) -> bool:
     """Whether it is the length of a one-sided FFT of a usual size, such as 257 or 161."""
     return length > 32 and ((length - 1) % 16 == 0 or (length - 1) % 20 == 0)
+
+
+def has_words(axes: Axes) -> bool:
+    """Whether a place along them says more than its indices do."""
+    return any(axis.unit or axis.labels or axis.start for axis in axes)
 
 
 def plain_axes(shape: Sequence[int]) -> Axes:

@@ -18,6 +18,7 @@ from onnxcshap.legend import (
     HERTZ,
     ROW,
     SECONDS,
+    SLICE,
     TIME,
     Axes,
     Axis,
@@ -37,7 +38,6 @@ FORMS = (
     "unless its mean is meant"
 )
 PREDICTED = "predicted"
-SLICE = "slice"  # a volume's third axis, beside its rows and columns
 Term = (
     int | str | ArrayLike
 )  # a class: its index, its name, "predicted", or an index for each sample

@@ -84,13 +84,10 @@ def _stream_advice(model: Model) -> str | None:
 
 def _silence_advice(e: Explanation) -> str | None:
     """The floor that keeps a logarithm finite then sets the base value."""
-    is_level = e.legend and any(mark.unit == "dB" for mark in e.legend.targets)
-    if not (
-        e.legend
-        and is_level
-        and e.legend.background == "zeros"
-        and abs(e.base_values).max() > _SILENT
-    ):
+    if not e.legend or e.legend.background != "zeros":
+        return None
+    is_level = any(mark.unit == "dB" for mark in e.legend.targets)
+    if not (is_level and abs(e.base_values).max() > _SILENT):
         return None
     return "zeros are silence, whose level in dB is arbitrary; give a recording as --background"
 
@@ -176,10 +173,9 @@ def run(arguments: argparse.Namespace) -> int:
     if graph:
         show(graph.splitlines(), sys.stdout)
     if not arguments.quiet:
-        notes = skipped, _stream_advice(intake.model), _label_advice(intake.model)
-        show(
-            [*summary.as_lines(), *filter(None, [*notes, _silence_advice(explanation)])], sys.stdout
-        )
+        model = intake.model
+        notes = skipped, _stream_advice(model), _label_advice(model), _silence_advice(explanation)
+        show([*summary.as_lines(), *filter(None, notes)], sys.stdout)
     return 0
 
 

@@ -12,7 +12,7 @@ from onnxcshap.display.labels import counted, json_number
 from onnxcshap.display.plots.view import Names, axes_of, group_extent, index_label, later
 from onnxcshap.display.trust import assessment, distance_of, noise_of
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.legend import Axes, position_text
+from onnxcshap.legend import Axes, has_words, position_text
 from onnxcshap.plumbing.arrays import Array
 
 SHOWN_SAMPLES = 3
@@ -30,7 +30,7 @@ class Feature:
     @property
     def place(self) -> str:
         """In units or with names, where there are any. Plain indices are shorter."""
-        if not any(axis.unit or axis.labels or axis.start for axis in self.axes):
+        if not has_words(self.axes):
             return f"{self.input}{index_label(self.index)}"
         return f"{self.input}[{position_text(self.axes, self.index)}]"
 

@@ -168,9 +168,16 @@ def inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
     if not proto.functions:
         return proto
     version = next((each.version for each in proto.opset_import if not each.domain), 0)
-    proto = copy.deepcopy(proto)
-    for each in (each for function in proto.functions for each in function.opset_import):
-        if not each.domain and _SETTLED_OPSET <= each.version < version:
+
+    def settled(model: onnx.ModelProto) -> list[onnx.OperatorSetIdProto]:
+        opsets = (each for function in model.functions for each in function.opset_import)
+        return [
+            each for each in opsets if not each.domain and _SETTLED_OPSET <= each.version < version
+        ]
+
+    if settled(proto):
+        proto = copy.deepcopy(proto)  # it may be the caller's
+        for each in settled(proto):
             each.version = version
     return onnx.inliner.inline_local_functions(proto, convert_version=True)
 

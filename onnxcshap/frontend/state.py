@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 from onnxcshap.errors import InputError, choice
 from onnxcshap.frontend.model import Model, Port
 from onnxcshap.frontend.switches import is_length
+from onnxcshap.frontend.tensor_names import words_of
 
 _SIDE = re.compile(r"^(in|out)(put)?$|^(new|next|old|prev|previous|past|present|updated|initial)$")
 _STATE = re.compile(r"state|cache|hidden|cell|mem|buf|^[hc]\d*$")
@@ -25,8 +26,7 @@ class Pairing:
 
 def _stem(name: str) -> str:
     """What `cache_in_3` and `cache_out_3` share, or `h0` and `hn`, or `state` and `stateN`."""
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name.removesuffix(":0"))
-    stem = "".join(word for word in map(str.lower, words) if not _SIDE.match(word))
+    stem = "".join(word for word in words_of(name.removesuffix(":0")) if not _SIDE.match(word))
     return re.sub(r"^([hc]|.*state)[0nxy]$", r"\1", stem)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 
 import onnx_graphsurgeon as gs
 
@@ -38,3 +39,8 @@ def scores_behind(tensor: gs.Tensor) -> str | None:
             break
         tensor = node.inputs[0]
     return None
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case: `convCache_3` has "conv", "cache" and "3"."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]

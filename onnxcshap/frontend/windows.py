@@ -106,7 +106,7 @@ def window_sums(tensor: Tensor, stencil: Stencil) -> Tensor:
     """In each channel of an (N, C, ...) tensor.
 
     Windows that overlap are summed axis by axis, since one index of them all is a table of the
-    whole image for each tap.
+    whole image for each tap. Two taps stay together, since they may be a complex value's parts.
     """
     if stencil.reads <= stencil.inputs or stencil.taps == 2:
         return Windows.sliding(tensor, stencil).sum()

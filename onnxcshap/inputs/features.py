@@ -16,11 +16,10 @@ from onnxcshap.graph.index import PAD, positions
 from onnxcshap.inputs.complex_data import by_feature
 from onnxcshap.legend import (
     CHANNEL,
-    COLUMN,
     FREQUENCY,
     HERTZ,
-    ROW,
     SECONDS,
+    SPATIAL,
     TIME,
     Axes,
     Legend,
@@ -33,7 +32,6 @@ from onnxcshap.legend import (
 )
 from onnxcshap.plumbing.arrays import Array
 from onnxcshap.quantities import read_quantity
-from onnxcshap.regions import SLICE
 from onnxcshap.structure.network import Network
 
 
@@ -56,7 +54,7 @@ def _block(axes: Axes, groups: Any) -> list[int]:
     size, shape = r"[1-9]\d{0,8}", shape_of(axes)
     if match := re.fullmatch(rf"(?:patch:)?({size}(?:,{size})*)", text):
         sizes = [int(each) for each in match[1].split(",")]
-        is_spatial = [axis.name in (ROW, COLUMN, SLICE) for axis in axes]
+        is_spatial = [axis.name in SPATIAL for axis in axes]
         if len(sizes) in (1, sum(is_spatial)) and sum(is_spatial) > 1:
             own = itertools.cycle(sizes)
             return [min(next(own), n) if s else n for n, s in zip(shape, is_spatial, strict=True)]

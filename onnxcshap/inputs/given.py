@@ -52,9 +52,9 @@ def finite_array(value: Any, what: str, may_be_infinite: bool, may_be_nan: bool,
     if array.size == 0:
         raise InputError(f"{what} is empty: it has shape {array.shape}")
     good = ~np.isnan(array) if may_be_infinite else np.isfinite(array)
-    if not (
-        good := good | np.isnan(array) if may_be_nan and array.dtype.kind == "f" else good
-    ).all():
+    if may_be_nan and array.dtype.kind == "f":
+        good |= np.isnan(array)
+    if not good.all():
         place = tuple(int(i) for i in np.argwhere(~on_host(good))[0])
         kind = "NaN" if np.isnan(array[place]) else "an infinity"
         raise InputError(f"{what} has {kind} at index {place}")

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from onnxcshap.legend import CHANNEL, COLUMN, ROW, Axes, Axis, shape_of
-from onnxcshap.regions import SLICE
-
-_SPATIAL = (ROW, COLUMN, SLICE)
+from onnxcshap.legend import CHANNEL, COLUMN, ROW, SLICE, SPATIAL, Axes, Axis, shape_of
 
 
 def with_volume(inputs: Axes, output: Axes) -> Axes:
@@ -26,7 +23,7 @@ def with_volume(inputs: Axes, output: Axes) -> Axes:
 
 def laid_over(inputs: Axes, output: Axes) -> Axes:
     """Its one other axis, at either end, holds channels. Another size stays as it is."""
-    spatial = tuple(axis for axis in inputs if axis.name in _SPATIAL and axis.length > 1)
+    spatial = tuple(axis for axis in inputs if axis.name in SPATIAL and axis.length > 1)
     lengths, more = shape_of(output), len(output) - len(spatial)
     if len(spatial) < 2 or more not in (0, 1):
         return output

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from onnxcshap.frontend.tensor_names import words_of
 from onnxcshap.graph.node import Node, ancestors
 from onnxcshap.structure.network import Network
 
@@ -67,9 +68,8 @@ def ending_of(network: Network, name: str) -> Ending:
     layers = [node.layer for node in last if node.op == "linear" and node.size in sizes]
     # A complex layer may be applied to both parts as two rows.
     rows = (each.stencil.outputs // (each.size // min(sizes)) for each in layers)
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition("/")[2])
     return Ending(
-        tuple(map(str.lower, words)),
+        tuple(words_of(name.rpartition("/")[2])),
         made[-1] if made else "",
         max(rows, default=1),
         any(node in inputs and node.size in sizes for node in last),

@@ -239,7 +239,8 @@ def test_unreadable_and_misshapen_files_of_a_folder_fail_alone():
     Path("data/0.npy").write_bytes(b"junk")
     store = run(model, "data", None, layout="real")
     assert store.status.tolist() == [2, 1, 1, 1, 2, 1]
-    assert "0.npy: it is not a .npy" in store.failures()[0] and "shape" in store.failures()[4]
+    assert f"{Path('data/0.npy')}: it is not a .npy" in store.failures()[0]
+    assert "shape" in store.failures()[4]
     np.testing.assert_array_equal(store.read(5).data, normal(1, 3, seed=5))
 
 

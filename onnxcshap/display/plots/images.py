@@ -28,9 +28,8 @@ from onnxcshap.display.plots.sheet import (
 )
 from onnxcshap.display.plots.subject import Quantity, Scene
 from onnxcshap.display.plots.view import FEW_CHANNELS, Names
-from onnxcshap.legend import Axis
+from onnxcshap.legend import SLICE, Axis
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.regions import SLICE
 
 _SMALL = 64  # pixels a side. Larger images get more room, profiles and patches.
 _MOST_PIXELS, _MOST_PATCHES = 128, 48  # a side

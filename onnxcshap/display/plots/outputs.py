@@ -9,9 +9,8 @@ import numpy as np
 from onnxcshap.display.plots.grid import Box, Grid, Span, ends
 from onnxcshap.display.plots.view import Names, View, view_of
 from onnxcshap.explanation import Explanation, by_input
-from onnxcshap.legend import CHANNEL, TIME, Axis, Mark, place_of, shape_of
+from onnxcshap.legend import CHANNEL, SLICE, TIME, Axis, Mark, place_of, shape_of
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.regions import SLICE
 
 _ALIKE = 0.5  # the correlation of an input with its restored or recoloured copy
 

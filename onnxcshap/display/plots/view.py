@@ -20,17 +20,18 @@ from onnxcshap.legend import (
     ROW,
     SAMPLES,
     SECONDS,
+    SLICE,
     TIME,
     Axes,
     Axis,
     Legend,
     extent_text,
+    has_words,
     is_bins,
     named,
     plain_axes,
 )
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.regions import SLICE
 
 MAX_BARS = 24
 FEW_CHANNELS = 4
@@ -212,8 +213,7 @@ def group_extent(e: Explanation, group: int) -> str:
         if (places := np.nonzero(mask == group))[0].size:
             axes, ends = axes_of(e, name), [(own.min(), own.max()) for own in places]
             text = ",".join(f"{low}:{high + 1}" if high > low else str(low) for low, high in ends)
-            has_words = any(axis.unit or axis.labels or axis.start for axis in axes)
-            in_units = extent_text(axes, places) if has_words else ""
+            in_units = extent_text(axes, places) if has_words(axes) else ""
             boxes.append(f"{name}[{in_units or text}]")
     return " and ".join(boxes)
 

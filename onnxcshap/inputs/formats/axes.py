@@ -12,9 +12,8 @@ from onnxcshap.errors import InputError
 from onnxcshap.inputs.formats.source import Source
 from onnxcshap.inputs.formats.stored import Rows, Stored, as_key
 from onnxcshap.inputs.formats.wanted import Dims, Wanted, aligned, shown
-from onnxcshap.legend import CHANNEL, COLUMN, ROW, Axes, Axis
+from onnxcshap.legend import CHANNEL, COLUMN, ROW, SPATIAL, Axes, Axis
 from onnxcshap.plumbing.arrays import Array
-from onnxcshap.regions import SLICE
 
 _SAMPLE_AXES = ("none", "first", "last")
 _CHANNEL_MOVES = ("keep", "move")
@@ -198,7 +197,7 @@ def _scan_axes(stored: Stored, order: Sequence[int]) -> Axes:
     is_thin = len(spatial) == 3 and not stored.coil_axis and min(shape[:3]) <= _FEW_CHANNELS
     if not is_scan or len(spatial) not in (2, 3) or is_thin:
         return ()
-    names = dict(zip(spatial, (ROW, COLUMN, SLICE), strict=False)) | {coils or -1: CHANNEL}
+    names = dict(zip(spatial, SPATIAL, strict=False)) | {coils or -1: CHANNEL}
     return tuple(
         Axis(n, names.get(axis, ""), labels=tuple(f"coil {i}" for i in range(n) if is_coils))
         for axis, n in enumerate(shape)
